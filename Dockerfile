@@ -1,0 +1,48 @@
+# Every Rollcage image, by --target: agent, operator, verifier, and the sample task images
+# python and busybox.
+ARG GO_IMAGE=golang:1.26
+ARG PYTHON_IMAGE=python:3.11-slim-bookworm
+ARG BUSYBOX_IMAGE=busybox:1.37
+
+FROM ${GO_IMAGE} AS agent-build
+ARG TARGETARCH
+WORKDIR /src
+COPY agent/ ./
+RUN CGO_ENABLED=0 GOARCH=${TARGETARCH} go build -trimpath -ldflags='-s -w' -o /rollcage-agent .
+
+FROM scratch AS agent
+COPY --from=agent-build /rollcage-agent /rollcage-agent
+USER 65532:65532
+ENTRYPOINT ["/rollcage-agent"]
+
+FROM ${BUSYBOX_IMAGE} AS busybox
+WORKDIR /work
+
+FROM ${PYTHON_IMAGE} AS python
+WORKDIR /work
+
+FROM ${PYTHON_IMAGE} AS operator-libraries
+# For a build with no package index: --build-arg PIP_OPTIONS='--no-index --find-links DIR'.
+ARG PIP_OPTIONS=
+COPY requirements/constraints.txt requirements/operator.txt /requirements/
+RUN python3 -m pip install ${PIP_OPTIONS} --no-cache-dir --target /opt/libraries \
+    -c /requirements/constraints.txt -r /requirements/operator.txt
+ENV PYTHONPATH=/opt/rollcage:/opt/verifier-libraries:/opt/libraries PYTHONUNBUFFERED=1
+
+FROM operator-libraries AS verifier-libraries
+ARG PIP_OPTIONS=
+COPY requirements/verifier.txt /requirements/
+RUN python3 -m pip install ${PIP_OPTIONS} --no-cache-dir --target /opt/verifier-libraries \
+    -c /requirements/constraints.txt -r /requirements/verifier.txt
+
+FROM operator-libraries AS operator
+COPY operator/ /opt/rollcage/
+USER 65532:65532
+ENTRYPOINT ["python3", "-m", "rollcage"]
+
+FROM verifier-libraries AS verifier
+COPY operator/ /opt/rollcage/
+# torch looks up the user's name, and this id has none.
+ENV USER=rollcage HOME=/tmp NVIDIA_DRIVER_CAPABILITIES=compute,utility
+USER 65532:65532
+ENTRYPOINT ["python3", "-m", "rollcage"]

@@ -1,0 +1,53 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint requirements/constraints.txt
+# Go, Helm and actionlint come with the local cluster's tools.
+export PATH := $(or $(ROLLCAGE_CACHE_DIR),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rollcage)/tools/bin:$(PATH)
+export CGO_ENABLED := 0
+
+.PHONY: demo test tools lint unit e2e test-kind chaos generate
+
+demo: .venv/demo-installed
+	$(BIN)/rollcage demo
+
+test: lint unit e2e
+
+lint: tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	$(BIN)/python scripts/generate.py --check
+	test -z "$$(gofmt -l agent | tee /dev/stderr)"
+	cd agent && go vet ./...
+	helm lint charts/rollcage --strict --set images.operator=o,images.agent=a,images.verifier=v
+	actionlint
+
+unit: tools
+	cd agent && go test ./...
+	$(BIN)/pytest -q tests/unit
+
+e2e: .venv/dev-installed
+	$(BIN)/python scripts/on_cluster.py local $(BIN)/pytest tests/e2e --durations=10 $(ARGS)
+
+test-kind: .venv/dev-installed
+	$(BIN)/python scripts/on_cluster.py kind $(BIN)/pytest tests/e2e -m "not local" $(ARGS)
+
+chaos: .venv/dev-installed
+	$(BIN)/python scripts/on_cluster.py local $(BIN)/python -m tests.chaos $(ARGS)
+
+generate: .venv/dev-installed
+	$(BIN)/python scripts/generate.py
+
+tools: .venv/dev-installed
+	$(BIN)/python -c 'from rollcage.local import tools; tools.install(print)'
+
+.venv/demo-installed: pyproject.toml requirements/constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Rollcage needs Python 3.11 or newer: make PYTHON=python3.12")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(INSTALL) --editable '.[demo]'
+	touch $@
+
+.venv/dev-installed: .venv/demo-installed
+	$(INSTALL) --editable '.[demo,operator,verifier,dev]'
+	touch $@

@@ -1,0 +1,3 @@
+module rollcage.dev/agent
+
+go 1.24

@@ -1,0 +1,83 @@
+{{- define "rollcage.name" -}}
+{{- if contains "rollcage" .Release.Name }}{{ .Release.Name | trunc 50 }}{{ else }}{{ .Release.Name | trunc 41 }}-rollcage{{ end -}}
+{{- end }}
+
+{{- define "rollcage.labels" -}}
+app.kubernetes.io/name: rollcage
+app.kubernetes.io/instance: {{ .Release.Name }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{- define "rollcage.selector" -}}
+app.kubernetes.io/instance: {{ .Release.Name }}
+rollcage.dev/role: operator
+{{- end }}
+
+{{/* What the operator reads: rollcage.api.settings.Settings. */}}
+{{- define "rollcage.settings" -}}
+{{- $name := include "rollcage.name" . }}
+{{- range $image := list "operator" "agent" "verifier" }}
+{{- $_ := required (printf "images.%s is required. Build it from the Dockerfile: see docs/install.md." $image) (get $.Values.images $image) }}
+{{- end }}
+{{- dict
+  "namespace" .Release.Namespace
+  "namespaces" .Values.namespaces
+  "leaseName" $name
+  "allowUnsafeSpecs" .Values.allowUnsafeSpecs
+  "images" .Values.images
+  "sandbox" (set (deepCopy .Values.sandbox) "priorityClassName" (printf "%s-episode" $name))
+  "verifier" (set (deepCopy .Values.verifier) "priorityClassName" (printf "%s-verifier" $name))
+  | toJson | replace "$" "$$" }}
+{{- end }}
+
+{{/* The part of a pod that the operator and the uninstall job share. */}}
+{{- define "rollcage.pod" -}}
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  seccompProfile: {type: RuntimeDefault}
+imagePullSecrets:
+  {{- range .Values.images.pullSecrets }}
+  - name: {{ . | quote }}
+  {{- end }}
+nodeSelector: {{ toJson .Values.operator.nodeSelector }}
+tolerations: {{ toJson .Values.operator.tolerations }}
+{{- end }}
+
+{{- define "rollcage.container" -}}
+image: {{ .Values.images.operator | quote }}
+imagePullPolicy: {{ .Values.images.pullPolicy }}
+env:
+  - name: ROLLCAGE_SETTINGS
+    value: {{ include "rollcage.settings" . | quote }}
+resources: {{ toJson .Values.operator.resources }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+terminationMessagePolicy: FallbackToLogsOnError
+{{- end }}
+
+{{/*
+Gives .account the .rules, as .name: in each of .namespaces, or everywhere if there are none.
+*/}}
+{{- define "rollcage.grant" -}}
+{{- range $namespace := .namespaces | default (list "") }}
+{{- $kind := ternary "ClusterRole" "Role" (empty $namespace) }}
+{{- $metadata := dict "name" $.name "labels" (include "rollcage.labels" $.root | fromYaml) "annotations" ($.annotations | default dict) }}
+{{- if $namespace }}{{ $_ := set $metadata "namespace" $namespace }}{{ end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata: {{- toYaml $metadata | nindent 2 }}
+rules: {{- $.rules | trim | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata: {{- toYaml $metadata | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $.name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $.account }}, namespace: {{ $.root.Release.Namespace | quote }}}
+{{- end }}
+{{- end }}

@@ -1,0 +1,65 @@
+{{- define "rollcage.rules.served" }}
+- apiGroups: [rollcage.dev]
+  resources: [rolloutbatches]
+  verbs: [get, list, watch, delete] # delete: the TTL
+- apiGroups: [rollcage.dev]
+  resources: [episodesandboxes]
+  verbs: [get, list, watch, create, patch] # patch: the finalizer
+- apiGroups: [rollcage.dev]
+  resources: [gpuverifierpools]
+  verbs: [get, list, watch]
+- apiGroups: [rollcage.dev]
+  resources: [rolloutbatches/status, episodesandboxes/status, gpuverifierpools/status]
+  verbs: [patch]
+- apiGroups: [rollcage.dev]
+  resources: [rolloutbatches/finalizers, episodesandboxes/finalizers, gpuverifierpools/finalizers]
+  verbs: [update] # owner references
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [list, watch, create]
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [get, create] # the token key, and Secrets that specs name. Never list.
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [get]
+- apiGroups: [""]
+  resources: [services]
+  verbs: [get, list, watch, create, update]
+- apiGroups: [apps]
+  resources: [deployments]
+  verbs: [get, list, watch, create, update]
+- apiGroups: [networking.k8s.io]
+  resources: [networkpolicies]
+  verbs: [get, create, update]
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [get, create, update]
+{{- end }}
+{{- define "rollcage.rules.nodes" }}
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [get, list, watch] # whether a sandbox died on a healthy node
+{{- end }}
+{{- define "rollcage.rules.lease" }}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [create]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [{{ include "rollcage.name" . }}]
+  verbs: [get, update, delete]
+{{- end }}
+{{- $name := include "rollcage.name" . }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "rollcage.labels" . | nindent 4 }}
+{{ include "rollcage.grant" (dict "root" . "account" $name "name" $name "namespaces" .Values.namespaces "rules" (include "rollcage.rules.served" .)) }}
+{{ include "rollcage.grant" (dict "root" . "account" $name "name" (printf "%s-nodes" $name) "rules" (include "rollcage.rules.nodes" .)) }}
+{{ include "rollcage.grant" (dict "root" . "account" $name "name" (printf "%s-lease" $name) "namespaces" (list .Release.Namespace) "rules" (include "rollcage.rules.lease" .)) }}

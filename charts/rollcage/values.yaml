@@ -1,0 +1,74 @@
+# No images are published yet: build them from the Dockerfile, as docs/install.md shows.
+images:
+  operator: ""
+  agent: ""
+  verifier: ""
+  pullPolicy: IfNotPresent
+  # Names of pull Secrets. They must exist in this namespace and in each one that runs sandboxes.
+  pullSecrets: []
+
+# The namespaces to serve. Empty serves all of them.
+namespaces: []
+
+# Lifts the limits on podTemplate, RuntimeClasses and egress. Whoever can create a batch can then
+# create a privileged pod.
+allowUnsafeSpecs: false
+
+crds:
+  # They are upgraded with the chart, and kept when it is uninstalled.
+  install: true
+
+operator:
+  # One leads, and the others stand by.
+  replicas: 2
+  logLevel: info
+  resources:
+    requests: {cpu: 250m, memory: 256Mi}
+    limits: {memory: 1Gi}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+
+sandbox:
+  # Used when a spec names none. If it is missing, episodes fail; nothing weaker is tried.
+  runtimeClassName: gvisor
+  # The others that a spec may name.
+  allowedRuntimeClasses: [gvisor]
+  defaultResources: {cpu: 250m, memory: 512Mi, disk: 2Gi}
+  # Lower requests (cpu, memory, disk) for specs that give none. This overcommits the nodes.
+  defaultRequests: {}
+  # A sandbox may use this many cores, or as many as it requests if that is more.
+  cpuLimit: "2"
+  # A pod outlives its budget and scoring by this long, to cover a failover. An agent that has not
+  # answered the kubelet for two thirds of it is killed.
+  allowanceSeconds: 90
+  # How long a node may be NotReady before its episodes restart elsewhere.
+  nodeLostSeconds: 60
+  # Make drains wait for running episodes, unless a spec says otherwise.
+  disruptionBudget: false
+  # Create the NetworkPolicies that isolate sandboxes.
+  networkPolicies: true
+  # Where DNS is, for sandboxes that may reach a Service or the internet: NetworkPolicy peers.
+  dnsPeers:
+    - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: kube-system}}
+      podSelector: {matchLabels: {k8s-app: kube-dns}}
+  # What `capacity` in a spec means. With Karpenter: {karpenter.sh/capacity-type: spot}.
+  capacity:
+    spot: {nodeSelector: {}, tolerations: []}
+    onDemand: {nodeSelector: {}, tolerations: []}
+
+verifier:
+  # The RuntimeClasses that a pool may name.
+  allowedRuntimeClasses: [nvidia]
+  # For pools that give none.
+  resources: {cpu: "2", memory: 16Gi}
+  # The source of the volume that holds HF_HOME. Empty gives each pod an emptyDir.
+  cacheVolume: {}
+  env: {}
+
+# These rank above pods with no class, so those cannot preempt them. `Never` keeps them in turn
+# from preempting a trainer that has no class.
+priorityClasses:
+  episode: {value: 100, preemptionPolicy: Never}
+  verifier: {value: 200, preemptionPolicy: Never}
+  operator: {value: 300, preemptionPolicy: Never}

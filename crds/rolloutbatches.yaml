@@ -1,0 +1,778 @@
+# Generated from operator/rollcage/api by `make generate`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: rolloutbatches.rollcage.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: rollcage.dev
+  scope: Namespaced
+  names:
+    kind: RolloutBatch
+    plural: rolloutbatches
+    singular: rolloutbatch
+    shortNames:
+    - rbatch
+    - rbatches
+    categories:
+    - rollcage
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+    - name: Episodes
+      type: integer
+      jsonPath: .status.episodes
+    - name: Finished
+      type: integer
+      jsonPath: .status.finished
+    - name: Trainable
+      type: integer
+      jsonPath: .status.trainable
+    - name: Mean Reward
+      type: number
+      jsonPath: .status.meanReward
+    - name: Preemptions
+      type: integer
+      jsonPath: .status.preemptions
+    - name: Restarts
+      type: integer
+      jsonPath: .status.restarts
+    - name: Run
+      type: string
+      jsonPath: .spec.run
+      priority: 1
+    - name: Step
+      type: integer
+      jsonPath: .spec.step
+      priority: 1
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Complete")].message
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: 'One training step: each task is rolled out several times, each in a fresh sandbox.'
+        required:
+        - spec
+        x-kubernetes-validations:
+        - rule: size(self.metadata.name) <= 63
+          message: 'metadata.name is a label''s value: 63 characters at most'
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: The step's tasks. Only `parallelism` and `ttlSecondsAfterFinished` can be changed.
+            properties:
+              run:
+                maxLength: 256
+                minLength: 1
+                type: string
+                description: The training run that this step belongs to.
+              step:
+                minimum: 0
+                type: integer
+                description: The step's number in that run.
+              seed:
+                description: Each episode's seed is derived from this, `step`, its task's id and its rollout.
+                maximum: 9007199254740992
+                minimum: 0
+                type: integer
+                default: 0
+              rolloutsPerTask:
+                description: Episodes for each task.
+                maximum: 4096
+                minimum: 1
+                type: integer
+                default: 1
+              parallelism:
+                minimum: 1
+                type: integer
+                description: The most episodes that are unfinished at once. All of them if omitted.
+              ttlSecondsAfterFinished:
+                maximum: 2147483647
+                minimum: 0
+                type: integer
+                description: Delete the batch, its episodes and their results this long after it has finished.
+              tasks:
+                description: What differs from the template for each task. `env`, `secretEnv`, `files`
+                  and `reward` are merged with the template's, key by key; other fields replace it.
+                items:
+                  properties:
+                    image:
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                      description: The task's image, unmodified. It keeps its ENV, WORKDIR and USER; its
+                        entrypoint does not run.
+                    env:
+                      additionalProperties:
+                        type: string
+                      type: object
+                      description: Variables for setup, the policy and the grader.
+                    secretEnv:
+                      additionalProperties:
+                        properties:
+                          name:
+                            description: A Secret in the same namespace, labelled rollcage.dev/sandbox-secret=true.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                          key:
+                            description: The key that holds the value.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required: &id003
+                        - name
+                        - key
+                        type: object
+                      type: object
+                      description: Variables whose values come from Secrets.
+                    files:
+                      additionalProperties:
+                        x-kubernetes-preserve-unknown-fields: true
+                      type: object
+                      description: 'Files by path, written before setup: a string, {base64, mode} or {text,
+                        mode}.'
+                    filesFrom:
+                      items:
+                        description: One key of a ConfigMap or a Secret, as a file.
+                        properties:
+                          path:
+                            description: Where the file goes in the sandbox.
+                            maxLength: 4096
+                            minLength: 1
+                            type: string
+                          configMap:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                            description: A ConfigMap in the same namespace.
+                          secret:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                            description: A Secret in the same namespace, labelled rollcage.dev/sandbox-secret=true.
+                          key:
+                            description: The key that holds the content.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          mode:
+                            maximum: 511
+                            minimum: 0
+                            type: integer
+                            description: Permission bits. 0644 if omitted.
+                        required: &id001
+                        - path
+                        - key
+                        type: object
+                        x-kubernetes-validations: &id002
+                        - message: give one of configMap and secret
+                          rule: has(self.configMap) != has(self.secret)
+                      maxItems: 32
+                      type: array
+                      description: More files, from ConfigMaps and Secrets.
+                    setup:
+                      items:
+                        type: string
+                      minItems: 1
+                      type: array
+                      description: Runs before the budget starts. If it fails, the episode is StartFailed.
+                    command:
+                      items:
+                        type: string
+                      minItems: 1
+                      type: array
+                      description: The policy. The episode is scored when it ends, whatever its exit status.
+                    reward:
+                      description: How the episode is scored. Without it, an episode is Completed with
+                        no number.
+                      properties:
+                        files:
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
+                          type: object
+                          description: Files by path, such as the tests. They are absent until the policy
+                            has ended.
+                        filesFrom:
+                          items:
+                            description: One key of a ConfigMap or a Secret, as a file.
+                            properties:
+                              path:
+                                description: Where the file goes in the sandbox.
+                                maxLength: 4096
+                                minLength: 1
+                                type: string
+                              configMap:
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                                description: A ConfigMap in the same namespace.
+                              secret:
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                                description: A Secret in the same namespace, labelled rollcage.dev/sandbox-secret=true.
+                              key:
+                                description: The key that holds the content.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              mode:
+                                maximum: 511
+                                minimum: 0
+                                type: integer
+                                description: Permission bits. 0644 if omitted.
+                            required: *id001
+                            type: object
+                            x-kubernetes-validations: *id002
+                          maxItems: 32
+                          type: array
+                          description: More such files, from ConfigMaps and Secrets.
+                        command:
+                          items:
+                            type: string
+                          minItems: 1
+                          type: array
+                          description: The grader. Its reward is the number, or JSON with `reward`, that
+                            it writes to $ROLLCAGE_REWARD_FILE. If it writes nothing, exit status 0 gives
+                            1 and any other gives 0.
+                        timeoutSeconds:
+                          maximum: 604800
+                          minimum: 1
+                          type: integer
+                          description: How long the grader may run. 60 if omitted.
+                        keepProcesses:
+                          type: boolean
+                          description: Leave background processes running for the grader. Otherwise all
+                            are killed first.
+                        verifier:
+                          properties:
+                            pool:
+                              description: A GPUVerifierPool in the same namespace.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                            inputFile:
+                              description: 'The file that the policy writes for it: UTF-8 text, 1 MiB
+                                at most.'
+                              maxLength: 4096
+                              minLength: 1
+                              type: string
+                            waitSeconds:
+                              description: How long the pool may stay unavailable before the episode is
+                                ScoringFailed.
+                              maximum: 604800
+                              minimum: 1
+                              type: integer
+                              default: 300
+                          required: &id004
+                          - pool
+                          - inputFile
+                          type: object
+                          description: Score a file on a GPUVerifierPool instead.
+                      type: object
+                      x-kubernetes-validations: &id005
+                      - message: give one of command and verifier
+                        rule: '!(has(self.command) && has(self.verifier))'
+                    id:
+                      description: Any text, unique in the batch. The sandbox sees it as $ROLLCAGE_TASK_ID.
+                      maxLength: 256
+                      minLength: 1
+                      pattern: ^[^\x00]*$
+                      type: string
+                  required:
+                  - id
+                  type: object
+                maxItems: 10000
+                minItems: 1
+                type: array
+                x-kubernetes-list-map-keys:
+                - id
+                x-kubernetes-list-type: map
+              template:
+                properties:
+                  image:
+                    maxLength: 1024
+                    minLength: 1
+                    type: string
+                    description: The task's image, unmodified. It keeps its ENV, WORKDIR and USER; its
+                      entrypoint does not run.
+                  env:
+                    additionalProperties:
+                      type: string
+                    type: object
+                    description: Variables for setup, the policy and the grader.
+                  secretEnv:
+                    additionalProperties:
+                      properties:
+                        name:
+                          description: A Secret in the same namespace, labelled rollcage.dev/sandbox-secret=true.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                        key:
+                          description: The key that holds the value.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                      required: *id003
+                      type: object
+                    type: object
+                    description: Variables whose values come from Secrets.
+                  files:
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                    description: 'Files by path, written before setup: a string, {base64, mode} or {text,
+                      mode}.'
+                  filesFrom:
+                    items:
+                      description: One key of a ConfigMap or a Secret, as a file.
+                      properties:
+                        path:
+                          description: Where the file goes in the sandbox.
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                        configMap:
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                          description: A ConfigMap in the same namespace.
+                        secret:
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                          description: A Secret in the same namespace, labelled rollcage.dev/sandbox-secret=true.
+                        key:
+                          description: The key that holds the content.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        mode:
+                          maximum: 511
+                          minimum: 0
+                          type: integer
+                          description: Permission bits. 0644 if omitted.
+                      required: *id001
+                      type: object
+                      x-kubernetes-validations: *id002
+                    maxItems: 32
+                    type: array
+                    description: More files, from ConfigMaps and Secrets.
+                  setup:
+                    items:
+                      type: string
+                    minItems: 1
+                    type: array
+                    description: Runs before the budget starts. If it fails, the episode is StartFailed.
+                  command:
+                    items:
+                      type: string
+                    minItems: 1
+                    type: array
+                    description: The policy. The episode is scored when it ends, whatever its exit status.
+                  reward:
+                    description: How the episode is scored. Without it, an episode is Completed with no
+                      number.
+                    properties:
+                      files:
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: object
+                        description: Files by path, such as the tests. They are absent until the policy
+                          has ended.
+                      filesFrom:
+                        items:
+                          description: One key of a ConfigMap or a Secret, as a file.
+                          properties:
+                            path:
+                              description: Where the file goes in the sandbox.
+                              maxLength: 4096
+                              minLength: 1
+                              type: string
+                            configMap:
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                              description: A ConfigMap in the same namespace.
+                            secret:
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                              description: A Secret in the same namespace, labelled rollcage.dev/sandbox-secret=true.
+                            key:
+                              description: The key that holds the content.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            mode:
+                              maximum: 511
+                              minimum: 0
+                              type: integer
+                              description: Permission bits. 0644 if omitted.
+                          required: *id001
+                          type: object
+                          x-kubernetes-validations: *id002
+                        maxItems: 32
+                        type: array
+                        description: More such files, from ConfigMaps and Secrets.
+                      command:
+                        items:
+                          type: string
+                        minItems: 1
+                        type: array
+                        description: The grader. Its reward is the number, or JSON with `reward`, that
+                          it writes to $ROLLCAGE_REWARD_FILE. If it writes nothing, exit status 0 gives
+                          1 and any other gives 0.
+                      timeoutSeconds:
+                        maximum: 604800
+                        minimum: 1
+                        type: integer
+                        description: How long the grader may run. 60 if omitted.
+                      keepProcesses:
+                        type: boolean
+                        description: Leave background processes running for the grader. Otherwise all
+                          are killed first.
+                      verifier:
+                        properties:
+                          pool:
+                            description: A GPUVerifierPool in the same namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                          inputFile:
+                            description: 'The file that the policy writes for it: UTF-8 text, 1 MiB at
+                              most.'
+                            maxLength: 4096
+                            minLength: 1
+                            type: string
+                          waitSeconds:
+                            description: How long the pool may stay unavailable before the episode is
+                              ScoringFailed.
+                            maximum: 604800
+                            minimum: 1
+                            type: integer
+                            default: 300
+                        required: *id004
+                        type: object
+                        description: Score a file on a GPUVerifierPool instead.
+                    type: object
+                    x-kubernetes-validations: *id005
+                  runtimeClassName:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                    description: The isolation to run under. The chart's default (gvisor) if omitted;
+                      there is no fall-back.
+                  resources:
+                    properties:
+                      cpu:
+                        minimum: 0.001
+                        pattern: ^([1-9][0-9]*(\.[0-9]+)?|0?\.[0-9]*[1-9][0-9]*)m?$
+                        x-kubernetes-preserve-unknown-fields: true
+                        description: Cores to request. The limit is this or the chart's `sandbox.cpuLimit`,
+                          if that is more.
+                      memory:
+                        minimum: 1
+                        pattern: ^([1-9][0-9]*(\.[0-9]+)?|0?\.[0-9]*[1-9][0-9]*)(k|M|G|T|Ki|Mi|Gi|Ti)?$
+                        x-kubernetes-int-or-string: true
+                        description: Memory, as request and limit. The chart's default if omitted.
+                      disk:
+                        minimum: 1
+                        pattern: ^([1-9][0-9]*(\.[0-9]+)?|0?\.[0-9]*[1-9][0-9]*)(k|M|G|T|Ki|Mi|Gi|Ti)?$
+                        x-kubernetes-int-or-string: true
+                        description: Writable disk, as request and limit. The chart's default if omitted.
+                      gpu:
+                        description: Whole NVIDIA GPUs. With 0, none is visible, whatever the image's
+                          variables say.
+                        maximum: 64
+                        minimum: 0
+                        type: integer
+                        default: 0
+                    type: object
+                    description: What the sandbox is given.
+                    default: {}
+                  network:
+                    properties:
+                      egress:
+                        description: Where the sandbox may connect. A Service or the internet also opens
+                          the cluster's DNS.
+                        items:
+                          properties:
+                            cidr:
+                              maxLength: 49
+                              type: string
+                              description: A range of addresses, such as 10.2.0.0/16.
+                            service:
+                              properties:
+                                name:
+                                  description: The Service's name. It must select pods.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                  type: string
+                                namespace:
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                  type: string
+                                  description: The episode's own if omitted.
+                              required:
+                              - name
+                              type: object
+                              description: The pods behind a Service in the cluster, such as the model's
+                                endpoint.
+                            internet:
+                              type: boolean
+                              description: 'Every public address: not the private, link-local or other
+                                special ranges.'
+                            ports:
+                              items:
+                                maximum: 65535
+                                minimum: 1
+                                type: integer
+                              maxItems: 32
+                              minItems: 1
+                              type: array
+                              description: Only these TCP ports. For a Service they are its own ports,
+                                not its pods'.
+                          type: object
+                          x-kubernetes-validations:
+                          - message: 'give one of cidr, service and internet: true'
+                            rule: '[has(self.cidr), has(self.service), has(self.internet) && self.internet].exists_one(given,
+                              given)'
+                        maxItems: 32
+                        type: array
+                    type: object
+                    description: What the sandbox can reach. Nothing, if omitted.
+                  budgetSeconds:
+                    description: How long the policy may run. Scheduling, pulls and setup are not counted.
+                    maximum: 604800
+                    minimum: 1
+                    type: integer
+                    default: 600
+                  onBudgetExceeded:
+                    enum:
+                    - Exclude
+                    - Score
+                    - Fail
+                    type: string
+                    description: 'Exclude: no reward, not trainable. Score: grade what is there. Fail:
+                      `failureReward`.'
+                    default: Exclude
+                  startTimeoutSeconds:
+                    description: How long scheduling, pulls and setup may take for each attempt. Time
+                      spent waiting for quota or behind a scheduling gate is not counted.
+                    maximum: 604800
+                    minimum: 1
+                    type: integer
+                    default: 300
+                  maxRestarts:
+                    description: How often the episode starts again after the cluster took its pod away.
+                    maximum: 20
+                    minimum: 0
+                    type: integer
+                    default: 3
+                  failureReward:
+                    description: The reward of a PolicyFailed episode.
+                    type: number
+                    default: 0
+                  capacity:
+                    enum:
+                    - Spot
+                    - OnDemand
+                    - SpotThenOnDemand
+                    type: string
+                    description: Which nodes to use, by the chart's selectors. SpotThenOnDemand moves
+                      after a preemption.
+                  disruptionBudget:
+                    type: boolean
+                    description: Make drains wait for the episode. The chart's default (false) if omitted.
+                  podTemplate:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: '{metadata, spec}, merged into the pod last: nodeSelector, tolerations,
+                      volumes and so on. Fields that would weaken the sandbox are refused.'
+                type: object
+                description: The spec of each episode.
+                default: {}
+            required:
+            - tasks
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .template.image
+              message: is required, unless every task has its own
+              rule: has(self.template.image) || self.tasks.all(t, has(t.image))
+            - fieldPath: .template.command
+              message: is required, unless every task has its own
+              rule: has(self.template.command) || self.tasks.all(t, has(t.command))
+            - fieldPath: .template.reward
+              message: needs one of command and verifier, here or in each task
+              rule: has(self.template.reward) && (has(self.template.reward.command) || has(self.template.reward.verifier))
+                || self.tasks.all(t, has(t.reward) && (has(t.reward.command) || has(t.reward.verifier))
+                || !has(t.reward) && !has(self.template.reward))
+            - message: tasks x rolloutsPerTask may be 100000 at most
+              rule: size(self.tasks) * self.rolloutsPerTask <= 100000
+            - fieldPath: .run
+              message: cannot be changed; create a new resource instead
+              rule: has(self.run) == has(oldSelf.run) && (!has(self.run) || self.run == oldSelf.run)
+            - fieldPath: .step
+              message: cannot be changed; create a new resource instead
+              rule: has(self.step) == has(oldSelf.step) && (!has(self.step) || self.step == oldSelf.step)
+            - fieldPath: .seed
+              message: cannot be changed; create a new resource instead
+              rule: has(self.seed) == has(oldSelf.seed) && (!has(self.seed) || self.seed == oldSelf.seed)
+            - fieldPath: .rolloutsPerTask
+              message: cannot be changed; create a new resource instead
+              rule: has(self.rolloutsPerTask) == has(oldSelf.rolloutsPerTask) && (!has(self.rolloutsPerTask)
+                || self.rolloutsPerTask == oldSelf.rolloutsPerTask)
+            - fieldPath: .tasks
+              message: cannot be changed; create a new resource instead
+              rule: has(self.tasks) == has(oldSelf.tasks) && (!has(self.tasks) || self.tasks == oldSelf.tasks)
+            - fieldPath: .template
+              message: cannot be changed; create a new resource instead
+              rule: has(self.template) == has(oldSelf.template) && (!has(self.template) || self.template
+                == oldSelf.template)
+            - fieldPath: .tasks
+              message: cannot be reordered
+              rule: self.tasks.map(t, t.id) == oldSelf.tasks.map(t, t.id)
+          status:
+            description: The step's totals. Each episode has its own verdict.
+            properties:
+              finished:
+                description: Episodes with a verdict.
+                type: integer
+                default: 0
+              trainable:
+                description: Episodes whose verdict may be trained on.
+                type: integer
+                default: 0
+              rewarded:
+                description: Trainable episodes that have a number.
+                type: integer
+                default: 0
+              meanReward:
+                type: number
+                description: The mean over those. Other episodes are left out, not counted as 0.
+              outcomes:
+                additionalProperties:
+                  type: integer
+                description: Episodes by outcome.
+                type: object
+              preemptions:
+                description: Pods that the cluster took away.
+                type: integer
+                default: 0
+              restarts:
+                description: Attempts after each episode's first.
+                type: integer
+                default: 0
+              phase:
+                enum:
+                - Pending
+                - Running
+                - Finished
+                - Failed
+                type: string
+                description: Finished once every episode has a verdict. Failed if the spec cannot be run.
+                default: Pending
+              episodes:
+                description: Tasks x rolloutsPerTask.
+                type: integer
+                default: 0
+              created:
+                description: Episodes with a lower index have been created, and never will be again.
+                type: integer
+                default: 0
+              deleted:
+                properties:
+                  finished:
+                    description: Episodes with a verdict.
+                    type: integer
+                    default: 0
+                  trainable:
+                    description: Episodes whose verdict may be trained on.
+                    type: integer
+                    default: 0
+                  rewarded:
+                    description: Trainable episodes that have a number.
+                    type: integer
+                    default: 0
+                  meanReward:
+                    type: number
+                    description: The mean over those. Other episodes are left out, not counted as 0.
+                  outcomes:
+                    additionalProperties:
+                      type: integer
+                    description: Episodes by outcome.
+                    type: object
+                  preemptions:
+                    description: Pods that the cluster took away.
+                    type: integer
+                    default: 0
+                  restarts:
+                    description: Attempts after each episode's first.
+                    type: integer
+                    default: 0
+                  indexes:
+                    description: 'Their indexes, as ranges: 1,4-6.'
+                    type: string
+                type: object
+                description: The share of the totals that comes from episodes deleted before the batch
+                  finished.
+              finishedAt:
+                format: date-time
+                type: string
+                description: When the batch finished. Its status does not change after that.
+              conditions:
+                description: 'Complete: there is nothing more to wait for.'
+                items:
+                  properties:
+                    type:
+                      description: What the condition is about.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      type: string
+                    reason:
+                      description: Why, in one word.
+                      type: string
+                    message:
+                      description: Why, in a sentence.
+                      type: string
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+            type: object
+            default: {}

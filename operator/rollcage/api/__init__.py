@@ -1,0 +1,1 @@
+"""Pydantic models of the resources: the one source of the CRDs. No I/O."""

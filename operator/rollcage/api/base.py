@@ -1,0 +1,121 @@
+"""What the resources share: camel-case fields, validation rules, metadata and conditions."""
+
+from datetime import datetime
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, WithJsonSchema
+from pydantic.alias_generators import to_camel
+
+from rollcage.api.names import API_VERSION
+
+Json = dict[str, Any]
+
+_SHOWN_PROBLEMS = 10
+_DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+
+ObjectName = Annotated[str, Field(max_length=253, pattern=rf"^{_DNS_LABEL}(\.{_DNS_LABEL})*$")]
+FreeForm = Annotated[
+    Json, WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})
+]
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        allow_inf_nan=False,
+        extra="forbid",
+        frozen=True,
+        use_attribute_docstrings=True,
+        validate_by_name=True,
+    )
+
+    @classmethod
+    def from_stored(cls, stored: Json) -> Self:
+        """Skips unknown fields: during an upgrade, the old operator reads the new schema."""
+        return cls.model_validate(stored, extra="ignore")
+
+    def to_json(self) -> Json:
+        return self.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+def rule(expression: str, message: str, field: str | None = None) -> Json:
+    """A CEL rule for the API server."""
+    return {"rule": expression, "message": message, **({"fieldPath": f".{field}"} if field else {})}
+
+
+def with_rules(*rules: Json) -> ConfigDict:
+    return ConfigDict(json_schema_extra={"x-kubernetes-validations": list(rules)})
+
+
+def unchanged(*fields: str) -> list[Json]:
+    return [
+        rule(
+            f"has(self.{name}) == has(oldSelf.{name}) && "
+            f"(!has(self.{name}) || self.{name} == oldSelf.{name})",
+            "cannot be changed; create a new resource instead",
+            name,
+        )
+        for name in fields
+    ]
+
+
+def explain(error: ValidationError, prefix: str = "") -> str:
+    """One line a problem, each starting with the field's path."""
+    lines = []
+    for problem in error.errors()[:_SHOWN_PROBLEMS]:
+        steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in problem["loc"])
+        path = (prefix + "".join(steps)).lstrip(".")
+        unknown = problem["type"] == "extra_forbidden"
+        text = "unknown field" if unknown else problem["msg"].removeprefix("Value error, ")
+        lines.append(f"{path}: {text}" if path else text)
+    if error.error_count() > _SHOWN_PROBLEMS:
+        lines.append(f"and {error.error_count() - _SHOWN_PROBLEMS} more")
+    return "\n".join(lines)
+
+
+class Condition(Model):
+    type: str
+    """What the condition is about."""
+    status: Literal["True", "False"]
+    """Whether it holds."""
+    reason: str
+    """Why, in one word."""
+    message: str = ""
+    """Why, in a sentence."""
+    last_transition_time: datetime
+    """When `status` last changed."""
+
+
+Conditions = Annotated[
+    list[Condition],
+    Field(
+        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
+    ),
+]
+
+
+class Metadata(Model):
+    model_config = ConfigDict(extra="allow")
+
+    name: ObjectName | None = None
+    generate_name: str | None = None
+    namespace: ObjectName | None = None
+
+
+class Resource(Model):
+    """A whole manifest. Subclasses add `spec` and `status`."""
+
+    plural: ClassVar[str]
+    short_name: ClassVar[str]
+    # (heading, type, JSONPath). Headings that end in + are shown by `-o wide` only.
+    columns: ClassVar[list[tuple[str, str, str]]]
+    name_rule: ClassVar[Json] = rule(
+        "size(self.metadata.name) <= 63", "metadata.name is a label's value: 63 characters at most"
+    )
+
+    api_version: Literal["rollcage.dev/v1alpha1"] = API_VERSION
+    kind: str
+    metadata: Metadata

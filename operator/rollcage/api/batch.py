@@ -1,0 +1,186 @@
+"""RolloutBatch: one training step, of tasks x rollouts."""
+
+from collections import Counter
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated, ClassVar, Self
+
+from pydantic import Field, model_validator
+
+from rollcage.api.base import Conditions, Json, Model, Resource, rule, unchanged, with_rules
+from rollcage.api.episode import Seed, TaskId
+from rollcage.api.sandbox import SandboxSpec, Workload, what_is_missing
+
+MAX_TASKS = 10_000
+MAX_EPISODES = 100_000
+_TOO_MANY = f"tasks x rolloutsPerTask may be {MAX_EPISODES} at most"
+_MERGED_BY_KEY = ("env", "secretEnv", "files")
+
+
+class BatchPhase(StrEnum):
+    PENDING = "Pending"
+    RUNNING = "Running"
+    FINISHED = "Finished"
+    FAILED = "Failed"
+
+
+class Task(Workload):
+    id: TaskId
+    """Any text, unique in the batch. The sandbox sees it as $ROLLCAGE_TASK_ID."""
+
+
+def _in_template_or_every_task(field: str) -> Json:
+    return rule(
+        f"has(self.template.{field}) || self.tasks.all(t, has(t.{field}))",
+        "is required, unless every task has its own",
+        f"template.{field}",
+    )
+
+
+def _has_scorer(owner: str) -> str:
+    return f"has({owner}.reward) && (has({owner}.reward.command) || has({owner}.reward.verifier))"
+
+
+class BatchSpec(Model):
+    """The step's tasks. Only `parallelism` and `ttlSecondsAfterFinished` can be changed."""
+
+    model_config = with_rules(
+        _in_template_or_every_task("image"),
+        _in_template_or_every_task("command"),
+        rule(
+            f"{_has_scorer('self.template')} || self.tasks.all(t, {_has_scorer('t')} || "
+            "!has(t.reward) && !has(self.template.reward))",
+            "needs one of command and verifier, here or in each task",
+            "template.reward",
+        ),
+        rule(f"size(self.tasks) * self.rolloutsPerTask <= {MAX_EPISODES}", _TOO_MANY),
+        *unchanged("run", "step", "seed", "rolloutsPerTask", "tasks", "template"),
+        # Lists with keys are equal in any order, but an episode's index depends on it.
+        rule(
+            "self.tasks.map(t, t.id) == oldSelf.tasks.map(t, t.id)", "cannot be reordered", "tasks"
+        ),
+    )
+
+    run: Annotated[str, Field(min_length=1, max_length=256)] | None = None
+    """The training run that this step belongs to."""
+    step: Annotated[int, Field(ge=0)] | None = None
+    """The step's number in that run."""
+    seed: Seed = 0
+    """Each episode's seed is derived from this, `step`, its task's id and its rollout."""
+    rollouts_per_task: Annotated[int, Field(ge=1, le=4096)] = 1
+    """Episodes for each task."""
+    parallelism: Annotated[int, Field(ge=1)] | None = None
+    """The most episodes that are unfinished at once. All of them if omitted."""
+    ttl_seconds_after_finished: Annotated[int, Field(ge=0, le=2**31 - 1)] | None = None
+    """Delete the batch, its episodes and their results this long after it has finished."""
+    tasks: Annotated[
+        list[Task],
+        Field(
+            min_length=1,
+            max_length=MAX_TASKS,
+            json_schema_extra={
+                "x-kubernetes-list-type": "map",
+                "x-kubernetes-list-map-keys": ["id"],
+            },
+        ),
+    ]
+    """What differs from the template for each task. `env`, `secretEnv`, `files` and `reward` are
+    merged with the template's, key by key; other fields replace it."""
+    template: SandboxSpec = SandboxSpec()
+    """The spec of each episode."""
+
+    @property
+    def episodes(self) -> int:
+        return len(self.tasks) * self.rollouts_per_task
+
+    def sandbox_for(self, task: Task) -> Json:
+        own = task.to_json()
+        del own["id"]
+        return _override(self.template.to_json(), own)
+
+    @model_validator(mode="after")
+    def _can_run(self) -> Self:
+        task_id, count = Counter(task.id for task in self.tasks).most_common(1)[0]
+        if count > 1:
+            raise ValueError(f"tasks: the id {task_id!r} is used {count} times")
+        if self.episodes > MAX_EPISODES:
+            raise ValueError(_TOO_MANY)
+        for task in self.tasks:
+            if missing := what_is_missing(Workload.from_stored(self.sandbox_for(task))):
+                raise ValueError(f"task {task.id!r}: {missing}, in the task or the template")
+        return self
+
+
+def _override(template: Json, own: Json) -> Json:
+    merged = template | own
+    if "verifier" in own and "command" not in own:
+        merged.pop("command", None)
+    if "command" in own and "verifier" not in own:
+        merged.pop("verifier", None)
+    for field in template.keys() & own.keys():
+        if field in _MERGED_BY_KEY:
+            merged[field] = template[field] | own[field]
+        elif field == "reward":
+            merged[field] = _override(template[field], own[field])
+    return merged
+
+
+class Totals(Model):
+    finished: int = 0
+    """Episodes with a verdict."""
+    trainable: int = 0
+    """Episodes whose verdict may be trained on."""
+    rewarded: int = 0
+    """Trainable episodes that have a number."""
+    mean_reward: float | None = None
+    """The mean over those. Other episodes are left out, not counted as 0."""
+    outcomes: dict[str, int] = {}
+    """Episodes by outcome."""
+    preemptions: int = 0
+    """Pods that the cluster took away."""
+    restarts: int = 0
+    """Attempts after each episode's first."""
+
+
+class DeletedEpisodes(Totals):
+    indexes: str = ""
+    """Their indexes, as ranges: 1,4-6."""
+
+
+class BatchStatus(Totals):
+    """The step's totals. Each episode has its own verdict."""
+
+    phase: BatchPhase = BatchPhase.PENDING
+    """Finished once every episode has a verdict. Failed if the spec cannot be run."""
+    episodes: int = 0
+    """Tasks x rolloutsPerTask."""
+    created: int = 0
+    """Episodes with a lower index have been created, and never will be again."""
+    deleted: DeletedEpisodes | None = None
+    """The share of the totals that comes from episodes deleted before the batch finished."""
+    finished_at: datetime | None = None
+    """When the batch finished. Its status does not change after that."""
+    conditions: Conditions = []
+    """Complete: there is nothing more to wait for."""
+
+
+class RolloutBatch(Resource):
+    """One training step: each task is rolled out several times, each in a fresh sandbox."""
+
+    plural: ClassVar[str] = "rolloutbatches"
+    short_name: ClassVar[str] = "rbatch"
+    columns: ClassVar[list[tuple[str, str, str]]] = [
+        ("Phase", "string", ".status.phase"),
+        ("Episodes", "integer", ".status.episodes"),
+        ("Finished", "integer", ".status.finished"),
+        ("Trainable", "integer", ".status.trainable"),
+        ("Mean Reward", "number", ".status.meanReward"),
+        ("Preemptions", "integer", ".status.preemptions"),
+        ("Restarts", "integer", ".status.restarts"),
+        ("Run+", "string", ".spec.run"),
+        ("Step+", "integer", ".spec.step"),
+        ("Message+", "string", '.status.conditions[?(@.type=="Complete")].message'),
+    ]
+
+    spec: BatchSpec
+    status: BatchStatus = BatchStatus()

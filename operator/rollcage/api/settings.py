@@ -1,0 +1,80 @@
+"""The administrator's settings. The chart renders them from its values, which hold the defaults."""
+
+from rollcage.api.base import Json, Model
+from rollcage.api.quantities import Bytes, Cpu
+
+SETTINGS_VARIABLE = "ROLLCAGE_SETTINGS"
+
+
+class Images(Model):
+    operator: str
+    agent: str
+    verifier: str
+    pull_policy: str
+    pull_secrets: list[str]
+
+
+class DefaultResources(Model):
+    cpu: Cpu
+    memory: Bytes
+    disk: Bytes
+
+
+class DefaultRequests(Model):
+    cpu: Cpu | None = None
+    memory: Bytes | None = None
+    disk: Bytes | None = None
+
+
+class Placement(Model):
+    node_selector: dict[str, str]
+    tolerations: list[Json]
+
+
+class CapacitySettings(Model):
+    spot: Placement
+    on_demand: Placement
+
+
+class SandboxSettings(Model):
+    runtime_class_name: str
+    allowed_runtime_classes: list[str]
+    default_resources: DefaultResources
+    default_requests: DefaultRequests
+    cpu_limit: Cpu
+    priority_class_name: str
+    allowance_seconds: int
+    node_lost_seconds: int
+    disruption_budget: bool
+    network_policies: bool
+    dns_peers: list[Json]
+    capacity: CapacitySettings
+
+
+class VerifierResources(Model):
+    cpu: Cpu
+    memory: Bytes
+
+
+class VerifierSettings(Model):
+    allowed_runtime_classes: list[str]
+    resources: VerifierResources
+    priority_class_name: str
+    cache_volume: Json
+    env: dict[str, str]
+
+
+class Settings(Model):
+    # The operator's own namespace, and the ones it serves (all, if empty).
+    namespace: str
+    namespaces: list[str]
+    lease_name: str
+    allow_unsafe_specs: bool
+    images: Images
+    sandbox: SandboxSettings
+    verifier: VerifierSettings
+
+    @property
+    def scopes(self) -> list[str | None]:
+        """What to list in: each served namespace, or None for all."""
+        return [*self.namespaces] if self.namespaces else [None]

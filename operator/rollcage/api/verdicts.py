@@ -1,0 +1,48 @@
+"""The ways in which an episode ends."""
+
+from enum import StrEnum
+
+
+class Outcome(StrEnum):
+    COMPLETED = "Completed"
+    POLICY_FAILED = "PolicyFailed"
+    BUDGET_EXCEEDED = "BudgetExceeded"
+    DISRUPTED = "Disrupted"
+    START_FAILED = "StartFailed"
+    SCORING_FAILED = "ScoringFailed"
+    CANCELLED = "Cancelled"
+
+
+class Reason(StrEnum):
+    # PolicyFailed
+    OUT_OF_MEMORY = "OutOfMemory"
+    DISK_EXCEEDED = "DiskExceeded"
+    CRASHED = "Crashed"
+    REWARD_TIMEOUT = "RewardTimeout"
+    INVALID_REWARD = "InvalidReward"
+    INVALID_SUBMISSION = "InvalidSubmission"
+    # Disrupted
+    PREEMPTED = "Preempted"
+    EVICTED = "Evicted"
+    NODE_LOST = "NodeLost"
+    POD_DELETED = "PodDeleted"
+    UNOBSERVED = "Unobserved"
+    # StartFailed
+    IMAGE_PULL = "ImagePull"
+    RUNTIME_CLASS_MISSING = "RuntimeClassMissing"
+    UNSCHEDULABLE = "Unschedulable"
+    SETUP_FAILED = "SetupFailed"
+    CONTAINER_FAILED = "ContainerFailed"
+    START_TIMEOUT = "StartTimeout"
+    INVALID_SPEC = "InvalidSpec"
+    FORBIDDEN = "Forbidden"
+    # ScoringFailed
+    VERIFIER_UNAVAILABLE = "VerifierUnavailable"
+    INVALID_SCORE = "InvalidScore"
+    REWARD_FILES_MISSING = "RewardFilesMissing"
+    # Cancelled
+    REQUESTED = "Requested"
+
+
+# The cluster took the pod away. Each such attempt counts in `preemptions`.
+PREEMPTIONS = frozenset({Reason.PREEMPTED, Reason.EVICTED, Reason.NODE_LOST, Reason.POD_DELETED})

@@ -1,0 +1,72 @@
+"""`rollcage demo`."""
+
+import asyncio
+
+from rollcage.api.base import Json
+from rollcage.api.episode import EpisodePhase
+from rollcage.cli import runs
+from rollcage.cli.display import say
+from rollcage.demos import humaneval, preemption, reward_model
+from rollcage.kube.client import Kube
+from rollcage.local import cluster, kind, processes
+
+
+def run(name: str, provider: str) -> int:
+    if provider == "auto":
+        provider = "kind" if not processes.find_cluster() and kind.docker_answers() else "local"
+    up = kind.up if provider == "kind" else cluster.up
+    kubeconfig = up(say, models=[reward_model.MODEL] if name == "reward-model" else [])
+
+    async def play() -> bool:
+        async with runs.Target(kubeconfig).connect() as kube:
+            if name == "reward-model":
+                return await _reward_model(kube, has_gpus=provider == "local")
+            return await _humaneval(kube)
+
+    as_expected = asyncio.run(play())
+    if provider == "kind":
+        say(f"Look around with `export KUBECONFIG={kubeconfig}`, then `kubectl get rollcage`.")
+        say(f"End the cluster with `kind delete cluster --name {kind.NAME}`.")
+    else:
+        say("Look around with `rollcage local exec -- kubectl get rollcage`.")
+        say("End the cluster with `rollcage local down`.")
+    return 0 if as_expected else 1
+
+
+async def _humaneval(kube: Kube) -> bool:
+    say(
+        f"{humaneval.TASKS} HumanEval tasks x {humaneval.ROLLOUTS} rollouts, graded by their tests."
+    )
+    say("The policy is a scripted stand-in, not a model. It writes reference solutions, seeded")
+    say("wrong ones and one that exits early with status 0, and once it loops for ever.")
+    urgent_class = await kube.apply(preemption.PRIORITY_CLASS)
+    urgent_pods: list[Json] = []
+
+    def act(row: Json) -> humaneval.Act:
+        return humaneval.demo_act(int(row["task"].rpartition("/")[2]), row["rollout"])
+
+    async def preempt_once(rows: list[Json]) -> None:
+        for row in rows:
+            is_due = act(row) is humaneval.Act.PREEMPTED and row["phase"] == EpisodePhase.RUNNING
+            if is_due and not urgent_pods:
+                node = row["attempts"][-1]["node"]
+                pod = preemption.preemptor(kube.namespace, row["episode"], node)
+                urgent_pods.append(await kube.create(pod))
+
+    try:
+        rows = await runs.watch(kube, await runs.submit(kube, humaneval.batch()), preempt_once)
+    finally:
+        for obj in (*urgent_pods, urgent_class):
+            await kube.delete(obj)
+    surprises = [row for row in rows if row["reward"] != humaneval.EXPECTED[act(row)]]
+    for row in surprises:
+        say(f"Unexpected: {row['episode']} ({act(row)}) got {row['reward']}")
+    return not surprises
+
+
+async def _reward_model(kube: Kube, has_gpus: bool) -> bool:
+    say(f"Scripted answers, a good and a bad one to each question, scored by {reward_model.MODEL}.")
+    say("This cluster has no real GPU, so the pool serves on the CPU (allowCpu: true).")
+    await runs.submit(kube, reward_model.pool(gpus=int(has_gpus)))
+    rows = await runs.watch(kube, await runs.submit(kube, reward_model.batch()))
+    return all(row["trainable"] for row in rows)

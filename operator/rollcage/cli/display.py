@@ -1,0 +1,138 @@
+"""Progress and tables. Users' text is never taken as markup or as terminal codes."""
+
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from rich import box
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from rollcage.api.base import Json
+from rollcage.api.verdicts import Outcome
+
+_PLAIN_PROGRESS_EVERY_SECONDS = 5
+_NO_OPERATOR_SECONDS = 20
+_SHOWN_TASKS = 32
+_SHOWN_CAUSES = 10
+_PIPE_WIDTH = 500
+
+
+def console(stderr: bool = False) -> Console:
+    found = Console(stderr=stderr, highlight=False, markup=False, emoji=False)
+    if not found.is_terminal:
+        found.width = _PIPE_WIDTH
+    return found
+
+
+def plain(text: object, style: str = "") -> Text:
+    return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text)), style)
+
+
+def say(text: str) -> None:
+    console(stderr=True).print(plain(text), soft_wrap=True)
+
+
+def table(*headings: str) -> Table:
+    return Table(*headings, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+
+
+def number(reward: float | None) -> str:
+    return "-" if reward is None else f"{reward:.4g}"
+
+
+@contextlib.contextmanager
+def progress() -> Iterator[Callable[[Json, list[Json]], None]]:
+    """A live bar on a terminal, and otherwise a line now and then."""
+    terminal, began = console(stderr=True), time.monotonic()
+    last_line, last_time = "", 0.0
+
+    def update(owner: Json, rows: list[Json]) -> None:
+        nonlocal last_line, last_time
+        total = owner["status"].get("episodes") or max(len(rows), 1)
+        finished = sum(row["outcome"] is not None for row in rows)
+        seconds = time.monotonic() - began
+        line = f"{finished}/{total} finished{_unfinished(owner, rows, seconds)}"
+        if terminal.is_terminal:
+            bar = ProgressBar(total, finished, width=40)
+            live.update(Group(bar, Text(), plain(f"{seconds:3.0f} s  {line}")), refresh=True)
+        elif line != last_line and time.monotonic() - last_time >= _PLAIN_PROGRESS_EVERY_SECONDS:
+            say(line)
+            last_line, last_time = line, time.monotonic()
+
+    with Live(console=terminal, transient=True, auto_refresh=False) as live:
+        yield update
+
+
+def _unfinished(owner: Json, rows: list[Json], seconds: float) -> str:
+    if not rows and seconds > _NO_OPERATOR_SECONDS:
+        messages = (condition["message"] for condition in owner["status"].get("conditions", []))
+        return ", " + (next(messages, "") or "no operator has taken it up; try `rollcage doctor`")
+    states = Counter(row["reason"] or row["phase"] for row in rows if row["outcome"] is None)
+    preempted = sum(row["preemptions"] for row in rows)
+    counts = [*sorted(states.items()), *([("preempted", preempted)] if preempted else [])]
+    return "".join(f", {count} {state}" for state, count in counts)
+
+
+def episodes_table(rows: list[Json]) -> Table:
+    shown = table("TASK", "ROLLOUT", "OUTCOME", "REASON", "REWARD", "TRAINABLE", "RESTARTS")
+    for row in rows:
+        cells = (
+            row["task"],
+            row["rollout"],
+            row["outcome"] or f"({row['phase']})",
+            row["reason"] or "",
+            number(row["reward"]),
+            "yes" if row["trainable"] else "no",
+            row["restarts"],
+        )
+        shown.add_row(*map(plain, cells))
+    return shown
+
+
+def summary(owner: Json, rows: list[Json]) -> Group:
+    groups: dict[str, list[Json]] = {}
+    for row in rows:
+        groups.setdefault(row["task"], []).append(row)
+    shown = table("TASK", "REWARDS", "MEAN", "NOTES")
+    for task, group in list(groups.items())[:_SHOWN_TASKS]:
+        rewards = [row["reward"] for row in group if row["reward"] is not None]
+        notes = Counter(note for row in group for note in _notes(row))
+        shown.add_row(
+            plain(task),
+            Text(" ").join(_reward(row["reward"]) for row in group),
+            number(sum(rewards) / len(rewards) if rewards else None),
+            plain("; ".join(f"{count} {note}" for note, count in notes.items()), "yellow"),
+        )
+    lines = [f"... and {len(groups) - _SHOWN_TASKS} more tasks"] * (len(groups) > _SHOWN_TASKS)
+    lines += ["", *_totals(owner["status"])] if "episodes" in owner["status"] else []
+    causes = Counter(f"{row['outcome']}: {row['message']}" for row in rows if row["message"])
+    lines += [f"  {count} x {cause}" for cause, count in causes.most_common(_SHOWN_CAUSES)]
+    return Group(shown, *map(plain, lines))
+
+
+def _reward(reward: float | None) -> Text:
+    return Text(number(reward), "dim" if reward is None else "green" if reward > 0 else "red")
+
+
+def _notes(row: Json) -> Iterator[str]:
+    if row["outcome"] != Outcome.COMPLETED:
+        verdict = "/".join(filter(None, (row["outcome"], row["reason"])))
+        yield verdict if row["trainable"] else f"{verdict}, left out"
+    if row["restarts"] and row["outcome"] != Outcome.DISRUPTED:
+        then = " and scored" if row["trainable"] else ""
+        yield f"{row['attempts'][0]['reason']}, restarted{then}"
+
+
+def _totals(status: Json) -> list[str]:
+    outcomes = ", ".join(f"{count} {name}" for name, count in status.get("outcomes", {}).items())
+    return [
+        f"Mean reward: {number(status.get('meanReward'))}, over {status['rewarded']} episodes",
+        f"Trainable:   {status['trainable']} of {status['episodes']}",
+        f"Preemptions: {status['preemptions']}, restarts: {status['restarts']}",
+        f"Outcomes:    {outcomes}",
+    ]

@@ -1,0 +1,1 @@
+"""The operator. One module a resource: observe, ask rules/, write."""

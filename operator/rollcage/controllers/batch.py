@@ -1,0 +1,179 @@
+"""Reconciles a RolloutBatch: creates its episodes, adds them up, and deletes it after its TTL.
+
+An episode has a finalizer, so one that is deleted early is (1) given a verdict, (2) added to the
+batch's `deleted` totals, and only then (3) let go. It is thus counted once and never run again.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from rollcage.api.base import Json, explain
+from rollcage.api.batch import BatchPhase, BatchSpec, BatchStatus
+from rollcage.controllers.cluster import Cluster, batch_key, now
+from rollcage.controllers.events import Events
+from rollcage.kube import kinds
+from rollcage.kube.cache import Key, key_of
+from rollcage.kube.client import ApiError
+from rollcage.kube.queue import WorkQueue
+from rollcage.rules import batch as rules
+from rollcage.rules.views import controller_of, is_deleting
+
+T = TypeVar("T")
+
+# So that one large batch does not take every connection, or keep its status waiting.
+_WRITES_AT_ONCE = 16
+_WRITES_A_TURN = 128
+# Each write stores the whole batch again, tasks and all, and sends it to every watcher.
+_PROGRESS_EVERY_SECONDS = 1.0
+_COALESCE_SECONDS = 0.05
+_RETRY_REFUSED_SECONDS = 5
+
+
+@dataclass
+class _Known:
+    version: tuple[str, int]
+    spec: BatchSpec
+    written_at: float = 0
+    problem: str = ""
+    refused_until: float = 0
+
+
+class BatchController:
+    def __init__(self, cluster: Cluster, events: Events) -> None:
+        self.queue = WorkQueue("batches")
+        self._cluster, self._events = cluster, events
+        self._known: dict[Key, _Known] = {}
+        cluster[kinds.BATCH].listeners.append(self._on_batch)
+        cluster[kinds.EPISODE].listeners.append(self._on_episode)
+
+    def _on_batch(self, old: Json | None, new: Json | None) -> None:
+        self.queue.add(key_of(new or old or {}))
+
+    def _on_episode(self, old: Json | None, new: Json | None) -> None:
+        if _what_counts(old) != _what_counts(new):
+            self.queue.add(batch_key(new or old or {}), _COALESCE_SECONDS)
+
+    async def reconcile(self, key: Key) -> None:
+        batch = self._cluster[kinds.BATCH].get(key)
+        if batch and "finishedAt" not in batch["status"] and not is_deleting(batch):
+            await self._advance(key, batch)
+        else:
+            self._known.pop(key, None)
+            if batch and not is_deleting(batch):
+                await self._expire(batch)
+        await self._release_episodes(key)
+
+    async def _advance(self, key: Key, batch: Json) -> None:
+        status = BatchStatus.from_stored(batch["status"])
+        try:
+            known = self._parse(key, batch)
+        except ValidationError as error:
+            message = explain(error, "spec")
+            await self._cluster.write_status(batch, rules.refuse(status, message, now()))
+            self._events.emit(batch, "InvalidSpec", message, warning=True)
+            return
+        episodes = self._episodes(batch)
+        if missing := rules.unaccounted(status, episodes):
+            for index in missing:
+                name = rules.episode_name(batch, known.spec, index)
+                await self._cluster.read_live(kinds.EPISODE, (key[0], name))
+            episodes = self._episodes(batch)
+        plan = rules.decide(known.spec, status, episodes, now(), known.problem)
+        await self._store(batch, known, status, plan.status)
+        await self._create(batch, known, plan.create[:_WRITES_A_TURN])
+
+    def _parse(self, key: Key, batch: Json) -> _Known:
+        version = batch["metadata"]["uid"], batch["metadata"]["generation"]
+        if key not in self._known or self._known[key].version != version:
+            self._known[key] = _Known(version, BatchSpec.from_stored(batch["spec"]))
+        return self._known[key]
+
+    def _episodes(self, batch: Json) -> dict[int, Json]:
+        return {
+            index: episode
+            for episode in self._cluster[kinds.EPISODE].where("batch", key_of(batch))
+            if controller_of(episode, batch["kind"])["uid"] == batch["metadata"]["uid"]
+            and (index := rules.episode_index(episode)) is not None
+        }
+
+    async def _store(self, batch: Json, known: _Known, old: BatchStatus, new: BatchStatus) -> None:
+        if new == old:
+            return
+        too_soon = known.written_at + _PROGRESS_EVERY_SECONDS - time.monotonic()
+        if too_soon > 0 and new.phase is old.phase:
+            self.queue.add(key_of(batch), too_soon)
+            return
+        await self._cluster.write_status(batch, new)
+        known.written_at = time.monotonic()
+        if old.phase is BatchPhase.PENDING:
+            self._events.emit(batch, "Started", f"{new.episodes} episodes")
+        if new.phase is BatchPhase.FINISHED:
+            self._events.emit(batch, "Finished", new.conditions[0].message)
+
+    async def _create(self, batch: Json, known: _Known, indexes: list[int]) -> None:
+        async def create(index: int) -> None:
+            manifest = rules.episode_manifest(batch, known.spec, index)
+            try:
+                self._cluster.remember(await self._cluster.kube.create(manifest))
+            except ApiError as error:
+                if error.reason != "AlreadyExists":
+                    raise
+                await self._cluster.read_live(kinds.EPISODE, key_of(manifest))
+
+        if (wait := known.refused_until - time.monotonic()) > 0:
+            self.queue.add(key_of(batch), wait)
+            return
+        try:
+            await _in_groups(create, indexes)
+            known.problem = ""
+        except ApiError as error:
+            known.problem = str(error)
+            known.refused_until = time.monotonic() + _RETRY_REFUSED_SECONDS
+            self.queue.add(key_of(batch))
+
+    async def _expire(self, batch: Json) -> None:
+        ttl = batch["spec"].get("ttlSecondsAfterFinished")
+        finished_at = BatchStatus.from_stored(batch["status"]).finished_at
+        if ttl is None or finished_at is None:
+            return
+        if (left := ttl - (now() - finished_at).total_seconds()) > 0:
+            self.queue.add(key_of(batch), left)
+        else:  # guarded, in case the TTL has just been raised
+            guard = {field: batch["metadata"][field] for field in ("uid", "resourceVersion")}
+            await self._cluster.kube.delete(batch, preconditions=guard)
+
+    async def _release_episodes(self, key: Key) -> None:
+        leaving: dict[str | None, list[Json]] = {}
+        for episode in self._cluster[kinds.EPISODE].where("batch", key):
+            if is_deleting(episode):
+                owner = controller_of(episode, kinds.BATCH.name).get("uid")
+                leaving.setdefault(owner, []).append(episode)
+        for owner, episodes in leaving.items():
+            batch = await self._cluster.find(kinds.BATCH, key, owner) if owner else None
+            if batch and "finishedAt" not in batch["status"] and not is_deleting(batch):
+                counted = rules.deleted_indexes(BatchStatus.from_stored(batch["status"]))
+                free = {*counted, None}
+                episodes = [e for e in episodes if rules.episode_index(e) in free]
+            await _in_groups(self._cluster.remove_finalizer, episodes)
+
+
+def _what_counts(episode: Json | None) -> object:
+    if episode is None:
+        return None
+    status = episode["status"]
+    counts = status.get("outcome"), status.get("restarts"), status.get("preemptions")
+    return counts, is_deleting(episode), batch_key(episode)
+
+
+async def _in_groups(write: Callable[[T], Awaitable[None]], items: list[T]) -> None:
+    """Lets each group end before it raises, so that no write is in flight after the reconcile."""
+    for start in range(0, len(items), _WRITES_AT_ONCE):
+        group = map(write, items[start : start + _WRITES_AT_ONCE])
+        for error in await asyncio.gather(*group, return_exceptions=True):
+            if error:
+                raise error

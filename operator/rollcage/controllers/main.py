@@ -1,0 +1,127 @@
+"""The operator's process: a standby until it holds the lease, and gone as soon as it does not."""
+
+import asyncio
+import logging
+import os
+import signal
+from typing import Any, NoReturn
+
+import aiohttp
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, generate_latest
+
+from rollcage import __version__
+from rollcage.api.settings import Settings
+from rollcage.controllers import metrics
+from rollcage.controllers.batch import BatchController
+from rollcage.controllers.cluster import Cluster
+from rollcage.controllers.episode import EpisodeController
+from rollcage.controllers.events import Events
+from rollcage.controllers.namespaces import Namespaces
+from rollcage.controllers.pool import PoolController
+from rollcage.controllers.process import lease_for
+from rollcage.controllers.watches import Watches
+from rollcage.kube import kinds
+from rollcage.kube.client import Kube
+from rollcage.kube.credentials import Credentials
+from rollcage.kube.lease import Lease
+from rollcage.sandbox.client import new_session
+
+logger = logging.getLogger(__name__)
+
+# A worker only ever waits on the API server. Commands in sandboxes run beside the workers.
+_EPISODE_WORKERS = 24
+_OTHER_WORKERS = 4
+
+
+async def run(settings: Settings, host: str, port: int) -> NoReturn:
+    credentials = await Credentials.load()
+    # The lease has connections of its own, so that a burst of work cannot delay its renewal.
+    async with Kube(credentials) as kube, Kube(credentials) as for_lease, new_session() as http:
+        lease, stopping = lease_for(for_lease, settings), asyncio.Event()
+        await _serve_probes(lease, host, port)
+        _stop_on_signals(stopping)
+        logger.info("standing by", extra={"version": __version__})
+        leading = asyncio.create_task(_lead(lease, Cluster(kube, settings), http, stopping))
+        await _first([leading, asyncio.create_task(stopping.wait())])
+        failed = leading.done()
+        if failed and (error := leading.exception()):
+            logger.error("the operator failed", exc_info=error)
+        leading.cancel()
+        await asyncio.gather(leading, return_exceptions=True)
+        await lease.release()
+        # Nothing needs winding down: the next leader starts from what is stored.
+        os._exit(int(failed))
+
+
+async def _lead(
+    lease: Lease, cluster: Cluster, http: aiohttp.ClientSession, stopping: asyncio.Event
+) -> None:
+    await lease.acquire()
+    logger.info("leading")
+    metrics.LEADER.set(1)
+    tasks = [asyncio.create_task(lease.hold()), asyncio.create_task(_work(cluster, http, stopping))]
+    try:
+        await (await _first(tasks))
+        logger.error("the lease was lost")
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+async def _work(cluster: Cluster, http: aiohttp.ClientSession, stopping: asyncio.Event) -> None:
+    events, namespaces, watches = Events(cluster.kube), Namespaces(cluster.kube), Watches(cluster)
+    episodes = EpisodeController(cluster, namespaces, events, http)
+    batches = BatchController(cluster, events)
+    pools = PoolController(cluster, namespaces, events)
+    queues = (episodes.queue, batches.queue, pools.queue)
+    REGISTRY.register(metrics.Backlog(queues, cluster[kinds.EPISODE]))
+    watchers = await watches.start()
+    _stop_on_signals(stopping)  # kopf has just taken them over
+    await asyncio.gather(
+        episodes.queue.run(episodes.reconcile, _EPISODE_WORKERS),
+        batches.queue.run(batches.reconcile, _OTHER_WORKERS),
+        pools.queue.run(pools.reconcile, _OTHER_WORKERS),
+        events.send_forever(),
+        watches.prune_forever(),
+        _fail_with(list(watchers)),
+    )
+
+
+async def _fail_with(watchers: list[asyncio.Task[Any]]) -> None:
+    ended = await _first(watchers)
+    raise RuntimeError(f"kopf's {ended.get_name()} has ended") from (
+        None if ended.cancelled() else ended.exception()
+    )
+
+
+async def _first(tasks: list[asyncio.Task[Any]]) -> asyncio.Task[Any]:
+    done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    return done.pop()
+
+
+def _stop_on_signals(stopping: asyncio.Event) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+
+
+async def _serve_probes(lease: Lease, host: str, port: int) -> None:
+    async def alive(_: web.Request) -> web.Response:
+        return web.Response(text="ok")
+
+    async def ready(_: web.Request) -> web.Response:
+        """A standby is ready too, or a rolling update would never end."""
+        if lease.has_been_read:
+            return web.Response(text="ok")
+        return web.Response(status=503, text="the lease has not been read yet")
+
+    async def scrape(_: web.Request) -> web.Response:
+        return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    app = web.Application()
+    app.add_routes(
+        [web.get("/healthz", alive), web.get("/readyz", ready), web.get("/metrics", scrape)]
+    )
+    runner = web.AppRunner(app, access_log=None)
+    await runner.setup()
+    await web.TCPSite(runner, host, port).start()

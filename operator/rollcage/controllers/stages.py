@@ -1,0 +1,138 @@
+"""What the operator does in a sandbox: prepare it, run the policy, and score it.
+
+Each stage can be cut off anywhere and begun again by another operator: its command has a fixed
+id, and its files are written only while that command has not started.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+
+import aiohttp
+
+from rollcage.api.agent import CommandReport, CommandSpec
+from rollcage.api.episode import EpisodeSpec
+from rollcage.api.names import REWARD_FILE_VARIABLE
+from rollcage.api.sandbox import Reward, VerifierReward
+from rollcage.api.verdicts import Reason
+from rollcage.controllers.cluster import now
+from rollcage.controllers.namespaces import Contents, Namespaces
+from rollcage.rules import pool
+from rollcage.rules.commands import StageResult, judge_grader, judge_policy, judge_setup
+from rollcage.rules.endings import CannotStart, Ending, policy_failed, scoring_failed, start_failed
+from rollcage.sandbox.client import Agent, AgentError
+from rollcage.verifier import client as verifier
+
+
+@dataclass
+class Progress:
+    """What the stages have learned so far. It is lost with this process, and nothing needs it."""
+
+    output: bytes = b""
+    # This process saw the sandbox before any policy had, so the next answer can be believed.
+    untouched: bool = False
+    policy_started: bool = False
+    input_secured: bool = False
+
+
+@dataclass(frozen=True)
+class Stages:
+    agent: Agent
+    namespace: str
+    spec: EpisodeSpec
+    env: dict[str, str]
+    progress: Progress
+    namespaces: Namespaces
+    http: aiohttp.ClientSession
+
+    async def prepare(self, seconds: float) -> StageResult:
+        spec = self.spec
+        try:
+            if not (spec.setup and await self.agent.report("setup")):
+                files = await self.namespaces.contents(self.namespace, spec.files, spec.files_from)
+                await self._write(files)
+            if spec.setup:
+                setup = CommandSpec(argv=spec.setup, env=self.env, timeout_seconds=seconds)
+                if (result := judge_setup(await self._run("setup", setup))).ending:
+                    return result
+            await self._check()
+        except CannotStart as refusal:
+            return StageResult(refusal.ending)
+        except AgentError as error:
+            return StageResult(start_failed(Reason.SETUP_FAILED, str(error)))
+        self.progress.untouched = True
+        return StageResult()
+
+    async def run_policy(self, started_at: datetime, on_start: Callable[[], None]) -> StageResult:
+        spec = self.spec
+        command = CommandSpec(
+            argv=spec.command or [],
+            env=self.env,
+            timeout_seconds=spec.budget_seconds,
+            kill_all_after=not (spec.reward and spec.reward.keep_processes),
+        )
+        try:
+            first = await self.agent.start("policy", command)
+            if first.start_error and self.progress.untouched:
+                return StageResult(start_failed(Reason.SETUP_FAILED, first.start_error))
+            self.progress.untouched, self.progress.policy_started = False, True
+            on_start()
+            report = await self.agent.wait("policy", spec.budget_seconds, self._keep_output)
+        except AgentError as error:
+            return StageResult(policy_failed(Reason.CRASHED, str(error)))
+        return judge_policy(report, spec, (now() - started_at).total_seconds())
+
+    async def score(self) -> StageResult:
+        reward = self.spec.reward or Reward()
+        try:
+            if reward.verifier:
+                return StageResult(await self._ask_verifier(reward.verifier))
+            return StageResult(await self._grade(reward))
+        except CannotStart as refusal:
+            return StageResult(scoring_failed(Reason.REWARD_FILES_MISSING, str(refusal)))
+        except AgentError as error:
+            return StageResult(policy_failed(Reason.INVALID_SUBMISSION, str(error)))
+
+    async def _check(self) -> None:
+        """Once the policy has run, a grader that cannot start would be scored as its failure."""
+        reward = self.spec.reward or Reward()
+        # A grader named by its path may be among the reward's files, or be built by the policy.
+        grader = [name for name in (reward.command or [])[:1] if "/" not in name]
+        programs = [*(self.spec.command or [])[:1], *grader]
+        await self.agent.check(programs, list(await self._reward_files(reward)), self.env)
+
+    async def _grade(self, reward: Reward) -> Ending:
+        if not await self.agent.report("reward"):
+            await self._write(await self._reward_files(reward))
+        command = CommandSpec(
+            argv=reward.command or [],
+            env=self.env,
+            timeout_seconds=reward.command_seconds,
+            kill_all_after=True,
+            result_variable=REWARD_FILE_VARIABLE,
+        )
+        return judge_grader(await self._run("reward", command))
+
+    async def _ask_verifier(self, wanted: VerifierReward) -> Ending:
+        try:
+            content = await self.agent.read_file(wanted.input_file, verifier.MAX_INPUT_BYTES)
+            text = content.decode()
+        except (AgentError, UnicodeDecodeError) as error:
+            return policy_failed(Reason.INVALID_SUBMISSION, f"{wanted.input_file}: {error}")
+        self.progress.input_secured = True
+        endpoint = pool.endpoint(self.namespace, wanted.pool)
+        return await verifier.score(self.http, endpoint, text, wanted.wait_seconds)
+
+    async def _reward_files(self, reward: Reward) -> Contents:
+        return await self.namespaces.contents(self.namespace, reward.files, reward.files_from)
+
+    async def _write(self, files: Contents) -> None:
+        for path, (content, mode) in files.items():
+            await self.agent.write_file(path, content, mode)
+
+    async def _run(self, command_id: str, command: CommandSpec) -> CommandReport:
+        await self.agent.start(command_id, command)
+        return await self.agent.wait(command_id, command.timeout_seconds, self._keep_output)
+
+    def _keep_output(self, output: bytes) -> None:
+        self.progress.output = output

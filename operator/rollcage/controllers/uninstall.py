@@ -1,0 +1,33 @@
+"""Runs after `helm uninstall`, so that nothing is left waiting on a finalizer.
+
+Sandbox pods are deleted. Batches, episodes and their results stay, and after a new install the
+unfinished ones start again.
+"""
+
+import logging
+
+from rollcage.api import names
+from rollcage.api.settings import Settings
+from rollcage.controllers.process import lease_for
+from rollcage.kube import kinds
+from rollcage.kube.client import Kube
+from rollcage.kube.credentials import Credentials
+
+logger = logging.getLogger(__name__)
+
+
+async def run(settings: Settings) -> None:
+    async with Kube(await Credentials.load()) as kube:
+        # Once this holds the lease, no operator is still creating pods.
+        await lease_for(kube, settings).acquire()
+        sandboxes = f"{names.ROLE_LABEL}={names.SANDBOX_ROLE}"
+        for namespace in settings.scopes:
+            pods = await kube.list(kinds.POD, namespace, labelSelector=sandboxes)
+            for pod in pods:
+                await kube.delete(pod)
+            for obj in [*pods, *await kube.list(kinds.EPISODE, namespace)]:
+                if names.FINALIZER in obj["metadata"].get("finalizers", []):
+                    await kube.remove_finalizer(obj, names.FINALIZER)
+            logger.info("deleted %d sandbox pods", len(pods), extra={"namespace": namespace})
+        if lease := await kube.get(kinds.LEASE, settings.namespace, settings.lease_name):
+            await kube.delete(lease)

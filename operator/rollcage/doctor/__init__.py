@@ -1,0 +1,1 @@
+"""`rollcage doctor`: can this cluster run episodes, and contain them?"""

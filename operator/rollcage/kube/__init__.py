@@ -1,0 +1,1 @@
+"""The API client, cache, work queue and lease. Objects are plain JSON."""

@@ -1,0 +1,209 @@
+"""A Kubernetes client on plain JSON, with time-outs and with patience for 429."""
+
+import asyncio
+import json
+from collections.abc import Mapping
+from typing import Any, Self
+
+import aiohttp
+
+from rollcage import __version__
+from rollcage.api.base import Json
+from rollcage.errors import RollcageError
+from rollcage.kube.credentials import Credentials
+from rollcage.kube.kinds import BY_NAME, Kind
+
+_CONNECTIONS = 32
+_TRIES = 6
+_MAX_RETRY_AFTER_SECONDS = 10
+_PAGE_SIZE = 500
+# So that a misspelt field in a podTemplate is an error, and not dropped.
+_STRICT = {"fieldValidation": "Strict"}
+_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+
+
+class ApiError(RollcageError):
+    """The API server refused a request."""
+
+    def __init__(self, status: int, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.reason = status, reason
+
+
+class Unavailable(RollcageError):
+    """The API server did not answer, or could not. A write may have been made all the same."""
+
+
+class Kube:
+    def __init__(self, credentials: Credentials, timeout: float = 30) -> None:
+        self.credentials = credentials
+        self.namespace = credentials.namespace
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=_CONNECTIONS, ssl=credentials.tls()),
+            # Not a total, which would count the wait for a free connection.
+            timeout=aiohttp.ClientTimeout(sock_connect=timeout, sock_read=timeout),
+            headers={"User-Agent": f"rollcage/{__version__}"},
+        )
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    async def get(self, kind: Kind, namespace: str | None, name: str) -> Json | None:
+        try:
+            return await self.request("GET", kind.path(namespace, name))
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def list(self, kind: Kind, namespace: str | None, **query: str) -> list[Json]:
+        return (await self.snapshot(kind, namespace, query))[0]
+
+    async def snapshot(
+        self, kind: Kind, namespace: str | None, query: Mapping[str, str], metadata: bool = False
+    ) -> "tuple[Objects, int]":
+        """Every object, and the resource version at which that was all of them."""
+        items: Objects = []
+        params = {**query, "limit": str(_PAGE_SIZE)}
+        accept = {"Accept": _METADATA_ONLY} if metadata else {}
+        identity = {"apiVersion": kind.api_version, "kind": kind.name}
+        while True:
+            page = await self.request("GET", kind.path(namespace), params=params, headers=accept)
+            items += [item | identity for item in page.get("items") or []]
+            if not (more := page["metadata"].get("continue")):
+                return items, int(page["metadata"]["resourceVersion"])
+            params["continue"] = more
+
+    async def create(self, obj: Json) -> Json:
+        path = BY_NAME[obj["kind"]].path(obj["metadata"].get("namespace"))
+        return await self.request("POST", path, obj, params=_STRICT)
+
+    async def replace(self, obj: Json) -> Json:
+        return await self.request("PUT", _path(obj), obj, params=_STRICT)
+
+    async def apply(self, obj: Json) -> Json:
+        return await self.request(
+            "PATCH",
+            _path(obj),
+            obj,
+            params={"fieldManager": "rollcage", "force": "true", **_STRICT},
+            headers={"Content-Type": "application/apply-patch+yaml"},
+        )
+
+    async def merge(self, obj: Json, patch: Json) -> Json:
+        """Patches this object, and never another of the same name."""
+        metadata = patch.get("metadata", {}) | {"uid": obj["metadata"]["uid"]}
+        headers = {"Content-Type": "application/merge-patch+json"}
+        body = patch | {"metadata": metadata}
+        return await self.request("PATCH", _path(obj), body, headers=headers)
+
+    async def write_status(self, obj: Json, status: Json) -> Json:
+        """Fails with 409 unless the object is still as it was read."""
+        version = obj["metadata"]["resourceVersion"]
+        return await self._patch(
+            _path(obj, "status"),
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": version},
+            {"op": "add", "path": "/status", "value": status},
+        )
+
+    async def remove_finalizer(self, obj: Json, finalizer: str) -> Json | None:
+        """None if the object is gone, or another has its name, or its finalizers have changed."""
+        position = f"/metadata/finalizers/{obj['metadata']['finalizers'].index(finalizer)}"
+        try:
+            return await self._patch(
+                _path(obj),
+                {"op": "test", "path": "/metadata/uid", "value": obj["metadata"]["uid"]},
+                {"op": "test", "path": position, "value": finalizer},
+                {"op": "remove", "path": position},
+            )
+        except ApiError as error:
+            if error.status in (404, 422):
+                return None
+            raise
+
+    async def delete(self, obj: Json, **options: object) -> None:
+        """Deletes this object if it is still there, and never another of the same name."""
+        uid = {"preconditions": {"uid": obj["metadata"]["uid"]}}
+        body = {"propagationPolicy": "Background", **uid, **options}
+        try:
+            await self.request("DELETE", _path(obj), body)
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        *,
+        params: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> Json:
+        for tries in range(1, _TRIES + 1):
+            status, retry_after, data = await self._send(method, path, body, params, headers)
+            if status == 401 and tries == 1:
+                await self.credentials.refresh()
+            elif status == 429 and tries < _TRIES:
+                await asyncio.sleep(min(retry_after * tries, _MAX_RETRY_AFTER_SECONDS))
+            else:
+                break
+        if status < 300:
+            answer: Json = json.loads(data)
+            return answer
+        raise _error(status, data)
+
+    async def _send(
+        self,
+        method: str,
+        path: str,
+        body: Any,
+        params: Mapping[str, str] | None,
+        headers: Mapping[str, str] | None,
+    ) -> tuple[int, int, bytes]:
+        server = self.credentials.configuration
+        try:
+            async with self._session.request(
+                method,
+                server.host.rstrip("/") + path,
+                params=params,
+                data=None if body is None else json.dumps(body, ensure_ascii=False).encode(),
+                headers={
+                    "Content-Type": "application/json",
+                    **await self.credentials.headers(),
+                    **(headers or {}),
+                },
+                proxy=server.proxy,
+                server_hostname=server.tls_server_name,
+            ) as response:
+                wait = response.headers.get("Retry-After", "")
+                return response.status, int(wait) if wait.isdecimal() else 1, await response.read()
+        except (aiohttp.ClientError, TimeoutError) as error:
+            cause = str(error) or type(error).__name__
+            raise Unavailable(f"No answer from the API server at {server.host}: {cause}") from error
+
+    async def _patch(self, path: str, *operations: Json) -> Json:
+        headers = {"Content-Type": "application/json-patch+json"}
+        return await self.request("PATCH", path, operations, headers=headers)
+
+
+Objects = list[Json]
+
+
+def _path(obj: Json, subresource: str = "") -> str:
+    metadata = obj["metadata"]
+    return BY_NAME[obj["kind"]].path(metadata.get("namespace"), metadata["name"], subresource)
+
+
+def _error(status: int, data: bytes) -> RollcageError:
+    try:
+        answer = json.loads(data)
+        reason, message = answer.get("reason", ""), answer["message"]
+    except (ValueError, KeyError, AttributeError):
+        reason, message = "", data.decode(errors="replace").strip()
+    if status == 429 or status >= 500:
+        return Unavailable(f"The API server answered {status}: {message}")
+    return ApiError(status, reason, message)

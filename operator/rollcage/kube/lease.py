@@ -1,0 +1,85 @@
+"""Leader election on a Lease. Expiry is judged by this process's own clock, never the holder's."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from datetime import UTC, datetime
+
+from rollcage.api.base import Json
+from rollcage.kube import kinds
+from rollcage.kube.client import ApiError, Kube, Unavailable
+
+logger = logging.getLogger(__name__)
+
+# A standby takes over after this long without a renewal.
+DURATION_SECONDS = 15
+# A leader gives up after this long, so it has stopped before the standby starts.
+RENEW_DEADLINE_SECONDS = 12
+_RENEW_EVERY_SECONDS = 2
+_POLL_SECONDS = 1
+_TRY_SECONDS = 5
+
+
+class Lease:
+    def __init__(self, kube: Kube, namespace: str, name: str, identity: str) -> None:
+        self.has_been_read = False
+        self._kube, self._namespace, self._name, self._identity = kube, namespace, name, identity
+        self._seen: Json | None = None
+        self._changed_at = self._renewed_at = 0.0
+
+    async def acquire(self) -> None:
+        while not await self._try():
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def hold(self) -> None:
+        """Returns when the lease is lost."""
+        with contextlib.suppress(TimeoutError):
+            while True:
+                left = self._renewed_at + RENEW_DEADLINE_SECONDS - time.monotonic()
+                async with asyncio.timeout(left):
+                    await asyncio.sleep(_RENEW_EVERY_SECONDS)
+                    await self.acquire()
+
+    async def release(self) -> None:
+        """Lets a standby take over at once. Call it only after all work has stopped."""
+        with contextlib.suppress(ApiError, Unavailable, TimeoutError):
+            async with asyncio.timeout(_TRY_SECONDS):
+                lease = await self._kube.get(kinds.LEASE, self._namespace, self._name)
+                if lease and lease["spec"].get("holderIdentity") == self._identity:
+                    await self._kube.replace(lease | {"spec": {}})
+
+    async def _try(self) -> bool:
+        began = time.monotonic()
+        try:
+            async with asyncio.timeout(_TRY_SECONDS):
+                taken = await self._take_or_renew()
+        except (ApiError, Unavailable, TimeoutError) as error:
+            if not (isinstance(error, ApiError) and error.status == 409):
+                logger.warning("cannot reach the lease: %r", error)
+            return False
+        if taken:
+            self._renewed_at = began
+        return taken
+
+    async def _take_or_renew(self) -> bool:
+        lease = await self._kube.get(kinds.LEASE, self._namespace, self._name)
+        self.has_been_read = True
+        spec = lease["spec"] if lease else {}
+        if spec != self._seen:
+            self._seen, self._changed_at = spec, time.monotonic()
+        expired = time.monotonic() - self._changed_at > DURATION_SECONDS
+        if spec.get("holderIdentity", "") not in ("", self._identity) and not expired:
+            return False
+        ours = {
+            "holderIdentity": self._identity,
+            "leaseDurationSeconds": DURATION_SECONDS,
+            "renewTime": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+        }
+        if lease:
+            await self._kube.replace(lease | {"spec": ours})
+        else:
+            metadata = {"name": self._name, "namespace": self._namespace}
+            identity = {"apiVersion": kinds.LEASE.api_version, "kind": kinds.LEASE.name}
+            await self._kube.create({**identity, "metadata": metadata, "spec": ours})
+        return True

@@ -1,0 +1,43 @@
+"""Installs the chart on a development cluster, with the images that were built for it."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from rollcage.local import images, layout
+from rollcage.local.shell import run
+
+RELEASE = "rollcage"
+NAMESPACE = "rollcage-system"
+
+
+def runtime_class(name: str, handler: str) -> dict[str, object]:
+    kind = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass"}
+    return {**kind, "metadata": {"name": name}, "handler": handler}
+
+
+def install(kubeconfig: Path, *, runtime_classes: list[str], sandbox: Mapping[str, object]) -> None:
+    """The first of `runtime_classes` is the default. `sandbox` adds to the values of that name."""
+    values = {
+        "images": {target: images.name(target) for target in ("operator", "agent", "verifier")},
+        # The tag never changes, so this is what rolls the operator when its source does.
+        "operator": {"podAnnotations": {"rollcage.dev/source": images.fingerprint("operator")}},
+        "sandbox": {
+            "runtimeClassName": runtime_classes[0],
+            "allowedRuntimeClasses": runtime_classes,
+            # Two nodes of two cores hold 512 of these. The limits are unchanged.
+            "defaultRequests": {"cpu": "5m", "memory": "16Mi", "disk": "16Mi"},
+            **sandbox,
+        },
+        "verifier": {
+            "cacheVolume": {"hostPath": {"path": str(layout.MODELS)}},
+            "env": {"HF_HUB_OFFLINE": "1"},
+            "resources": {"cpu": "250m", "memory": "3Gi"},
+        },
+    }
+    run(
+        *("helm", "upgrade", "--install", RELEASE, layout.checkout() / "charts/rollcage"),
+        *("--kubeconfig", kubeconfig, "--namespace", NAMESPACE, "--create-namespace"),
+        *("--values", "-", "--wait", "--timeout", "3m"),
+        stdin=json.dumps(values),
+    )

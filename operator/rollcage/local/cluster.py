@@ -1,0 +1,115 @@
+"""`rollcage local`: brings the cluster up and down, and loads images and models into it."""
+
+import contextlib
+import fcntl
+import json
+import shutil
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from rollcage.errors import RollcageError
+from rollcage.local import cgroups, chart, images, layout, pki, processes, tools
+from rollcage.local.models import download_models
+from rollcage.local.shell import Say, run, succeeds, wait_until
+
+_KUBECTL = ("kubectl", f"--kubeconfig={layout.KUBECONFIG}", "--request-timeout=20s")
+_STARTED = layout.STATE / "started"
+
+
+def up(say: Say, *, models: Sequence[str] = ()) -> Path:
+    """Does whatever is still missing, and returns the kubeconfig."""
+    tools.check_host()
+    with _only_one():
+        tools.install(say)
+        download_models(models, say)
+        archives = images.build(images.needed(verifier=bool(models)), say)
+        if processes.find_cluster() is None or not _STARTED.exists():
+            say("Starting the control plane and two nodes")
+            _remove()
+            _start()
+        for target, archive in archives.items():
+            loaded = layout.STATE / f"loaded-{target}"
+            if not loaded.exists() or loaded.read_text() != archive.name:
+                say(f"Loading {images.name(target)}")
+                load(archive)
+                loaded.write_text(archive.name)
+        advertise_gpus()
+        say("Installing the chart")
+        classes = [chart.runtime_class("gvisor", "runsc"), chart.runtime_class("runc", "runc")]
+        run(*_KUBECTL, "apply", "-f", "-", stdin="\n".join(map(json.dumps, classes)))
+        dns = [{"ipBlock": {"cidr": f"{layout.CONTROL_PLANE_IP}/32"}}]
+        chart.install(
+            layout.KUBECONFIG, runtime_classes=["gvisor", "runc"], sandbox={"dnsPeers": dns}
+        )
+    return layout.KUBECONFIG
+
+
+def down() -> None:
+    tools.check_host()
+    with _only_one():
+        _remove()
+
+
+def kubeconfig() -> Path:
+    processes.require_cluster()
+    return layout.KUBECONFIG
+
+
+def load(archive: Path) -> None:
+    """Imports a docker-archive or an OCI archive on both nodes."""
+    if not archive.is_file():
+        raise RollcageError(f"{archive} is not a file. Make one with `docker save -o FILE IMAGE`.")
+
+    def load_on(node: str) -> None:
+        ctr = (*processes.on_node(node), "ctr", "--namespace=k8s.io")
+        run(*ctr, "images", "import", archive.resolve())
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(load_on, layout.NODES))
+
+
+def advertise_gpus() -> None:
+    """Makes the scheduler and the kubelet place GPU pods, with no device behind them."""
+    gpus = {"nvidia.com/gpu": str(layout.ADVERTISED_GPUS)}
+    patch = json.dumps({"status": {"capacity": gpus, "allocatable": gpus}})
+    run(*_KUBECTL, "patch", "node", layout.GPU_NODE, "--subresource=status", f"--patch={patch}")
+
+
+def wait_for_nodes() -> None:
+    ready = ("wait", "--for=condition=Ready", "--timeout=5s", "node", *layout.NODES)
+    wait_until(lambda: succeeds(*_KUBECTL, *ready), "both nodes to be ready")
+
+
+def _start() -> None:
+    shutil.rmtree(layout.LOGS, ignore_errors=True)
+    for folder in (layout.STOPPED, layout.RUNNING, layout.LOGS, layout.MODELS):
+        folder.mkdir(parents=True, exist_ok=True)
+    pki.create()
+    pki.write_kubeconfig(layout.INNER_KUBECONFIG, layout.CONTROL_PLANE_IP, layout.API_PORT)
+    pki.write_kubeconfig(layout.KUBECONFIG, "127.0.0.1", processes.launch())
+
+    def has_default_account() -> bool:
+        if processes.find_cluster() is None:
+            raise RollcageError(f"The cluster ended as it started. See {layout.LOGS}/cluster.log.")
+        return succeeds(*_KUBECTL, "get", "serviceaccount", "default")
+
+    wait_until(has_default_account, "the control plane")
+    wait_for_nodes()
+    _STARTED.touch()
+
+
+def _remove() -> None:
+    processes.end_cluster()
+    wait_until(cgroups.remove, "the cluster's cgroups to empty")
+    if layout.STATE.exists():
+        shutil.rmtree(layout.STATE)
+    layout.KUBECONFIG.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _only_one() -> Iterator[None]:
+    layout.CACHE.mkdir(parents=True, exist_ok=True)
+    with (layout.CACHE / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield

@@ -1,0 +1,132 @@
+"""The first process of the cluster's namespaces: its network, control plane, DNS and nodes.
+
+Its argument is a socket that listens on the host's loopback, the one way in from outside.
+"""
+
+import asyncio
+import contextlib
+import socket
+import sys
+import threading
+from pathlib import Path
+
+from rollcage.local import layout
+from rollcage.local.shell import run
+from rollcage.local.supervisor import Command, supervise
+
+_API_ANSWERS = Path("/run/api-answers")
+_COREFILE = f"""
+.:53 {{
+    bind {layout.CONTROL_PLANE_IP}
+    kubernetes cluster.local {{
+        kubeconfig "{layout.INNER_KUBECONFIG}"
+        ttl 2
+    }}
+}}
+"""
+
+
+def main() -> None:
+    door = socket.socket(fileno=int(sys.argv[1]))
+    door.set_inheritable(False)
+    run("mount", "-t", "tmpfs", "tmpfs", "/run")
+    _create_network()
+    Path("/run/Corefile").write_text(_COREFILE)
+    threading.Thread(target=lambda: asyncio.run(_relay_to_api(door)), daemon=True).start()
+    components = _components()
+    needs_api = set(components) - {"etcd", "apiserver", *layout.NODES}
+    supervise(components, after=dict.fromkeys(needs_api, _API_ANSWERS))
+
+
+def _create_network() -> None:
+    steps = [
+        "link set lo up",
+        # A fixed address, since a bridge otherwise takes that of one of its ports.
+        "link add nodes address 02:00:00:00:00:01 type bridge",
+        f"address add {layout.CONTROL_PLANE_IP}/24 dev nodes",
+        "link set nodes up",
+    ]
+    for node in layout.NODES:
+        steps += [
+            f"netns add {node}",
+            f"link add {node} type veth peer name eth0 netns {node}",
+            f"link set {node} master nodes up",
+            f"route add {layout.pod_range(node)} via {layout.node_ip(node)}",
+        ]
+    steps.append(f"route add {layout.SERVICE_RANGE} via {layout.node_ip(layout.NODES[0])}")
+    run("ip", "-batch", "-", stdin="\n".join(steps))
+    for node in layout.NODES:
+        steps = [
+            "link set lo up",
+            f"address add {layout.node_ip(node)}/24 dev eth0",
+            "link set eth0 up",
+            f"route add default via {layout.CONTROL_PLANE_IP}",
+            *(
+                f"route add {layout.pod_range(other)} via {layout.node_ip(other)}"
+                for other in layout.NODES
+                if other != node
+            ),
+        ]
+        run("ip", "-netns", node, "-batch", "-", stdin="\n".join(steps))
+
+
+def _components() -> dict[str, Command]:
+    pki = layout.PKI
+    client = [
+        f"--kubeconfig={layout.INNER_KUBECONFIG}",
+        "--leader-elect=false",
+        "--kube-api-qps=500",
+        "--kube-api-burst=1000",
+    ]
+    return {
+        "etcd": ["etcd", "--data-dir=/run/etcd"],
+        "apiserver": [
+            "kube-apiserver",
+            "--etcd-servers=http://127.0.0.1:2379",
+            f"--advertise-address={layout.CONTROL_PLANE_IP}",
+            f"--tls-cert-file={pki}/api.crt",
+            f"--tls-private-key-file={pki}/api.key",
+            f"--client-ca-file={pki}/ca.crt",
+            f"--service-account-key-file={pki}/accounts.key",
+            f"--service-account-signing-key-file={pki}/accounts.key",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            f"--service-cluster-ip-range={layout.SERVICE_RANGE}",
+            "--authorization-mode=RBAC",
+            # As on OpenShift, so that the chart's RBAC is held to the stricter rule.
+            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
+            "--allow-privileged",
+            "--kubelet-preferred-address-types=InternalIP",
+            f"--kubelet-client-certificate={pki}/admin.crt",
+            f"--kubelet-client-key={pki}/admin.key",
+        ],
+        "controller-manager": [
+            "kube-controller-manager",
+            *client,
+            f"--service-account-private-key-file={pki}/accounts.key",
+            f"--root-ca-file={pki}/ca.crt",
+            "--node-monitor-grace-period=30s",
+        ],
+        "scheduler": ["kube-scheduler", *client],
+        "dns": ["coredns", "-conf", "/run/Corefile"],
+        **{node: [sys.executable, "-m", "rollcage.local.node", node] for node in layout.NODES},
+    }
+
+
+async def _relay_to_api(door: socket.socket) -> None:
+    async def pump(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with contextlib.closing(writer), contextlib.suppress(OSError):
+            while data := await reader.read(1 << 16):
+                writer.write(data)
+                await writer.drain()
+
+    async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with contextlib.closing(writer), contextlib.suppress(OSError):
+            api_reader, api_writer = await asyncio.open_connection("127.0.0.1", layout.API_PORT)
+            _API_ANSWERS.touch()
+            await asyncio.gather(pump(reader, api_writer), pump(api_reader, writer))
+
+    await (await asyncio.start_server(relay, sock=door, backlog=1024)).serve_forever()
+
+
+if __name__ == "__main__":
+    main()

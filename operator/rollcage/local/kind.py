@@ -1,0 +1,39 @@
+"""The development cluster for machines with Docker. It has no gVisor."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from rollcage.errors import RollcageError
+from rollcage.local import chart, images, layout
+from rollcage.local.models import download_models
+from rollcage.local.shell import Say, run, succeeds
+
+NAME = "rollcage"
+KUBECONFIG = layout.CACHE / "kind-kubeconfig"
+
+
+def docker_answers() -> bool:
+    return succeeds("docker", "info")
+
+
+def up(say: Say, *, models: Sequence[str] = ()) -> Path:
+    if not succeeds("kind", "version") or not succeeds("helm", "version"):
+        raise RollcageError("The kind cluster needs `kind`, `helm` and `kubectl` on PATH.")
+    say("Using kind, which has no gVisor: sandboxes run under the RuntimeClass `runc`")
+    layout.MODELS.mkdir(parents=True, exist_ok=True)
+    download_models(models, say)
+    if NAME not in run("kind", "get", "clusters").split():
+        config = (layout.checkout() / "manifests/kind.yaml").read_text()
+        config = config.replace("/MODELS", json.dumps(str(layout.MODELS)))
+        run("kind", "create", "cluster", "--config=-", f"--kubeconfig={KUBECONFIG}", stdin=config)
+    run("kind", "export", "kubeconfig", f"--name={NAME}", f"--kubeconfig={KUBECONFIG}")
+    for target in images.needed(verifier=bool(models)):
+        say(f"Building and loading {images.name(target)}")
+        tag = images.name(target)
+        run("docker", "build", f"--target={target}", f"--tag={tag}", layout.checkout())
+        run("kind", "load", "docker-image", f"--name={NAME}", tag)
+    runc = json.dumps(chart.runtime_class("runc", "runc"))
+    run("kubectl", f"--kubeconfig={KUBECONFIG}", "apply", "-f", "-", stdin=runc)
+    chart.install(KUBECONFIG, runtime_classes=["runc"], sandbox={})
+    return KUBECONFIG

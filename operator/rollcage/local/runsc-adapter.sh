@@ -1,0 +1,56 @@
+#!/bin/bash
+# Lets containerd's runc shim drive runsc, which Debian ships without a shim of its own.
+#
+# The shim hands over a container's output at `create`, and learns its exit status by reaping the
+# process named in --pid-file. runsc takes the output at `start`, and has no such process. So
+# `create` leaves a keeper that holds the output and ends as the container does.
+
+# This runsc's own network stack does not start on new kernels. "Host" is the pod's namespace.
+runsc=(runsc --network=host)
+id=${!#} verb='' previous=''
+for word; do
+  case $previous in
+    --root) root=$word ;;
+    --pid-file) pid_file=$word ;;
+  esac
+  case $word in create | start | exec | kill | delete | state | ps) verb=${verb:-$word} ;; esac
+  previous=$word
+done
+keepers=/run/runsc-keepers
+keeper=$keepers/$id
+
+release_keeper() { # opened for reading too, so that it never blocks
+  [ -p "$keeper.go" ] && echo 1<>"$keeper.go"
+}
+
+case $verb in
+  create)
+    "${runsc[@]}" "$@" || exit
+    mkdir -p $keepers && mkfifo "$keeper.go" && exec 9<>"$keeper.go"
+    (
+      read -ru 9
+      [[ $("${runsc[@]}" --root "$root" wait "$id" 2>/dev/null) =~ exitStatus\":\ *([0-9]+) ]]
+      exit "${BASH_REMATCH[1]:-137}"
+    ) </dev/null &
+    printf %s $! >"$keeper.pid"
+    printf %s $! >"$pid_file"
+    ;;
+  start)
+    read -r pid <"$keeper.pid"
+    "${runsc[@]}" "$@" </dev/null >"/proc/$pid/fd/1" 2>"/proc/$pid/fd/2"
+    status=$?
+    release_keeper
+    exit $status
+    ;;
+  kill)
+    # runsc calls it an error to kill what has ended, and the pod would then never go.
+    "${runsc[@]}" "$@"
+    exit 0
+    ;;
+  delete)
+    release_keeper
+    rm -f "$keeper.go" "$keeper.pid"
+    exec "${runsc[@]}" "$@"
+    ;;
+  *) exec "${runsc[@]}" "$@" ;;
+esac

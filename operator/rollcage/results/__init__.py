@@ -1,0 +1,1 @@
+"""Episodes' verdicts, as records for people and programs."""

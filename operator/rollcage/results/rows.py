@@ -1,0 +1,43 @@
+"""One flat record for each episode."""
+
+from rollcage.api import names
+from rollcage.api.base import Json
+from rollcage.kube import kinds
+from rollcage.kube.client import Kube
+from rollcage.rules.batch import episode_index
+from rollcage.rules.views import controller_of
+
+FORMAT_VERSION = 1
+
+
+def row(episode: Json) -> Json:
+    metadata, spec, status = episode["metadata"], episode["spec"], episode["status"]
+    return {
+        "version": FORMAT_VERSION,
+        "batch": metadata.get("labels", {}).get(names.BATCH_LABEL),
+        "episode": metadata["name"],
+        "task": spec.get("taskId", metadata["name"]),
+        "rollout": spec["rollout"],
+        "seed": spec["seed"],
+        "phase": status["phase"],
+        "outcome": status.get("outcome"),
+        "reason": status.get("reason"),
+        "message": status.get("message"),
+        # The API server stores 1.0 as 1.
+        "reward": float(status["reward"]) if "reward" in status else None,
+        "trainable": status.get("trainable", False),
+        "preemptions": status["preemptions"],
+        "restarts": status["restarts"],
+        "attempts": status.get("attempts", []),
+    }
+
+
+async def rows_of(kube: Kube, owner: Json) -> list[Json]:
+    """Of a batch, in the order of its tasks, or of a lone episode."""
+    if owner["kind"] == kinds.EPISODE.name:
+        return [row(owner)]
+    metadata = owner["metadata"]
+    selector = f"{names.BATCH_LABEL}={metadata['name']}"
+    listed = await kube.list(kinds.EPISODE, metadata["namespace"], labelSelector=selector)
+    own = (e for e in listed if controller_of(e, owner["kind"]).get("uid") == metadata["uid"])
+    return [row(episode) for episode in sorted(own, key=lambda e: episode_index(e) or 0)]

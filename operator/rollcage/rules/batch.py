@@ -1,0 +1,144 @@
+"""A batch's totals, and which of its episodes to create next."""
+
+import hashlib
+import json
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import islice
+
+from rollcage.api import names
+from rollcage.api.base import Json
+from rollcage.api.batch import BatchPhase, BatchSpec, BatchStatus, DeletedEpisodes, Totals
+from rollcage.api.verdicts import Outcome, Reason
+from rollcage.rules import indexes
+from rollcage.rules.conditions import with_condition
+from rollcage.rules.views import is_deleting, owner_reference
+
+# Leaves room in a 63-character label for the suffixes that make an episode's name unique.
+_NAME_PREFIX_CHARACTERS = 44
+_VANISHED: Json = {"outcome": Outcome.CANCELLED.value}
+
+
+@dataclass(frozen=True)
+class BatchPlan:
+    status: BatchStatus
+    create: list[int]
+
+
+def episode_name(batch: Json, spec: BatchSpec, index: int) -> str:
+    """Part of the batch's UID keeps it apart from the episodes of an earlier namesake."""
+    task, rollout = divmod(index, spec.rollouts_per_task)
+    prefix = batch["metadata"]["name"][:_NAME_PREFIX_CHARACTERS].rstrip("-.")
+    return f"{prefix}-{batch['metadata']['uid'][:6]}-{task}-{rollout}"
+
+
+def episode_index(episode: Json) -> int | None:
+    index = episode["metadata"].get("labels", {}).get(names.INDEX_LABEL, "")
+    return int(index) if index.isdecimal() else None
+
+
+def episode_manifest(batch: Json, spec: BatchSpec, index: int) -> Json:
+    task_index, rollout = divmod(index, spec.rollouts_per_task)
+    task = spec.tasks[task_index]
+    digest = hashlib.sha256(json.dumps([spec.seed, spec.step, task.id, rollout]).encode()).digest()
+    seed = int.from_bytes(digest[:4]) >> 1  # 31 bits, which every generator accepts
+    return {
+        "apiVersion": names.API_VERSION,
+        "kind": "EpisodeSandbox",
+        "metadata": {
+            "name": episode_name(batch, spec, index),
+            "namespace": batch["metadata"]["namespace"],
+            "labels": {
+                **kueue_labels(batch),
+                names.BATCH_LABEL: batch["metadata"]["name"],
+                names.EPISODE_LABEL: episode_name(batch, spec, index),
+                names.INDEX_LABEL: str(index),
+            },
+            "ownerReferences": [owner_reference(batch)],
+            "finalizers": [names.FINALIZER],
+        },
+        "spec": spec.sandbox_for(task) | {"taskId": task.id, "rollout": rollout, "seed": seed},
+    }
+
+
+def kueue_labels(obj: Json) -> dict[str, str]:
+    labels = obj["metadata"].get("labels", {}).items()
+    return {key: value for key, value in labels if key.startswith(names.KUEUE_LABEL_PREFIX)}
+
+
+def deleted_indexes(status: BatchStatus) -> set[int]:
+    return indexes.from_text(status.deleted.indexes) if status.deleted else set()
+
+
+def unaccounted(status: BatchStatus, episodes: Mapping[int, Json]) -> set[int]:
+    """Episodes that were created, and are now neither present nor counted as deleted."""
+    return set(range(status.created)) - episodes.keys() - deleted_indexes(status)
+
+
+def decide(
+    spec: BatchSpec, status: BatchStatus, episodes: Mapping[int, Json], now: datetime, problem: str
+) -> BatchPlan:
+    """`unaccounted` episodes must have been read live. `problem` is why a creation failed."""
+    deleted = deleted_indexes(status)
+    present = {i: e for i, e in episodes.items() if i not in deleted and i < spec.episodes}
+    leaving = dict.fromkeys(unaccounted(status, episodes), _VANISHED) | {
+        i: e["status"] for i, e in present.items() if is_deleting(e) and "outcome" in e["status"]
+    }
+    gone = status.deleted
+    if leaving:
+        deleted |= leaving.keys()
+        totals = _add(gone or Totals(), list(leaving.values()))
+        gone = DeletedEpisodes(**dict(totals), indexes=indexes.to_text(deleted))
+    staying = [episode["status"] for i, episode in present.items() if i not in leaving]
+    totals = _add(gone or Totals(), staying)
+
+    to_come = (i for i in range(spec.episodes) if i not in present and i not in deleted)
+    room = (spec.parallelism or spec.episodes) - sum("outcome" not in each for each in staying)
+    next_indexes = list(islice(to_come, max(room, 1)))
+    finished = totals.finished == spec.episodes
+    phase = BatchPhase.FINISHED if finished else BatchPhase.RUNNING
+    reason, message = phase.value, ""
+    if finished:
+        message = ", ".join(f"{count} {outcome}" for outcome, count in totals.outcomes.items())
+    elif problem:
+        reason, message = "EpisodeRefused", problem
+    status = status.but(
+        **dict(totals),
+        phase=phase,
+        episodes=spec.episodes,
+        created=next_indexes[0] if next_indexes else spec.episodes,
+        deleted=gone,
+        finished_at=now if finished else None,
+        conditions=with_condition(status.conditions, "Complete", finished, reason, message, now),
+    )
+    return BatchPlan(status, next_indexes if room > 0 else [])
+
+
+def refuse(status: BatchStatus, message: str, now: datetime) -> BatchStatus:
+    """Complete, so that nobody waits for a batch that will never run."""
+    reason = Reason.INVALID_SPEC.value
+    conditions = with_condition(status.conditions, "Complete", True, reason, message, now)
+    return status.but(phase=BatchPhase.FAILED, finished_at=now, conditions=conditions)
+
+
+def _add(base: Totals, statuses: Sequence[Json]) -> Totals:
+    outcomes = Counter(base.outcomes) + Counter(s["outcome"] for s in statuses if "outcome" in s)
+    rewards = [s["reward"] for s in statuses if s.get("trainable") and "reward" in s]
+    rewarded = base.rewarded + len(rewards)
+    mean = None
+    if rewarded:
+        # Each term is divided first, so that huge rewards cannot overflow the sum.
+        earlier = (base.mean_reward or 0) * (base.rewarded / rewarded)
+        mean = float(f"{math.fsum([earlier, *(r / rewarded for r in rewards)]):.12g}")
+    return Totals(
+        finished=outcomes.total(),
+        trainable=base.trainable + sum(bool(s.get("trainable")) for s in statuses),
+        rewarded=rewarded,
+        mean_reward=mean,
+        outcomes=dict(sorted(outcomes.items())),
+        preemptions=base.preemptions + sum(s.get("preemptions", 0) for s in statuses),
+        restarts=base.restarts + sum(s.get("restarts", 0) for s in statuses),
+    )

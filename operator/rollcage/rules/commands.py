@@ -1,0 +1,84 @@
+"""What the end of setup, of the policy and of the grader means for the episode."""
+
+import json
+import math
+from dataclasses import dataclass
+
+from rollcage.api.agent import CommandReport
+from rollcage.api.names import REWARD_FILE_VARIABLE
+from rollcage.api.sandbox import OnBudgetExceeded, SandboxSpec
+from rollcage.api.verdicts import Outcome, Reason
+from rollcage.rules.endings import Ending, budget_exceeded, policy_failed, start_failed
+
+# Two operators' clocks may differ by this much.
+_CLOCK_SLACK_SECONDS = 5
+_QUOTED_CHARACTERS = 80
+
+
+@dataclass(frozen=True)
+class StageResult:
+    """A stage is over. With no ending, the attempt goes on to the next."""
+
+    ending: Ending | None = None
+    exit_code: int | None = None
+    over_budget: bool = False
+
+
+def judge_setup(report: CommandReport) -> StageResult:
+    if report.exit_code == 0:
+        return StageResult()
+    how = report.start_error or f"exit status {report.exit_code}"
+    if report.timed_out or report.out_of_memory:
+        how = "out of time" if report.timed_out else "out of memory"
+    last_line = report.output.decode(errors="replace").strip().rpartition("\n")[2]
+    message = f"setup failed ({how})" + (f": {last_line}" if last_line else "")
+    return StageResult(start_failed(Reason.SETUP_FAILED, message))
+
+
+def judge_policy(report: CommandReport, spec: SandboxSpec, seconds_seen: float) -> StageResult:
+    """`seconds_seen` is the time since the attempt was marked Running, by the operator's clock."""
+    if report.start_error:
+        return StageResult(policy_failed(Reason.CRASHED, report.start_error))
+    if report.timed_out and seconds_seen < spec.budget_seconds - _CLOCK_SLACK_SECONDS:
+        message = "the sandbox reported an overrun before its budget had passed"
+        return StageResult(policy_failed(Reason.CRASHED, message))
+    if report.timed_out:
+        graded = spec.reward and spec.on_budget_exceeded is OnBudgetExceeded.SCORE
+        return StageResult(None if graded else budget_exceeded(spec), over_budget=True)
+    if report.out_of_memory:
+        ending = policy_failed(Reason.OUT_OF_MEMORY, "the policy went over the memory limit")
+        return StageResult(ending, report.exit_code)
+    return StageResult(None if spec.reward else Ending(Outcome.COMPLETED), report.exit_code)
+
+
+def judge_grader(report: CommandReport) -> Ending:
+    if report.start_error:
+        message = f"the grader could not start: {report.start_error}"
+        return policy_failed(Reason.INVALID_SUBMISSION, message)
+    if report.timed_out:
+        return policy_failed(Reason.REWARD_TIMEOUT, "the grader ran past reward.timeoutSeconds")
+    if report.out_of_memory:
+        return policy_failed(Reason.OUT_OF_MEMORY, "the grader went over the memory limit")
+    if report.signal:
+        message = f"the grader was killed by signal {report.signal}"
+        return policy_failed(Reason.INVALID_SUBMISSION, message)
+    if report.result_error:
+        message = f"${REWARD_FILE_VARIABLE}: {report.result_error}"
+        return policy_failed(Reason.INVALID_REWARD, message)
+    if report.result is None:
+        return Ending(Outcome.COMPLETED, score=float(report.exit_code == 0))
+    if (score := parse_reward(report.result)) is None:
+        quoted = repr(report.result[:_QUOTED_CHARACTERS])
+        message = f"${REWARD_FILE_VARIABLE} holds {quoted}, not a finite number or JSON with one"
+        return policy_failed(Reason.INVALID_REWARD, message)
+    return Ending(Outcome.COMPLETED, score=score)
+
+
+def parse_reward(text: str) -> float | None:
+    text = text.removeprefix("\ufeff").strip()
+    try:
+        # Not all JSON: bc, for one, prints a half as .5
+        value = json.loads(text).get("reward") if text.startswith("{") else float(text)
+        return float(value) if type(value) in (int, float) and math.isfinite(value) else None
+    except (ValueError, OverflowError, RecursionError):
+        return None

@@ -1,0 +1,283 @@
+"""An episode's state machine: from its status and what is seen, its next status and next step."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from enum import Enum, auto
+
+from rollcage.api.episode import Attempt, EpisodePhase, EpisodeSpec, EpisodeStatus
+from rollcage.api.verdicts import PREEMPTIONS, Outcome, Reason
+from rollcage.rules import deadlines
+from rollcage.rules.blame import fate
+from rollcage.rules.commands import StageResult
+from rollcage.rules.conditions import with_condition
+from rollcage.rules.endings import (
+    Ending,
+    budget_exceeded,
+    disrupted,
+    shorten_message,
+    shorten_output,
+    worth,
+)
+from rollcage.rules.starting import Wait, judge_start
+from rollcage.rules.views import Node, Pod
+
+RESTARTING = "Restarting"
+_MAX_BACKOFF_SECONDS = 60
+# Events drive nearly everything. These catch what only the passing of time changes.
+_STARTING_REVISIT_SECONDS = 15
+_RUNNING_REVISIT_SECONDS = 60
+
+
+class Step(Enum):
+    CREATE_POD = auto()
+    PREPARE = auto()
+    RUN_POLICY = auto()
+    SCORE = auto()
+
+
+STEP_OF_PHASE = {
+    EpisodePhase.PENDING: Step.PREPARE,
+    EpisodePhase.RUNNING: Step.RUN_POLICY,
+    EpisodePhase.SCORING: Step.SCORE,
+}
+
+
+@dataclass(frozen=True)
+class Limits:
+    allowance_seconds: int
+    node_lost_seconds: int
+
+
+@dataclass(frozen=True)
+class Seen:
+    """All that is known of the current attempt."""
+
+    now: datetime
+    # None only if a live read found none, or if the status has no pod's UID yet.
+    pod: Pod | None = None
+    node: Node = Node()  # noqa: RUF009 (it is frozen)
+    cancelled: bool = False
+    # Why the pod could not be created.
+    refusal: Wait | Ending | None = None
+    sandbox_warning: str = ""
+    waited: float = 0
+    # Of the stage that belongs to the status's phase.
+    result: StageResult | None = None
+    output: bytes = b""
+    # The verifier's input has been read, so scoring no longer needs the pod.
+    input_secured: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The step may be taken only once the status is stored."""
+
+    status: EpisodeStatus
+    step: Step | None = None
+    revisit_in: float | None = None
+
+
+def pod_name(episode: str, attempt: int) -> str:
+    return f"{episode}-a{attempt}"
+
+
+def current_attempt(episode: str, status: EpisodeStatus) -> Attempt:
+    return status.attempts[-1] if status.attempts else Attempt(pod=pod_name(episode, 0))
+
+
+def may_release(status: EpisodeStatus, pod: str) -> bool:
+    """A pod may go once its end is in the stored status."""
+    return status.phase is EpisodePhase.FINISHED or any(
+        attempt.pod == pod and attempt.ended_at for attempt in status.attempts
+    )
+
+
+def decide(name: str, spec: EpisodeSpec, status: EpisodeStatus, seen: Seen, limits: Limits) -> Plan:
+    if status.phase is EpisodePhase.FINISHED:
+        return Plan(status)
+    return _Turn(name, spec, status, seen, limits).plan()
+
+
+def refuse(status: EpisodeStatus, ending: Ending, now: datetime) -> EpisodeStatus:
+    """Ends an episode whose spec cannot be read."""
+    return status if status.phase is EpisodePhase.FINISHED else _finish(status, ending, now)
+
+
+class _Turn:
+    def __init__(
+        self, name: str, spec: EpisodeSpec, status: EpisodeStatus, seen: Seen, limits: Limits
+    ) -> None:
+        self.name, self.spec, self.status, self.seen, self.limits = name, spec, status, seen, limits
+        attempt = current_attempt(name, status)
+        # A pod of the same name with another UID is not the one that this attempt ran in.
+        self.pod = seen.pod if seen.pod and attempt.pod_uid in (None, seen.pod.uid) else None
+        self.attempt = _describe(attempt, self.pod) if self.pod else attempt
+
+    def plan(self) -> Plan:
+        if self.seen.cancelled:
+            return self._end(Ending(Outcome.CANCELLED, Reason.REQUESTED, "the episode was deleted"))
+        # The pod's fate comes before any result, which its death may have caused.
+        lost = self._fate()
+        if self.status.phase is EpisodePhase.SCORING and (self.seen.input_secured or not lost):
+            return self._scoring(lost)
+        if lost:
+            return self._end(lost)
+        if self.pod is None:
+            return self._creating()
+        if self.status.phase is EpisodePhase.RUNNING:
+            return self._running()
+        return self._starting(self.pod)
+
+    def _fate(self) -> Ending | None:
+        if self.pod is None:
+            vanished = disrupted(Reason.POD_DELETED, "the pod was removed, finalizer and all")
+            return vanished if self.attempt.pod_uid else None
+        return fate(
+            self.pod,
+            self.seen.node,
+            self.seen.now,
+            policy_started=self.attempt.started_at is not None,
+            node_lost_seconds=self.limits.node_lost_seconds,
+        )
+
+    def _creating(self) -> Plan:
+        if isinstance(self.seen.refusal, Ending):
+            return self._end(self.seen.refusal)
+        if self.status.restarts and (last_end := self.status.attempts[-2].ended_at):
+            backoff = min(2 ** (self.status.restarts - 1), _MAX_BACKOFF_SECONDS)
+            left = (last_end + timedelta(seconds=backoff) - self.seen.now).total_seconds()
+            if left > 0:
+                return Plan(self.status, revisit_in=left)
+        status = self._waiting_for(self.seen.refusal) if self.seen.refusal else self.status
+        return Plan(status, Step.CREATE_POD)
+
+    def _starting(self, pod: Pod) -> Plan:
+        seen, timeout = self.seen, self.spec.start_timeout_seconds
+        if seen.result:
+            return self._end(seen.result.ending) if seen.result.ending else self._begin(pod)
+        obstacle = judge_start(pod, seen.sandbox_warning, seen.waited, timeout)
+        if isinstance(obstacle, Ending):
+            return self._end(obstacle)
+        step = Step.PREPARE if pod.address else None
+        revisit = min(_STARTING_REVISIT_SECONDS, max(timeout - seen.waited, 1))
+        return Plan(self._waiting_for(obstacle), step, self._sooner_if_node_is_down(revisit))
+
+    def _begin(self, pod: Pod) -> Plan:
+        now = self.seen.now
+        life_left = pod.deadline_seconds - pod.age(now)
+        if life_left < deadlines.life_needed(self.spec, self.limits.allowance_seconds):
+            message = "the pod had waited too long for an operator to give it a whole budget"
+            return self._end(disrupted(Reason.UNOBSERVED, message))
+        status = self._in_phase(EpisodePhase.RUNNING, self.attempt.but(started_at=now))
+        return self._go_on(status)
+
+    def _running(self) -> Plan:
+        if (result := self.seen.result) is None:
+            return self._go_on(self.status)
+        self.attempt = self.attempt.but(
+            policy_ended_at=self.seen.now,
+            exit_code=result.exit_code,
+            over_budget=result.over_budget or None,
+            output=shorten_output(self.seen.output),
+        )
+        if result.ending:
+            return self._end(result.ending)
+        return self._go_on(self._in_phase(EpisodePhase.SCORING, self.attempt))
+
+    def _scoring(self, lost: Ending | None) -> Plan:
+        if not self.seen.result or not (ending := self.seen.result.ending):
+            return self._go_on(self.status)
+        if ending.outcome is Outcome.COMPLETED and self.attempt.over_budget:
+            ending = budget_exceeded(self.spec, ending.score)
+        taken_away = lost if lost and lost.reason in PREEMPTIONS else None
+        return self._finish(self._record(taken_away or ending), ending)
+
+    def _go_on(self, status: EpisodeStatus) -> Plan:
+        revisit = self._sooner_if_node_is_down(_RUNNING_REVISIT_SECONDS)
+        return Plan(status, STEP_OF_PHASE[status.phase], revisit)
+
+    def _sooner_if_node_is_down(self, seconds: float) -> float:
+        if (since := self.seen.node.unready_since) is None:
+            return seconds
+        left = self.limits.node_lost_seconds - (self.seen.now - since).total_seconds()
+        return min(seconds, max(left, 1))
+
+    def _end(self, ending: Ending) -> Plan:
+        status = self._record(ending)
+        if ending.outcome is not Outcome.DISRUPTED or status.restarts >= self.spec.max_restarts:
+            return self._finish(status, ending)
+        restarts = len(status.attempts)
+        status = status.but(
+            phase=EpisodePhase.PENDING,
+            attempts=[*status.attempts, Attempt(pod=pod_name(self.name, restarts))],
+            restarts=restarts,
+        )
+        wait = Wait(RESTARTING, f"{ending.reason}: {ending.message}")
+        return Plan(_say(status, wait, self.seen.now), revisit_in=0)
+
+    def _record(self, ending: Ending) -> EpisodeStatus:
+        printed = self.seen.output
+        if self.pod and ending.outcome is not Outcome.DISRUPTED:
+            # The kubelet keeps the end of a dead container's log.
+            printed = self.pod.death.get("message", "").encode() or printed
+        field = "reward_output" if self.status.phase is EpisodePhase.SCORING else "output"
+        attempt = self.attempt.but(
+            ended_at=self.seen.now,
+            outcome=ending.outcome,
+            reason=ending.reason,
+            message=shorten_message(ending.message),
+            **{field: shorten_output(printed)},
+        )
+        status = self._with(attempt)
+        return status.but(preemptions=sum(a.reason in PREEMPTIONS for a in status.attempts))
+
+    def _finish(self, status: EpisodeStatus, ending: Ending) -> Plan:
+        trainable, reward = worth(ending, self.spec)
+        return Plan(_finish(status, ending, self.seen.now).but(trainable=trainable, reward=reward))
+
+    def _waiting_for(self, wait: Wait | None) -> EpisodeStatus:
+        """Only a new reason is worth a write. Messages change with every try."""
+        reason = self.status.reason
+        if (wait.reason if wait else None) == reason or (not wait and reason == RESTARTING):
+            return self.status
+        return _say(self._with(self.attempt), wait, self.seen.now)
+
+    def _in_phase(self, phase: EpisodePhase, attempt: Attempt) -> EpisodeStatus:
+        return _say(self._with(attempt).but(phase=phase), None, self.seen.now)
+
+    def _with(self, attempt: Attempt) -> EpisodeStatus:
+        return self.status.but(attempts=[*self.status.attempts[:-1], attempt])
+
+
+def _describe(attempt: Attempt, pod: Pod) -> Attempt:
+    return attempt.but(
+        pod_uid=pod.uid,
+        node=pod.node,
+        created_at=pod.created_at,
+        image_digest=pod.sandbox.get("imageID") or attempt.image_digest,
+    )
+
+
+def _say(status: EpisodeStatus, wait: Wait | None, now: datetime) -> EpisodeStatus:
+    reason, message = (wait.reason, wait.message) if wait else (status.phase.value, "")
+    ready = status.phase is not EpisodePhase.PENDING
+    conditions = with_condition(status.conditions, "Ready", ready, reason, message, now)
+    return status.but(
+        reason=wait.reason if wait else None,
+        message=shorten_message(message),
+        conditions=with_condition(conditions, "Complete", False, status.phase.value, "", now),
+    )
+
+
+def _finish(status: EpisodeStatus, ending: Ending, now: datetime) -> EpisodeStatus:
+    conditions = with_condition(status.conditions, "Ready", False, "Finished", "", now)
+    return status.but(
+        phase=EpisodePhase.FINISHED,
+        outcome=ending.outcome,
+        reason=ending.reason,
+        message=shorten_message(ending.message),
+        trainable=False,
+        conditions=with_condition(
+            conditions, "Complete", True, ending.outcome.value, ending.message or "", now
+        ),
+    )

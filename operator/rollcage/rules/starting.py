@@ -1,0 +1,82 @@
+"""What a pod that has not started is waiting for, and when to stop waiting."""
+
+import re
+from dataclasses import dataclass
+
+from rollcage.api.verdicts import Reason
+from rollcage.rules.endings import Ending, start_failed
+from rollcage.rules.views import Pod, condition
+
+# The kubelet has tried three times by then. A slow or throttling registry gets the whole time-out.
+_UNREACHABLE_REGISTRY_SECONDS = 45
+_PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff")
+_HOPELESS_IMAGES = ("InvalidImageName", "ErrImageNeverPull")
+_CONTAINER_FAILURES = ("CreateContainerConfigError", "CreateContainerError")
+_NO_SUCH_IMAGE = re.compile(
+    r": not found|manifest unknown|pull access denied|no match for platform"
+)
+_NO_SUCH_REGISTRY = re.compile(r"no such host|connection refused|unreachable|server misbehaving")
+_NO_SUCH_HANDLER = re.compile(r"no runtime for|failed to find runtime handler")
+_NO_SUCH_CLASS = re.compile(r'RuntimeClass ".*" not found')
+_FULL_QUOTA = re.compile(r"exceeded quota|insufficient quota|status unknown for quota")
+# A new or dying namespace, or the operator's own RBAC in the middle of an upgrade.
+_PASSING_REFUSAL = re.compile(r"service account|being terminated|cannot create resource")
+
+
+@dataclass(frozen=True)
+class Wait:
+    reason: str
+    message: str
+
+
+def judge_refusal(status: int, message: str) -> Wait | Ending:
+    """What it means that the API server would not create the pod."""
+    if _FULL_QUOTA.search(message):
+        return Wait("QuotaExceeded", message)
+    if _NO_SUCH_CLASS.search(message):
+        return start_failed(Reason.RUNTIME_CLASS_MISSING, message)
+    if status == 404 or _PASSING_REFUSAL.search(message):
+        return Wait("PodRefused", message)
+    return start_failed(Reason.FORBIDDEN if status == 403 else Reason.INVALID_SPEC, message)
+
+
+def judge_start(
+    pod: Pod, sandbox_warning: str, waited: float, timeout: int
+) -> Wait | Ending | None:
+    """`waited` is how long this operator has watched the pod, so its own absence is not counted."""
+    if pod.gated:
+        return Wait("SchedulingGated", "a scheduling gate, such as Kueue's, holds the pod")
+    if _NO_SUCH_HANDLER.search(sandbox_warning):
+        return start_failed(Reason.RUNTIME_CLASS_MISSING, f"node {pod.node}: {sandbox_warning}")
+    obstacle = _obstacle(pod, waited)
+    if isinstance(obstacle, Ending) or waited < timeout:
+        return obstacle
+    if obstacle:
+        return start_failed(Reason(obstacle.reason), f"after {timeout} s: {obstacle.message}")
+    if not pod.node:
+        return start_failed(Reason.UNSCHEDULABLE, f"no scheduler placed the pod in {timeout} s")
+    if pod.address:
+        message = f"setup had not ended, or the agent had not answered, after {timeout} s"
+        return start_failed(Reason.START_TIMEOUT, message)
+    cause = sandbox_warning or "a slow pull, or a volume that does not mount; see the pod's events"
+    return start_failed(Reason.START_TIMEOUT, f"not running after {timeout} s: {cause}")
+
+
+def _obstacle(pod: Pod, waited: float) -> Wait | Ending | None:
+    if not pod.node and (scheduled := condition(pod.json, "PodScheduled")).get("message"):
+        return Wait(Reason.UNSCHEDULABLE, scheduled["message"])
+    for container in pod.containers:
+        waiting = container.get("state", {}).get("waiting", {})
+        reason, message = waiting.get("reason"), waiting.get("message", "")
+        if reason in _CONTAINER_FAILURES:
+            return Wait(Reason.CONTAINER_FAILED, message)
+        if reason in _HOPELESS_IMAGES:
+            return start_failed(Reason.IMAGE_PULL, message)
+        if reason in _PULL_FAILURES:
+            unreachable = waited > _UNREACHABLE_REGISTRY_SECONDS
+            if _NO_SUCH_IMAGE.search(message) or (
+                unreachable and _NO_SUCH_REGISTRY.search(message)
+            ):
+                return start_failed(Reason.IMAGE_PULL, message)
+            return Wait(Reason.IMAGE_PULL, message)
+    return None

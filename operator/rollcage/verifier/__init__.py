@@ -1,0 +1,1 @@
+"""The server in a GPUVerifierPool's pods, and its client."""

@@ -1,0 +1,65 @@
+"""Asks a pool for a score, for as long as the pool may take to come up or come back."""
+
+import asyncio
+import json
+import math
+
+import aiohttp
+
+from rollcage.api.verdicts import Outcome, Reason
+from rollcage.rules.endings import Ending, policy_failed, scoring_failed
+
+MAX_INPUT_BYTES = 1 << 20
+_MAX_RETRY_SECONDS = 3
+
+
+async def score(session: aiohttp.ClientSession, endpoint: str, text: str, seconds: float) -> Ending:
+    problem, delay = "no answer", 0.2
+    try:
+        async with asyncio.timeout(seconds):
+            while True:
+                try:
+                    status, body = await _post(session, endpoint, text)
+                    if status == 200:
+                        return _read_score(body)
+                    if status in (400, 413):
+                        message = f"the verifier refused the input: {_read_refusal(body)}"
+                        return policy_failed(Reason.INVALID_SUBMISSION, message)
+                    problem = f"it answered {status}: {_read_refusal(body)}"
+                except aiohttp.ClientError as error:
+                    problem = str(error) or type(error).__name__
+                await asyncio.sleep(delay)
+                delay = min(delay * 2, _MAX_RETRY_SECONDS)
+    except TimeoutError:
+        message = f"no score from {endpoint} in {seconds:.0f} s: {problem}"
+        return scoring_failed(Reason.VERIFIER_UNAVAILABLE, message)
+
+
+async def _post(session: aiohttp.ClientSession, endpoint: str, text: str) -> tuple[int, bytes]:
+    async with session.post(
+        f"{endpoint}/classify",
+        json={"input": text, "use_activation": False},
+        # A Service balances connections, not requests.
+        headers={"Connection": "close", "Accept-Encoding": "identity"},
+        # A replica whose node has died never closes its end.
+        timeout=aiohttp.ClientTimeout(sock_connect=5, sock_read=120),
+        allow_redirects=False,
+    ) as response:
+        return response.status, await response.read()
+
+
+def _read_score(body: bytes) -> Ending:
+    try:
+        value = float(json.loads(body)["data"][0]["probs"][-1])
+    except (ValueError, LookupError, TypeError):
+        value = math.nan
+    if math.isfinite(value):
+        return Ending(Outcome.COMPLETED, score=value)
+    return scoring_failed(Reason.INVALID_SCORE, "the verifier's score is not a finite number")
+
+
+def _read_refusal(body: bytes) -> str:
+    try:
+        return str(json.loads(body)["error"]["message"])
+    except (ValueError, LookupError, TypeError):
+        return body.decode(errors="replace")
