@@ -67,7 +67,7 @@ spec:
         required:
         - spec
         x-kubernetes-validations:
-        - rule: size(self.metadata.name) <= 63
+        - rule: self.metadata.name.matches('^.{1,63}$')
           message: 'metadata.name is a label''s value: 63 characters at most'
         properties:
           apiVersion:

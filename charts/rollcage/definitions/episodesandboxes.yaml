@@ -64,7 +64,7 @@ spec:
         required:
         - spec
         x-kubernetes-validations:
-        - rule: size(self.metadata.name) <= 63
+        - rule: self.metadata.name.matches('^.{1,63}$')
           message: 'metadata.name is a label''s value: 63 characters at most'
         properties:
           apiVersion:
@@ -462,6 +462,8 @@ spec:
                   properties:
                     pod:
                       description: The pod's name.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                       type: string
                     podUid:
                       type: string

@@ -1,9 +1,10 @@
 """What the resources share: camel-case fields, validation rules, metadata and conditions."""
 
+import re
 from datetime import datetime
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, WithJsonSchema
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, WithJsonSchema, model_validator
 from pydantic.alias_generators import to_camel
 
 from rollcage.api.names import API_VERSION
@@ -112,10 +113,19 @@ class Resource(Model):
     short_name: ClassVar[str]
     # (heading, type, JSONPath). Headings that end in + are shown by `-o wide` only.
     columns: ClassVar[list[tuple[str, str, str]]]
-    name_rule: ClassVar[Json] = rule(
-        "size(self.metadata.name) <= 63", "metadata.name is a label's value: 63 characters at most"
+    # What metadata.name must match, and why.
+    name_limit: ClassVar[tuple[str, str]] = (
+        "^.{1,63}$",
+        "metadata.name is a label's value: 63 characters at most",
     )
 
     api_version: Literal["rollcage.dev/v1alpha1"] = API_VERSION
     kind: str
     metadata: Metadata
+
+    @model_validator(mode="after")
+    def _has_usable_name(self) -> Self:
+        pattern, why = self.name_limit
+        if self.metadata.name and not re.fullmatch(pattern, self.metadata.name):
+            raise ValueError(why)
+        return self

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rollcage.api.base import Json, Resource
+from rollcage.api.base import Json, Resource, rule
 from rollcage.api.batch import RolloutBatch
 from rollcage.api.episode import EpisodeSandbox
 from rollcage.api.names import GROUP, VERSION
@@ -53,6 +53,7 @@ def definition(model: type[Resource]) -> Json:
 
 
 def schema(model: type[Resource]) -> Json:
+    pattern, why = model.name_limit
     source = model.model_json_schema()
     fields = {
         name: _structural(source["properties"][name], source["$defs"])
@@ -62,7 +63,7 @@ def schema(model: type[Resource]) -> Json:
         "type": "object",
         "description": source["description"],
         "required": ["spec"],
-        "x-kubernetes-validations": [model.name_rule],
+        "x-kubernetes-validations": [rule(f"self.metadata.name.matches('{pattern}')", why)],
         "properties": {
             "apiVersion": {"type": "string"},
             "kind": {"type": "string"},

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from rollcage.api.base import Conditions, Model, Resource, rule, with_rules
+from rollcage.api.base import Conditions, Model, ObjectName, Resource, rule, with_rules
 from rollcage.api.sandbox import SandboxSpec, what_is_missing
 from rollcage.api.verdicts import Outcome
 
@@ -51,7 +51,7 @@ class EpisodeSpec(SandboxSpec):
 
 
 class Attempt(Model):
-    pod: str
+    pod: ObjectName
     """The pod's name."""
     pod_uid: str | None = None
     """The pod's UID, once it is known to have existed."""

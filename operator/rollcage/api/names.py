@@ -8,6 +8,7 @@ API_VERSION: Final = "rollcage.dev/v1alpha1"
 
 BATCH_LABEL = f"{GROUP}/batch"
 EPISODE_LABEL = f"{GROUP}/episode"
+ATTEMPT_LABEL = f"{GROUP}/attempt"
 POOL_LABEL = f"{GROUP}/pool"
 # An episode's place in its batch: task index x rolloutsPerTask + rollout.
 INDEX_LABEL = f"{GROUP}/index"

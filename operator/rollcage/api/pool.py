@@ -7,7 +7,6 @@ from pydantic import Field, model_validator
 from rollcage.api.base import (
     Conditions,
     FreeForm,
-    Json,
     Model,
     ObjectName,
     Resource,
@@ -97,8 +96,8 @@ class GPUVerifierPool(Resource):
         ("Endpoint+", "string", ".status.endpoint"),
         ("Message+", "string", '.status.conditions[?(@.type=="Ready")].message'),
     ]
-    name_rule: ClassVar[Json] = rule(
-        "self.metadata.name.matches('^[a-z]([-a-z0-9]{0,52}[a-z0-9])?$')",
+    name_limit: ClassVar[tuple[str, str]] = (
+        "^[a-z]([-a-z0-9]{0,52}[a-z0-9])?$",
         "metadata.name names a Service: 54 letters, digits or dashes at most, a letter first",
     )
 

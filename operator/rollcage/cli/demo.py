@@ -7,8 +7,13 @@ from rollcage.api.episode import EpisodePhase
 from rollcage.cli import runs
 from rollcage.cli.display import say
 from rollcage.demos import humaneval, preemption, reward_model
+from rollcage.errors import RollcageError
+from rollcage.kube import kinds
+from rollcage.kube.cache import key_of
 from rollcage.kube.client import Kube
 from rollcage.local import cluster, kind, processes
+from rollcage.rules.pool import in_words
+from rollcage.rules.views import condition
 
 
 def run(name: str, provider: str) -> int:
@@ -50,7 +55,7 @@ async def _humaneval(kube: Kube) -> bool:
             is_due = act(row) is humaneval.Act.PREEMPTED and row["phase"] == EpisodePhase.RUNNING
             if is_due and not urgent_pods:
                 node = row["attempts"][-1]["node"]
-                pod = preemption.preemptor(kube.namespace, row["episode"], node)
+                pod = preemption.preemptor(kube.namespace, row["episode"], row["restarts"], node)
                 urgent_pods.append(await kube.create(pod))
 
     try:
@@ -67,6 +72,11 @@ async def _humaneval(kube: Kube) -> bool:
 async def _reward_model(kube: Kube, has_gpus: bool) -> bool:
     say(f"Scripted answers, a good and a bad one to each question, scored by {reward_model.MODEL}.")
     say("This cluster has no real GPU, so the pool serves on the CPU (allowCpu: true).")
-    await runs.submit(kube, reward_model.pool(gpus=int(has_gpus)))
+    pool = await runs.submit(kube, reward_model.pool(gpus=int(has_gpus)))
+    while (state := condition(pool, "Ready").get("reason", "Starting")) != "Serving":
+        if state != "Starting":
+            raise RollcageError(in_words(reward_model.POOL, pool))
+        await asyncio.sleep(0.5)
+        pool = await kube.get(kinds.POOL, *key_of(pool)) or pool
     rows = await runs.watch(kube, await runs.submit(kube, reward_model.batch()))
     return all(row["trainable"] for row in rows)

@@ -53,7 +53,7 @@ def progress() -> Iterator[Callable[[Json, list[Json]], None]]:
 
     def update(owner: Json, rows: list[Json]) -> None:
         nonlocal last_line, last_time
-        total = owner["status"].get("episodes") or max(len(rows), 1)
+        total = len(owner["spec"].get("tasks", [None])) * owner["spec"].get("rolloutsPerTask", 1)
         finished = sum(row["outcome"] is not None for row in rows)
         seconds = time.monotonic() - began
         line = f"{finished}/{total} finished{_unfinished(owner, rows, seconds)}"

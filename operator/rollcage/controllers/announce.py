@@ -12,9 +12,9 @@ from rollcage.controllers.events import Events, log
 
 def announce_episode(events: Events, episode: Json, old: EpisodeStatus, new: EpisodeStatus) -> None:
     namespace = episode["metadata"]["namespace"]
-    ended = new.attempts[old.restarts] if new.attempts else None
-    if ended and ended.reason in PREEMPTIONS:
-        metrics.PREEMPTIONS.labels(namespace, ended.reason).inc()
+    if new.preemptions > old.preemptions:
+        reasons = [attempt.reason for attempt in new.attempts if attempt.reason in PREEMPTIONS]
+        metrics.PREEMPTIONS.labels(namespace, reasons[-1]).inc()
     if new.restarts > old.restarts:
         metrics.RESTARTS.labels(namespace).inc()
     if new.phase is EpisodePhase.RUNNING and (created := new.attempts[-1].created_at):

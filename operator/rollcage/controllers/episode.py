@@ -136,6 +136,7 @@ class EpisodeController:
             result=live.result_of(rules.STEP_OF_PHASE[status.phase]),
             output=live.progress.output,
             input_secured=live.progress.input_secured,
+            pool_trouble=live.progress.pool_trouble,
         )
         return rules.decide(episode["metadata"]["name"], live.spec, status, seen, self._limits), pod
 
@@ -178,13 +179,15 @@ class EpisodeController:
                 env=sandbox_pod.variables(key[1], live.spec, status.restarts),
                 progress=live.progress,
                 namespaces=self._namespaces,
+                pools=self._cluster[kinds.POOL],
                 http=self._http,
+                wake=wake,
             )
         if plan.step and not live.is_at(plan.step):
             if plan.step is Step.PREPARE:
                 stage = live.stages.prepare(live.spec.start_timeout_seconds)
             elif plan.step is Step.RUN_POLICY:
-                stage = live.stages.run_policy(status.attempts[-1].started_at or now(), wake)
+                stage = live.stages.run_policy(status.attempts[-1].started_at or now())
             else:
                 stage = live.stages.score()
             live.begin(plan.step, stage, wake)
@@ -209,7 +212,7 @@ class EpisodeController:
             return
         episode = await self._cluster.find(kinds.EPISODE, key, owner["uid"]) if owner else None
         status = EpisodeStatus.from_stored(episode["status"]) if episode else None
-        if status and not rules.may_release(status, pod["metadata"]["name"]):
+        if status and not rules.may_release(key[1], status, pod["metadata"]["name"]):
             return
         if dead_node:  # no kubelet will confirm that it has stopped
             await self._cluster.kube.delete(pod, gracePeriodSeconds=0)

@@ -5,7 +5,7 @@ id, and its files are written only while that command has not started.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 import aiohttp
@@ -17,6 +17,7 @@ from rollcage.api.sandbox import Reward, VerifierReward
 from rollcage.api.verdicts import Reason
 from rollcage.controllers.cluster import now
 from rollcage.controllers.namespaces import Contents, Namespaces
+from rollcage.kube.cache import Cache
 from rollcage.rules import pool
 from rollcage.rules.commands import StageResult, judge_grader, judge_policy, judge_setup
 from rollcage.rules.endings import CannotStart, Ending, policy_failed, scoring_failed, start_failed
@@ -33,6 +34,7 @@ class Progress:
     untouched: bool = False
     policy_started: bool = False
     input_secured: bool = False
+    pool_trouble: str = ""
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,10 @@ class Stages:
     env: dict[str, str]
     progress: Progress
     namespaces: Namespaces
+    pools: Cache
     http: aiohttp.ClientSession
+    # Has the episode reconciled, because its progress has changed.
+    wake: Callable[[], None]
 
     async def prepare(self, seconds: float) -> StageResult:
         spec = self.spec
@@ -63,7 +68,7 @@ class Stages:
         self.progress.untouched = True
         return StageResult()
 
-    async def run_policy(self, started_at: datetime, on_start: Callable[[], None]) -> StageResult:
+    async def run_policy(self, started_at: datetime) -> StageResult:
         spec = self.spec
         command = CommandSpec(
             argv=spec.command or [],
@@ -76,7 +81,7 @@ class Stages:
             if first.start_error and self.progress.untouched:
                 return StageResult(start_failed(Reason.SETUP_FAILED, first.start_error))
             self.progress.untouched, self.progress.policy_started = False, True
-            on_start()
+            self.wake()
             report = await self.agent.wait("policy", spec.budget_seconds, self._keep_output)
         except AgentError as error:
             return StageResult(policy_failed(Reason.CRASHED, str(error)))
@@ -120,8 +125,17 @@ class Stages:
         except (AgentError, UnicodeDecodeError) as error:
             return policy_failed(Reason.INVALID_SUBMISSION, f"{wanted.input_file}: {error}")
         self.progress.input_secured = True
+
+        def say_why() -> None:
+            found = self.pools.get((self.namespace, wanted.pool))
+            self.progress.pool_trouble = pool.in_words(wanted.pool, found)
+            self.wake()
+
         endpoint = pool.endpoint(self.namespace, wanted.pool)
-        return await verifier.score(self.http, endpoint, text, wanted.wait_seconds)
+        ending = await verifier.score(self.http, endpoint, text, wanted.wait_seconds, say_why)
+        if ending.reason is Reason.VERIFIER_UNAVAILABLE and self.progress.pool_trouble:
+            return replace(ending, message=f"{self.progress.pool_trouble}; {ending.message}")
+        return ending
 
     async def _reward_files(self, reward: Reward) -> Contents:
         return await self.namespaces.contents(self.namespace, reward.files, reward.files_from)

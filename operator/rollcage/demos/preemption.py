@@ -11,13 +11,11 @@ PRIORITY_CLASS: Json = {
 }
 
 
-def preemptor(namespace: str, episode: str, node: str) -> Json:
-    """An urgent pod that must run on this node, and cannot while the episode's pod is there."""
+def preemptor(namespace: str, episode: str, attempt: int, node: str) -> Json:
+    """An urgent pod that must run on this node, and cannot while that attempt's pod is there."""
     hostname = "kubernetes.io/hostname"
-    avoid = {
-        "labelSelector": {"matchLabels": {names.EPISODE_LABEL: episode}},
-        "topologyKey": hostname,
-    }
+    victim = {names.EPISODE_LABEL: episode, names.ATTEMPT_LABEL: str(attempt)}
+    avoid = {"labelSelector": {"matchLabels": victim}, "topologyKey": hostname}
     return {
         "apiVersion": "v1",
         "kind": "Pod",
@@ -28,6 +26,7 @@ def preemptor(namespace: str, episode: str, node: str) -> Json:
             "affinity": {
                 "podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [avoid]}
             },
+            "tolerations": [{"operator": "Exists"}],
             "restartPolicy": "Never",
             "containers": [
                 {"name": "urgent", "image": "localhost/rollcage-busybox:dev", "command": ["true"]}

@@ -22,6 +22,10 @@ _SOURCES = {
 }
 _DEBIAN_RELEASE = "bookworm"
 _DEBIAN_PYTHON = "3.11"
+# torch's wheels expect libstdc++.
+_DEBIAN_PACKAGES = "python3,python3-pip,python-is-python3,libstdc++6"
+# Raise it when a base image's recipe changes, so that cached images are built again.
+_BASE_VERSION = 1
 _PATH = "PATH=/usr/local/go/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _STORAGE = layout.CACHE / "buildah"
 _WHEELS = layout.CACHE / "wheels"
@@ -64,7 +68,7 @@ def build(targets: Sequence[str], say: Say) -> dict[str, Path]:
 
 
 def _digest(sources: Iterable[str]) -> str:
-    root, digest = layout.checkout(), hashlib.sha256()
+    root, digest = layout.checkout(), hashlib.sha256(str(_BASE_VERSION).encode())
     for source in sources:
         for file in [root / source, *sorted((root / source).rglob("*"))]:
             if file.is_file() and "__pycache__" not in file.parts:
@@ -78,7 +82,7 @@ def _buildah(*arguments: str | Path) -> str:
 
 
 def _base(kind: str) -> str:
-    return f"localhost/rollcage-base-{kind}:{_DEBIAN_RELEASE}"
+    return f"localhost/rollcage-base-{kind}:{_BASE_VERSION}"
 
 
 def _has_base(kind: str) -> bool:
@@ -116,7 +120,7 @@ def _make_python_base() -> None:
         root = Path(folder) / "root.tar"
         run(
             *("unshare", "--mount", "mmdebstrap", "--variant=essential"),
-            "--include=python3,python3-pip,python-is-python3",
+            f"--include={_DEBIAN_PACKAGES}",
             "--dpkgopt=force-unsafe-io",
             "--dpkgopt=path-exclude=/usr/share/doc/*",
             "--dpkgopt=path-exclude=/usr/share/locale/*",

@@ -2,11 +2,11 @@
 
 import hashlib
 import json
-import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from decimal import Decimal
 from itertools import islice
 
 from rollcage.api import names
@@ -130,9 +130,9 @@ def _add(base: Totals, statuses: Sequence[Json]) -> Totals:
     rewarded = base.rewarded + len(rewards)
     mean = None
     if rewarded:
-        # Each term is divided first, so that huge rewards cannot overflow the sum.
-        earlier = (base.mean_reward or 0) * (base.rewarded / rewarded)
-        mean = float(f"{math.fsum([earlier, *(r / rewarded for r in rewards)]):.12g}")
+        # In floats, huge rewards would overflow the sum and stall the batch.
+        total = sum(map(Decimal, rewards), Decimal(base.mean_reward or 0) * base.rewarded)
+        mean = float(f"{total / rewarded:.12g}")
     return Totals(
         finished=outcomes.total(),
         trainable=base.trainable + sum(bool(s.get("trainable")) for s in statuses),

@@ -66,6 +66,7 @@ class Seen:
     output: bytes = b""
     # The verifier's input has been read, so scoring no longer needs the pod.
     input_secured: bool = False
+    pool_trouble: str = ""
 
 
 @dataclass(frozen=True)
@@ -85,11 +86,10 @@ def current_attempt(episode: str, status: EpisodeStatus) -> Attempt:
     return status.attempts[-1] if status.attempts else Attempt(pod=pod_name(episode, 0))
 
 
-def may_release(status: EpisodeStatus, pod: str) -> bool:
+def may_release(episode: str, status: EpisodeStatus, pod: str) -> bool:
     """A pod may go once its end is in the stored status."""
-    return status.phase is EpisodePhase.FINISHED or any(
-        attempt.pod == pod and attempt.ended_at for attempt in status.attempts
-    )
+    ended = (pod_name(episode, attempt) for attempt in range(status.restarts))
+    return status.phase is EpisodePhase.FINISHED or pod in ended
 
 
 def decide(name: str, spec: EpisodeSpec, status: EpisodeStatus, seen: Seen, limits: Limits) -> Plan:
@@ -186,7 +186,8 @@ class _Turn:
 
     def _scoring(self, lost: Ending | None) -> Plan:
         if not self.seen.result or not (ending := self.seen.result.ending):
-            return self._go_on(self.status)
+            wait = Wait(Reason.VERIFIER_UNAVAILABLE, self.seen.pool_trouble)
+            return self._go_on(self._waiting_for(wait) if wait.message else self.status)
         if ending.outcome is Outcome.COMPLETED and self.attempt.over_budget:
             ending = budget_exceeded(self.spec, ending.score)
         taken_away = lost if lost and lost.reason in PREEMPTIONS else None

@@ -74,6 +74,14 @@ def status_of(
     )
 
 
+def in_words(name: str, pool: Json | None) -> str:
+    if pool is None:
+        return f"the pool {name} does not exist"
+    ready = condition(pool, "Ready")
+    cause = f" ({ready['message']})" if ready.get("message") else ""
+    return f"the pool {name} is {ready.get('reason', 'Starting')}{cause}"
+
+
 def _why_not_ready(workload: Json | None, pods: list[Pod]) -> tuple[str, str]:
     if refusal := condition(workload or {}, "ReplicaFailure"):
         return "PodRefused", refusal.get("message", "")

@@ -44,6 +44,7 @@ def pod_manifest(
         **kueue_labels(episode),
         names.ROLE_LABEL: names.SANDBOX_ROLE,
         names.EPISODE_LABEL: metadata["name"],
+        names.ATTEMPT_LABEL: str(status.restarts),
     }
     if batch := metadata.get("labels", {}).get(names.BATCH_LABEL):
         labels[names.BATCH_LABEL] = batch

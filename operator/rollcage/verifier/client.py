@@ -3,6 +3,7 @@
 import asyncio
 import json
 import math
+from collections.abc import Callable
 
 import aiohttp
 
@@ -13,7 +14,13 @@ MAX_INPUT_BYTES = 1 << 20
 _MAX_RETRY_SECONDS = 3
 
 
-async def score(session: aiohttp.ClientSession, endpoint: str, text: str, seconds: float) -> Ending:
+async def score(
+    session: aiohttp.ClientSession,
+    endpoint: str,
+    text: str,
+    seconds: float,
+    on_retry: Callable[[], None],
+) -> Ending:
     problem, delay = "no answer", 0.2
     try:
         async with asyncio.timeout(seconds):
@@ -28,6 +35,7 @@ async def score(session: aiohttp.ClientSession, endpoint: str, text: str, second
                     problem = f"it answered {status}: {_read_refusal(body)}"
                 except aiohttp.ClientError as error:
                     problem = str(error) or type(error).__name__
+                on_retry()
                 await asyncio.sleep(delay)
                 delay = min(delay * 2, _MAX_RETRY_SECONDS)
     except TimeoutError:

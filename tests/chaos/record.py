@@ -1,0 +1,75 @@
+"""What the harness did and saw, and how the statuses compare with it."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from tests.chaos import workload
+
+
+@dataclass
+class Record:
+    # Pod's name: the kind of fault, and the reason that its attempt must have.
+    disruptions: dict = field(default_factory=dict)
+    # (pod's name, stage): how often that command began.
+    commands: Counter = field(default_factory=Counter)
+    # (task, rollout): the pods that were let through their last stage.
+    finishers: dict = field(default_factory=dict)
+    events: Counter = field(default_factory=Counter)
+    takeover_seconds: list = field(default_factory=list)
+
+    def count(self, kind):
+        return sum(found == kind for found, _ in self.disruptions.values())
+
+    def compare(self, batches, rows, leaked_pods):
+        """Lists of what is wrong, by kind. Each should be empty."""
+        wanted = Counter(
+            (task["id"], rollout)
+            for batch in batches
+            for task in batch["spec"]["tasks"]
+            for rollout in range(workload.ROLLOUTS)
+        )
+        found = Counter((row["task"], row["rollout"]) for row in rows)
+        return {
+            "wrong rewards": [row for row in rows if not _is_right(row)],
+            "lost or doubled episodes": [
+                episode
+                for episode in wanted | found
+                if not wanted[episode] == found[episode] == len(self.finishers.get(episode, ()))
+            ],
+            "commands run twice in one attempt": [
+                c for c, runs in self.commands.items() if runs > 1
+            ],
+            "episodes whose attempts or counts differ from the record": [
+                row for row in rows if not self._agrees(row)
+            ],
+            "batches whose totals differ from the record": [
+                batch["status"] for batch in batches if not self._adds_up(batch)
+            ],
+            "leaked pods": [pod["metadata"]["name"] for pod in leaked_pods],
+        }
+
+    def _of(self, prefix):
+        return {pod: why for pod, (_, why) in self.disruptions.items() if pod.startswith(prefix)}
+
+    def _agrees(self, row):
+        injected = self._of(f"{row['episode']}-a")
+        told = {attempt["pod"]: attempt["reason"] for attempt in row["attempts"][:-1]}
+        return told == injected and row["preemptions"] == row["restarts"] == len(injected)
+
+    def _adds_up(self, batch):
+        status, injected = batch["status"], len(self._of(f"{batch['metadata']['name']}-"))
+        rewards = [
+            workload.expected(task["id"], rollout)[2]
+            for task in batch["spec"]["tasks"]
+            for rollout in range(workload.ROLLOUTS)
+        ]
+        return (
+            status["preemptions"] == status["restarts"] == injected
+            and status["finished"] == status["trainable"] == len(rewards)
+            and abs(status["meanReward"] - sum(rewards) / len(rewards)) < 1e-6
+        )
+
+
+def _is_right(row):
+    verdict = row["outcome"], row["reason"], row["reward"]
+    return row["trainable"] and verdict == workload.expected(row["task"], row["rollout"])

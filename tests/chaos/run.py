@@ -1,0 +1,309 @@
+"""The run: batches flow, pods are disrupted as they call in, and larger faults follow a script."""
+
+import asyncio
+import contextlib
+import itertools
+import random
+import signal
+import socket
+import time
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from rollcage.api import names
+from rollcage.kube import kinds
+from rollcage.kube.cache import key_of
+from rollcage.kube.client import ApiError, Kube
+from rollcage.kube.credentials import Credentials
+from rollcage.local import chart, layout
+from rollcage.results.rows import rows_of
+from rollcage.rules.views import Pod, is_deleting
+from tests.chaos import workload
+from tests.chaos.record import Record
+from tests.support import faults, operator
+from tests.support.lab import Lab, until
+
+REJECTION = "admission rejection"
+_SCHEDULER = "chaos"
+_OUTAGE_SECONDS = 15
+_BATCH_SECONDS = 1800
+
+
+@dataclass(frozen=True)
+class Size:
+    episodes: int
+    disruptions_of_each_kind: int
+    operator_kills: int
+    seconds_between_kills: float
+    tasks_in_batch: int
+    pods_on_failing_node: int
+    pod_fault_chance: float
+
+
+FULL = Size(1000, 100, 20, 45, tasks_in_batch=10, pods_on_failing_node=50, pod_fault_chance=0.3)
+SHORT = Size(40, 2, 3, 20, tasks_in_batch=2, pods_on_failing_node=2, pod_fault_chance=0.4)
+
+
+class Run:
+    def __init__(self, size, seed):
+        self.size, self.seed, self.record = size, seed, Record()
+        self.batches, self.task_numbers = [], itertools.count()
+        # While a node is about to fail, its pods are held at their next call.
+        self.failing_node, self.held = None, set()
+        self.script_done = False
+        self.began = time.monotonic()
+        self.calm = asyncio.Lock()
+
+    async def play(self):
+        async with Kube(await Credentials.load()) as self.kube:
+            self.lab = await Lab.open(self.kube)
+            server = await self.listen()
+            async with asyncio.TaskGroup() as self.tasks:
+                scheduler = self.tasks.create_task(self.schedule())
+                await asyncio.gather(
+                    self.feed(), self.feed(), self.reject(), self.follow_script(), self.kill()
+                )
+                scheduler.cancel()
+            passed = await self.judge()
+            await server.cleanup()
+            if passed:
+                await self.lab.close()
+            await operator.settled()
+            return passed
+
+    def say(self, text):
+        print(f"{time.monotonic() - self.began:5.0f} s  {text}", flush=True)
+
+    def lacks(self, kind):
+        return self.record.count(kind) < self.size.disruptions_of_each_kind
+
+    async def listen(self):
+        app = web.Application()
+        app.router.add_get("/{stage}/{pod}/{task}/{rollout}/{attempt}", self.on_call)
+        server = web.AppRunner(app, shutdown_timeout=0.1, handler_cancellation=True)
+        await server.setup()
+        listener = socket.create_server((layout.CONTROL_PLANE_IP, 0))
+        await web.SockSite(server, listener).start()
+        self.url = "http://{}:{}".format(*listener.getsockname())
+        return server
+
+    async def on_call(self, request):
+        stage, pod, task, rollout, attempt = request.match_info.values()
+        self.record.commands[pod, stage] += 1
+        node = next(n for n in layout.NODES if request.remote[:6] == layout.pod_range(n)[:6])
+        self.held.add(pod)
+        while self.failing_node == node:
+            await asyncio.sleep(0.1)
+        self.held.discard(pod)
+        dice = random.Random(f"{self.seed}/{task}/{rollout}/{attempt}")
+        unlucky = dice.random() < self.size.pod_fault_chance
+        if unlucky and stage == dice.choice(workload.STAGES) and pod not in self.record.disruptions:
+            kind = dice.choice([k for k in faults.POD_FAULTS if self.lacks(k)] or [None])
+            if kind:
+                self.record.disruptions[pod] = kind, faults.POD_FAULTS[kind][1]
+                self.tasks.create_task(self.disrupt(pod, kind))
+        if pod in self.record.disruptions:
+            await asyncio.Future()
+        if stage == workload.last_stage(task):
+            self.record.finishers.setdefault((task, int(rollout)), set()).add(pod)
+        return web.Response()
+
+    async def disrupt(self, name, kind):
+        async def inject():
+            pod = await self.kube.get(kinds.POD, self.lab.namespace, name)
+            if pod and not is_deleting(pod):
+                await faults.POD_FAULTS[kind][0](self.kube, pod)
+            return True
+
+        await patiently(inject, f"{kind} of {name}")
+
+    async def feed(self):
+        def episodes():
+            return sum(len(batch["spec"]["tasks"]) for batch in self.batches) * workload.ROLLOUTS
+
+        while (
+            not self.script_done
+            or episodes() < self.size.episodes
+            or any(map(self.lacks, faults.POD_FAULTS))
+        ):
+            batch = await self.submit(self.size.tasks_in_batch)
+            # The next one starts early, so that pods held on a failing node do not stop the flow.
+            await until(lambda: self.has_room_after(batch), "room", _BATCH_SECONDS)  # noqa: B023
+
+    async def has_room_after(self, batch):
+        if (await self.lab.fresh(batch))["status"]["created"] == 0:
+            return False
+        free = [pod for pod in await self.live_pods() if pod.name not in self.held]
+        return len(free) < self.size.tasks_in_batch * 2 and not await self.has_backlog()
+
+    async def has_backlog(self):
+        statuses = [batch["status"] for batch in await self.lab.list(kinds.BATCH)]
+        unfinished = sum(status["episodes"] - status["finished"] for status in statuses)
+        return unfinished > self.size.pods_on_failing_node + self.size.tasks_in_batch * 2
+
+    async def submit(self, count, **spec):
+        numbers = list(itertools.islice(self.task_numbers, count))
+        spec = {
+            "rolloutsPerTask": workload.ROLLOUTS,
+            "tasks": workload.tasks(numbers, self.url),
+            "template": workload.template(self.lab, self.url, **spec),
+        }
+        metadata = {"name": f"tasks-{numbers[0]}", "namespace": self.lab.namespace}
+        batch = {"apiVersion": names.API_VERSION, "kind": "RolloutBatch", "metadata": metadata}
+        self.batches.append(batch := batch | {"spec": spec})
+        return await patiently(lambda: self.kube.apply(batch), "a batch to be accepted")
+
+    async def live_pods(self):
+        selector = f"{names.ROLE_LABEL}={names.SANDBOX_ROLE}"
+        pods = await self.lab.list(kinds.POD, labelSelector=selector)
+        return [Pod(pod) for pod in pods if not is_deleting(pod)]
+
+    async def reject(self):
+        """These batches are scheduled by the harness, which first picks a node that cannot do."""
+        pod = {"schedulerName": _SCHEDULER, "nodeSelector": {"kubernetes.io/hostname": "node1"}}
+        while self.lacks(REJECTION):
+            count = (self.size.tasks_in_batch + 1) // 2
+            batch = await self.submit(count, podTemplate={"spec": pod})
+            await until(lambda: self.has_finished(batch), "a batch", _BATCH_SECONDS)  # noqa: B023
+
+    async def has_finished(self, batch):
+        return (await self.lab.fresh(batch))["status"]["phase"] == "Finished"
+
+    async def schedule(self):
+        async def bind_waiting_pods():
+            for pod in await self.live_pods():
+                if not pod.node and pod.json["spec"]["schedulerName"] == _SCHEDULER:
+                    if first := pod.name.endswith("-a0"):
+                        self.record.disruptions[pod.name] = REJECTION, "Evicted"
+                    await faults.bind(self.kube, pod.json, "node2" if first else "node1")
+            return True
+
+        while True:
+            async with self.calm:
+                await patiently(bind_waiting_pods, "pods to be bound")
+            await asyncio.sleep(2)
+
+    async def follow_script(self):
+        dice = random.Random(self.seed)
+        steps = [self.lose_leader, self.restart_api_server, self.throttle]
+        while steps := steps + [kind for kind in faults.NODE_FAULTS if self.lacks(kind)]:
+            dice.shuffle(steps)
+            for step in steps:
+                async with self.calm:
+                    if callable(step):
+                        await step()
+                    else:
+                        await self.fail_node(step, dice.choice(layout.NODES))
+            steps = []
+        self.script_done = True
+
+    async def fail_node(self, kind, node):
+        async def residents():
+            # A pod being deleted counts too: its end must be stored before the node changes it.
+            pods = map(Pod, await self.lab.list(kinds.POD))
+            return {p.name for p in pods if p.node == node and p.json["metadata"].get("finalizers")}
+
+        async def are_enough():
+            return len(await residents() & self.held) >= self.size.pods_on_failing_node
+
+        async def are_all_held():
+            first = await residents()
+            await asyncio.sleep(1)  # for a binding that was in flight when the node was cordoned
+            return first <= self.held and first == await residents() and first
+
+        async def are_counted():
+            return not await residents()
+
+        inject, reason = faults.NODE_FAULTS[kind]
+        self.failing_node = node
+        (other,) = set(layout.NODES) - {node}
+        async with faults.cordoned(other):
+            await until(are_enough, f"pods to gather on {node}")
+        async with faults.cordoned(node):
+            victims = await until(are_all_held, f"the pods on {node} to be held")
+            self.record.disruptions |= dict.fromkeys(victims, (kind, reason))
+            self.say(f"{kind} of {node}, under {len(victims)} pods")
+            async with inject(self.kube, node):
+                await until(are_counted, f"the pods on {node} to be counted")
+                self.held -= victims
+                self.failing_node = None
+        self.record.events[kind] += 1
+
+    async def restart_api_server(self):
+        self.say(f"the API server is down for {_OUTAGE_SECONDS} s")
+        async with faults.stopped("apiserver"):
+            await asyncio.sleep(_OUTAGE_SECONDS)
+        await patiently(lambda: operator.leader(self.kube), "the API server")
+        self.record.events["API-server restart"] += 1
+
+    async def throttle(self):
+        async def has_bitten():
+            await self.submit(self.size.tasks_in_batch)
+            await asyncio.sleep(10)
+            return await faults.requests_throttled()
+
+        async with faults.throttled():
+            self.record.events["429 answer to the operator"] = await until(has_bitten, "a 429")
+        self.say("the operator was throttled")
+
+    async def lose_leader(self):
+        """Its pod goes too, so that it is the standby that must take over."""
+        await operator.settled()
+        name = await operator.leader(self.kube)
+        if not operator.send_signal(name, signal.SIGSTOP):
+            return await self.lose_leader()
+        died = time.monotonic()
+        await faults.force_delete(self.kube, await self.kube.get(kinds.POD, chart.NAMESPACE, name))
+        operator.send_signal(name, signal.SIGKILL)
+
+        async def is_replaced():
+            return (await operator.lease(self.kube)).get("holderIdentity") not in (name, None)
+
+        await until(is_replaced, "a new leader")
+        self.record.takeover_seconds.append(round(time.monotonic() - died, 1))
+        self.say(f"the leader died, and was replaced in {self.record.takeover_seconds[-1]} s")
+        return None
+
+    async def kill(self):
+        """At any moment, whatever else is going on."""
+        dice, event = random.Random(self.seed), "SIGKILL of the leader"
+        while self.record.events[event] < self.size.operator_kills:
+            await asyncio.sleep(self.size.seconds_between_kills * dice.uniform(0.5, 1.5))
+            name = await patiently(lambda: operator.leader(self.kube), "a leader")
+            await asyncio.sleep(dice.uniform(0, 5))
+            self.record.events[event] += operator.send_signal(name, signal.SIGKILL)
+
+    async def judge(self):
+        for batch in self.batches:
+            await until(lambda: self.has_finished(batch), key_of(batch)[1], _BATCH_SECONDS)  # noqa: B023
+        with contextlib.suppress(AssertionError):
+            await self.lab.until_no(kinds.POD)
+        batches = await self.lab.list(kinds.BATCH)
+        rows = [row for batch in batches for row in await rows_of(self.kube, batch)]
+        problems = self.record.compare(batches, rows, await self.lab.list(kinds.POD))
+        self.say(f"{len(rows)} episodes in {self.lab.namespace}, with the seed {self.seed}")
+        for kind in (*faults.POD_FAULTS, REJECTION, *faults.NODE_FAULTS):
+            print(f"{self.record.count(kind):7}  pods lost to {kind}")
+        for event, count in self.record.events.items():
+            print(f"{count:7}  x {event}")
+        for total in ("preemptions", "restarts"):
+            told = sum(batch["status"][total] for batch in batches)
+            print(
+                f"{told:7}  {total} in the statuses, {len(self.record.disruptions)} in the record"
+            )
+        print(f"         seconds until the standby led: {self.record.takeover_seconds}")
+        for problem, cases in problems.items():
+            print(f"{len(cases):7}  {problem}", *cases[:3], sep="\n")
+        print("FAILED" if any(problems.values()) else "PASSED")
+        return not any(problems.values())
+
+
+async def patiently(action, what):
+    """An API server that has just started refuses some requests, until its caches are full."""
+
+    async def attempt():
+        with contextlib.suppress(ApiError):
+            return await action()
+
+    return await until(attempt, what)

@@ -1,0 +1,58 @@
+"""Episodes whose right verdicts are known beforehand.
+
+Setup, the policy and the grader each begin by calling the harness, and go on only when it answers.
+So it counts how often each ran, and knows that a pod which it disrupts had no verdict yet.
+"""
+
+from tests.support.lab import sh
+
+STAGES = ("setup", "policy", "reward")
+ROLLOUTS = 4
+FAILURE_REWARD = -1
+_HOUR = 3600
+# What a policy may do to itself, and the reason that it must be given.
+_MISDEEDS = {
+    7: ("kill -TERM 1; sleep 600", "Crashed"),
+    15: ("tail /dev/zero", "OutOfMemory"),
+}
+_TASKS_IN_CYCLE = 20
+
+
+def expected(task, rollout):
+    """The outcome, the reason and the reward."""
+    if misdeed := _MISDEEDS.get(int(task) % _TASKS_IN_CYCLE):
+        return "PolicyFailed", misdeed[1], FAILURE_REWARD
+    return "Completed", None, int(task) * ROLLOUTS + rollout
+
+
+def last_stage(task):
+    return "policy" if int(task) % _TASKS_IN_CYCLE in _MISDEEDS else "reward"
+
+
+def tasks(numbers, harness):
+    def task(number):
+        solve = f"echo $((ROLLCAGE_TASK_ID * {ROLLOUTS} + ROLLCAGE_ROLLOUT)) >answer"
+        act, _ = _MISDEEDS.get(number % _TASKS_IN_CYCLE, (solve, None))
+        return {"id": str(number), "command": sh(f"{_call(harness, 'policy')} && {{ {act}; }}")}
+
+    return [task(number) for number in numbers]
+
+
+def template(lab, harness, **spec):
+    return lab.sandbox(
+        "false",
+        f"{_call(harness, 'reward')} && cat answer >$ROLLCAGE_REWARD_FILE",
+        setup=sh(_call(harness, "setup")),
+        reward={"timeoutSeconds": _HOUR},
+        resources={"memory": "64Mi"},
+        budgetSeconds=_HOUR,
+        startTimeoutSeconds=_HOUR,
+        maxRestarts=20,
+        failureReward=FAILURE_REWARD,
+        **spec,
+    )
+
+
+def _call(harness, stage):
+    who = "$HOSTNAME/$ROLLCAGE_TASK_ID/$ROLLCAGE_ROLLOUT/$ROLLCAGE_ATTEMPT"
+    return f'wget -qO- "{harness}/{stage}/{who}"'

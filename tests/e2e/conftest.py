@@ -1,0 +1,48 @@
+"""These tests run on whatever cluster KUBECONFIG names, and fail if there is none."""
+
+import os
+
+import pytest
+
+from rollcage.kube import kinds
+from rollcage.kube.client import Kube
+from rollcage.kube.credentials import Credentials
+from rollcage.local import chart
+from tests.support import operator
+from tests.support.lab import Lab
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "gvisor" in getattr(getattr(item, "callspec", None), "params", {}).values():
+            item.add_marker(pytest.mark.local)
+
+
+@pytest.fixture(scope="session")
+async def kube():
+    # They kill nodes and uninstall the chart, so they never fall back to ~/.kube/config.
+    assert os.environ.get("KUBECONFIG"), "no cluster: run `make e2e`, or set KUBECONFIG"
+    async with Kube(await Credentials.load()) as kube:
+        assert await kube.get(kinds.DEPLOYMENT, chart.NAMESPACE, chart.RELEASE), "no operator"
+        yield kube
+
+
+@pytest.fixture(scope="session")
+async def default_runtime(kube):
+    return (await operator.installed_values())["sandbox"]["runtimeClassName"]
+
+
+@pytest.fixture
+async def lab(kube):
+    """Under runc, which is quicker, for what does not depend on the runtime."""
+    lab = await Lab.open(kube)
+    yield lab
+    await lab.close()
+
+
+@pytest.fixture(scope="module")
+async def shared_lab(kube, default_runtime):
+    """For modules that start all their episodes at once, under the chart's default runtime."""
+    lab = await Lab.open(kube, default_runtime)
+    yield lab
+    await lab.close()

@@ -1,0 +1,11 @@
+import sys
+
+import pytest
+
+from tests.support.lab import command
+
+
+@pytest.mark.local
+async def test_a_short_chaos_run():
+    report = (await command(sys.executable, "-m", "tests.chaos", "--short")).stdout
+    assert report.endswith("PASSED\n")

@@ -1,0 +1,174 @@
+"""What a spec cannot ask for, and what a sandbox is kept from."""
+
+import json
+
+import pytest
+
+from rollcage.api import names
+from rollcage.kube import kinds
+from rollcage.local import layout, processes
+from rollcage.rules.views import condition
+from tests.support.lab import PYTHON, command, manifest, told
+
+LABELLED = {names.SANDBOX_SECRET_LABEL: "true"}
+MODEL_SERVER = """
+import http.server, json
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def answer(self, body):
+        known = self.headers["Authorization"] == "Bearer sesame"
+        self.send_response(200 if known else 401)
+        self.end_headers()
+        self.wfile.write(json.dumps(body).encode())
+
+    def do_GET(self):
+        self.answer({"data": [{"id": "policy"}]})
+
+    def do_POST(self):
+        asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        text = "Paris" if "France" in asked["messages"][0]["content"] else "No idea"
+        self.answer({"choices": [{"message": {"role": "assistant", "content": text}}]})
+
+http.server.HTTPServer(("", 9000), Handler).serve_forever()
+"""
+
+
+def in_pod(**spec):
+    return {"podTemplate": {"spec": spec}}
+
+
+def from_secret(name):
+    return {"secretEnv": {"A": {"name": name, "key": "key"}}}
+
+
+REFUSED = {
+    "hostPath": in_pod(volumes=[{"name": "root", "hostPath": {"path": "/"}}]),
+    "hostNetwork": in_pod(hostNetwork=True),
+    "privileged": in_pod(containers=[{"name": "sandbox", "securityContext": {"privileged": True}}]),
+    "automountServiceAccountToken": in_pod(automountServiceAccountToken=True),
+    "runtimeClassName": in_pod(runtimeClassName="other"),
+    "private": from_secret("private"),
+    names.TOKEN_KEY_SECRET: in_pod(
+        volumes=[{"name": "k", "secret": {"secretName": names.TOKEN_KEY_SECRET}}]
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+async def with_secrets(shared_lab):
+    await shared_lab.create(manifest(kinds.SECRET, "private", stringData={"key": "no"}))
+    await shared_lab.create(manifest(kinds.SECRET, "shared", stringData={"key": "yes"}), LABELLED)
+    return shared_lab
+
+
+@pytest.mark.parametrize("cause", REFUSED)
+async def test_a_spec_cannot_weaken_its_sandbox(with_secrets, cause):
+    status = await with_secrets.verdict(await with_secrets.episode("true", **REFUSED[cause]))
+    assert told(status) == ("StartFailed", "Forbidden", None, 0)
+    assert cause in status["message"]
+    assert "podUid" not in status["attempts"][0]
+
+
+async def test_a_labelled_secret_reaches_the_sandbox(with_secrets):
+    files = [{"path": "f", "secret": "shared", "key": "key"}]
+    episode = await with_secrets.episode(
+        "echo $A $(cat f)", filesFrom=files, **from_secret("shared")
+    )
+    assert (await with_secrets.verdict(episode))["attempts"][0]["output"] == "yes yes\n"
+
+
+async def test_a_sandbox_is_contained_by_default(lab):
+    look = (
+        "grep -E 'Seccomp:|NoNewPrivs' /proc/self/status; ls /var/run/secrets; "
+        "mknod /tmp/disk b 8 0; echo looked; sleep 600"
+    )
+    pod = await lab.pod_in(await lab.episode(look))
+    await lab.printed(pod, "looked")
+    seen = (await lab.kubectl("logs", pod["metadata"]["name"])).stdout
+    for sign in ("NoNewPrivs:\t1", "Seccomp:\t2", "No such file", "Operation not permitted"):
+        assert sign in seen
+    assert pod["spec"]["enableServiceLinks"] is False
+    assert pod["spec"]["priorityClassName"] == "rollcage-episode"
+    assert pod["metadata"]["annotations"]["karpenter.sh/do-not-disrupt"] == "true"
+    limits = pod["spec"]["containers"][0]["resources"]["limits"]
+    assert limits == {"cpu": "2", "memory": "512Mi", "ephemeral-storage": "2Gi"}
+    (policy,) = await lab.list(kinds.NETWORK_POLICY)
+    assert policy["spec"]["podSelector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
+    assert (policy["spec"]["policyTypes"], policy["spec"].get("egress")) == (
+        ["Ingress", "Egress"],
+        None,
+    )
+
+
+async def test_the_operator_has_no_more_rights_than_it_needs(lab):
+    for request in (
+        "list secrets",
+        "create pods --subresource=exec",
+        "patch nodes",
+        "create roles",
+    ):
+        operator = "--as=system:serviceaccount:rollcage-system:rollcage"
+        answer = await lab.kubectl("auth", "can-i", *request.split(), operator, check=False)
+        assert answer.stdout == "no\n", request
+
+
+async def test_the_model_endpoint_example(lab):
+    container = {
+        "name": "model",
+        "image": PYTHON,
+        "command": ["python", "-c", MODEL_SERVER],
+        "readinessProbe": {"tcpSocket": {"port": 9000}, "periodSeconds": 1},
+    }
+    spec = {"containers": [container], "terminationGracePeriodSeconds": 0}
+    server = await lab.create(manifest(kinds.POD, spec=spec), {"app": "model"})
+    ports = [{"port": 8000, "targetPort": 9000}]
+    await lab.create(
+        manifest(kinds.SERVICE, "model", spec={"selector": {"app": "model"}, "ports": ports})
+    )
+    await lab.create(manifest(kinds.SECRET, "model-key", stringData={"key": "sesame"}), LABELLED)
+    await lab.when(server, lambda pod: condition(pod, "Ready").get("status") == "True", "ready")
+
+    ran = await lab.rollcage("run", layout.checkout() / "manifests/model-endpoint.yaml")
+    assert "Mean reward: 1," in ran.stdout
+    egress, _ = await lab.list(kinds.NETWORK_POLICY)
+    to_model, to_dns = egress["spec"]["egress"]
+    assert to_model["to"][0]["podSelector"] == {"matchLabels": {"app": "model"}}
+    assert to_model["ports"] == [{"protocol": "TCP", "port": 9000}]
+    assert {port["port"] for port in to_dns["ports"]} == {53}
+
+
+async def examine(lab):
+    done = await lab.rollcage("doctor", "-o", "jsonl", check=False)
+    findings = {f["check"]: f for f in map(json.loads, done.stdout.splitlines())}
+    return done.returncode, findings
+
+
+@pytest.mark.local
+async def test_the_doctor_finds_that_nothing_enforces_network_policy(lab):
+    status, findings = await examine(lab)
+    failures = [finding for finding in findings.values() if finding["level"] != "ok"]
+    assert (status, [finding["check"] for finding in failures]) == (1, ["NetworkPolicy"])
+    assert "nothing enforces it" in failures[0]["detail"]
+    assert "Cilium" in failures[0]["fix"]
+    assert "4.4.0" in findings["RuntimeClass gvisor"]["detail"]
+    assert findings["GPUs"]["detail"].startswith("2 advertised")
+    await lab.until_no(kinds.POD, kinds.EPISODE)
+
+
+@pytest.mark.local
+async def test_the_doctor_sees_when_that_traffic_is_dropped(lab):
+    rules = """table inet canaries {
+        chain forward { type filter hook forward priority 0; tcp dport 7709 drop; }
+    }"""
+
+    async def on_both_nodes(script):
+        for node in layout.NODES:
+            await command(*processes.on_node(node), "nft", "-f", "-", stdin=script)
+
+    await on_both_nodes(rules)
+    try:
+        status, findings = await examine(lab)
+    finally:
+        await on_both_nodes("delete table inet canaries")
+    assert findings["NetworkPolicy"]["detail"].startswith("enforced")
+    assert status == 0, findings

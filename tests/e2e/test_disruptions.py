@@ -1,0 +1,70 @@
+"""The cluster takes one pod away. Faults of whole nodes are in the chaos run."""
+
+import pytest
+
+from rollcage.kube import kinds
+from tests.support import faults
+from tests.support.lab import HANG_ONCE, WAIT_FOR_GO, told, until
+
+
+@pytest.mark.parametrize("fault", faults.POD_FAULTS)
+async def test_a_lost_episode_restarts_and_keeps_its_cause_and_output(shared_lab, fault):
+    lab, (inject, reason) = shared_lab, faults.POD_FAULTS[fault]
+    episode = await lab.episode(HANG_ONCE, "true")
+    pod = await lab.pod_in(episode)
+    await lab.printed(pod, "attempt 0")
+    await inject(lab.kube, pod)
+
+    status = await lab.verdict(episode)
+    assert (*told(status), status["preemptions"]) == ("Completed", None, 1, 1, 1)
+    lost, last = status["attempts"]
+    assert (lost["outcome"], lost["reason"], lost["output"]) == ("Disrupted", reason, "attempt 0\n")
+    assert last["output"] == "attempt 1\n"
+    await lab.gone(pod)
+
+
+async def test_a_disruption_while_grading_repeats_the_episode(shared_lab):
+    episode = await shared_lab.episode("true", HANG_ONCE)
+    await faults.evict(shared_lab.kube, await shared_lab.pod_in(episode, "Scoring"))
+    assert told(await shared_lab.verdict(episode)) == ("Completed", None, 1, 1)
+
+
+async def test_with_its_restarts_spent_an_episode_has_no_reward(lab):
+    episode = await lab.episode("sleep 600", "true", maxRestarts=1)
+    await faults.delete(lab.kube, await lab.pod_in(episode))
+    await faults.evict(lab.kube, await lab.pod_in(episode, attempt=1))
+    status = await lab.verdict(episode)
+    assert told(status) == ("Disrupted", "Evicted", None, 1)
+    assert (status["trainable"], status["preemptions"]) == (False, 2)
+
+
+async def test_a_pod_removed_with_its_finalizer_is_still_counted(lab):
+    episode = await lab.episode(HANG_ONCE, "true")
+    pod = await lab.pod_in(episode)
+    await lab.kube.merge(pod, {"metadata": {"finalizers": None}})
+    await faults.force_delete(lab.kube, pod)
+    status = await lab.verdict(episode)
+    assert (status["reward"], status["attempts"][0]["reason"]) == (1, "PodDeleted")
+
+
+async def test_a_disruption_budget_holds_evictions_off_until_the_verdict(lab):
+    episode = await lab.episode(WAIT_FOR_GO, "true", disruptionBudget=True)
+    pod = await lab.pod_in(episode)
+
+    async def is_counted():
+        (budget,) = await lab.list(kinds.DISRUPTION_BUDGET)
+        return budget["status"]["currentHealthy"] == 1
+
+    await until(is_counted, "the budget to cover the pod")
+    drain = await lab.kubectl(
+        "drain",
+        pod["spec"]["nodeName"],
+        "--dry-run=server",
+        "--timeout=1s",
+        f"--pod-selector=rollcage.dev/episode={episode['metadata']['name']}",
+        check=False,
+    )
+    assert "disruption budget" in drain.stderr
+    await lab.touch(pod)
+    assert told(await lab.verdict(episode)) == ("Completed", None, 1, 0)
+    await lab.gone(pod)

@@ -1,0 +1,197 @@
+"""Real disruptions. Nothing here writes a status or a condition by hand."""
+
+import asyncio
+import contextlib
+import json
+
+from rollcage.api import names
+from rollcage.demos import preemption
+from rollcage.kube import kinds
+from rollcage.kube.cache import key_of
+from rollcage.local import chart, cluster, layout, processes
+from rollcage.rules.views import condition, is_deleting
+from tests.support.lab import command, until
+
+_TAINT = "rollcage.test/fault"
+
+
+async def preempt(kube, pod):
+    labels = pod["metadata"]["labels"]
+    await kube.apply(preemption.PRIORITY_CLASS)
+    urgent = preemption.preemptor(
+        key_of(pod)[0],
+        labels[names.EPISODE_LABEL],
+        labels[names.ATTEMPT_LABEL],
+        pod["spec"]["nodeName"],
+    )
+    urgent["metadata"]["name"] = f"urgent-{pod['metadata']['uid']}"
+    urgent = await kube.apply(urgent)
+
+    async def is_going():
+        current = await kube.get(kinds.POD, *key_of(pod))
+        return current is None or is_deleting(current)
+
+    await until(is_going, f"{key_of(pod)[1]} to be preempted")
+    await kube.delete(urgent)
+
+
+async def evict(kube, pod):
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": key_of(pod)[1]}}
+    await kube.request("POST", kinds.POD.path(*key_of(pod), "eviction"), eviction)
+
+
+async def delete(kube, pod):
+    await kube.delete(pod)
+
+
+async def force_delete(kube, pod):
+    await kube.delete(pod, gracePeriodSeconds=0)
+
+
+async def bind(kube, pod, node):
+    """As a scheduler would. The kubelet rejects a pod that does not fit."""
+    target = {"kind": "Node", "name": node}
+    binding = {"apiVersion": "v1", "kind": "Binding", "metadata": {"name": key_of(pod)[1]}}
+    await kube.request(
+        "POST", kinds.POD.path(*key_of(pod), "binding"), binding | {"target": target}
+    )
+
+
+# Each with the reason that its attempt must record.
+POD_FAULTS = {
+    "preemption": (preempt, "Preempted"),
+    "eviction": (evict, "Evicted"),
+    "deletion": (delete, "PodDeleted"),
+    "forced deletion": (force_delete, "PodDeleted"),
+}
+
+
+@contextlib.asynccontextmanager
+async def cordoned(node):
+    await command("kubectl", "cordon", node)
+    try:
+        yield
+    finally:
+        await command("kubectl", "uncordon", node)
+
+
+@contextlib.asynccontextmanager
+async def drained(kube, node):
+    async with cordoned(node):
+        sandboxes = f"--pod-selector={names.ROLE_LABEL}={names.SANDBOX_ROLE}"
+        await command("kubectl", "drain", node, sandboxes)
+        yield
+
+
+@contextlib.asynccontextmanager
+async def tainted(kube, node):
+    await command("kubectl", "taint", "node", node, f"{_TAINT}:NoExecute")
+    try:
+        yield
+    finally:
+        await command("kubectl", "taint", "node", node, f"{_TAINT}-")
+
+
+@contextlib.asynccontextmanager
+async def under_memory_pressure(kube, node):
+    """The kubelet's threshold is raised above the node's memory, so it evicts every pod."""
+    override = layout.kubelet_overrides(node) / "pressure.conf"
+    identity = {"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"}
+    # A soft threshold, since a hard one also takes the memory out of what the node offers.
+    threshold = {
+        "evictionSoft": {"memory.available": "1Pi"},
+        "evictionSoftGracePeriod": {"memory.available": "1s"},
+        "evictionMaxPodGracePeriod": 1,
+    }
+    override.write_text(json.dumps(identity | threshold))
+    try:
+        await restart(f"{node}-kubelet")
+        yield
+    finally:
+        override.unlink()
+        await restart(f"{node}-kubelet")
+        await until_healthy(kube, node)
+
+
+@contextlib.asynccontextmanager
+async def dead(kube, node):
+    try:
+        async with stopped(node):
+            yield
+    finally:
+        await until_healthy(kube, node)
+
+
+@contextlib.asynccontextmanager
+async def deleted(kube, node):
+    """As when a cloud takes a spot machine back."""
+    async with dead(kube, node):
+        await command("kubectl", "delete", "node", node)
+        yield
+
+
+NODE_FAULTS = {
+    "drain": (drained, "Evicted"),
+    "NoExecute taint": (tainted, "Evicted"),
+    "node pressure": (under_memory_pressure, "Evicted"),
+    "node deletion": (deleted, "NodeLost"),
+    "node death": (dead, "NodeLost"),
+}
+
+
+@contextlib.asynccontextmanager
+async def stopped(component):
+    await asyncio.to_thread(processes.stop, component)
+    try:
+        yield
+    finally:
+        await asyncio.to_thread(processes.start, component)
+
+
+async def restart(component):
+    async with stopped(component):
+        pass
+
+
+async def until_healthy(kube, name):
+    async def is_healthy():
+        answers = await command("kubectl", "get", "--raw", f"{proxy}/healthz", check=False)
+        node = await kube.get(kinds.NODE, None, name)
+        taints = {taint["key"] for taint in node["spec"].get("taints", [])} if node else set()
+        return (
+            answers.returncode == 0
+            and condition(node, "Ready").get("status") == "True"
+            and taints <= {"node.kubernetes.io/unschedulable"}
+        )
+
+    proxy = kinds.NODE.path(None, name, "proxy")
+    await until(is_healthy, f"{name} to be healthy")
+    await asyncio.to_thread(cluster.advertise_gpus)
+
+
+@contextlib.asynccontextmanager
+async def throttled():
+    """The API server gives the operator a few seats and no queue, and answers the rest with 429."""
+    identity = {"apiVersion": "flowcontrol.apiserver.k8s.io/v1", "metadata": {"name": "squeeze"}}
+    limited = {"nominalConcurrencyShares": 1, "borrowingLimitPercent": 0}
+    level = {"type": "Limited", "limited": limited | {"limitResponse": {"type": "Reject"}}}
+    account = {"namespace": chart.NAMESPACE, "name": chart.RELEASE}
+    resources = {"apiGroups": ["", names.GROUP], "resources": ["*"], "namespaces": ["*"]}
+    rule = {
+        "subjects": [{"kind": "ServiceAccount", "serviceAccount": account}],
+        "resourceRules": [{"verbs": ["*"], **resources}],
+    }
+    flow = {"matchingPrecedence": 50, "priorityLevelConfiguration": {"name": "squeeze"}}
+    objects = json.dumps(identity | {"kind": "PriorityLevelConfiguration", "spec": level})
+    objects += json.dumps(identity | {"kind": "FlowSchema", "spec": flow | {"rules": [rule]}})
+    await command("kubectl", "apply", "-f", "-", stdin=objects)
+    try:
+        yield
+    finally:
+        await command("kubectl", "delete", "-f", "-", stdin=objects)
+
+
+async def requests_throttled():
+    lines = (await command("kubectl", "get", "--raw", "/metrics")).stdout.splitlines()
+    ours = 'apiserver_flowcontrol_rejected_requests_total{flow_schema="squeeze"'
+    return sum(int(line.split()[-1]) for line in lines if line.startswith(ours))

@@ -1,0 +1,171 @@
+"""A namespace on the real cluster, and short ways to run things in it."""
+
+import asyncio
+import inspect
+import itertools
+import json
+import subprocess
+import sys
+import time
+
+from rollcage.api import names
+from rollcage.kube import kinds
+from rollcage.kube.cache import key_of
+from rollcage.kube.client import Unavailable
+from rollcage.results.follow import is_complete
+from rollcage.results.rows import rows_of
+
+BUSYBOX = "localhost/rollcage-busybox:dev"
+PYTHON = "localhost/rollcage-python:dev"
+# Only ever reached by a test that is about to fail.
+PATIENCE_SECONDS = 420
+
+
+def sh(script):
+    return ["sh", "-c", script]
+
+
+def manifest(kind, name=None, **fields):
+    identity = {"apiVersion": kind.api_version, "kind": kind.name}
+    return {**identity, "metadata": {"name": name} if name else {}, **fields}
+
+
+async def until(check, what, seconds=PATIENCE_SECONDS):
+    """Returns the first true answer. An API outage counts as a false one."""
+    give_up = time.monotonic() + seconds
+    while True:
+        try:
+            answer = check()
+            if answer := (await answer if inspect.isawaitable(answer) else answer):
+                return answer
+        except Unavailable:
+            pass
+        assert time.monotonic() < give_up, f"waited {seconds} s for {what}"
+        await asyncio.sleep(0.3)
+
+
+async def command(*argv, stdin="", check=True):
+    done = await asyncio.to_thread(
+        subprocess.run, list(map(str, argv)), input=stdin, capture_output=True, text=True
+    )
+    assert not check or done.returncode == 0, f"{argv}: {done.stdout}{done.stderr}"
+    return done
+
+
+class Lab:
+    def __init__(self, kube, namespace, runtime="runc"):
+        self.kube, self.namespace, self.runtime = kube, namespace, runtime
+        self._numbers = itertools.count()
+
+    @classmethod
+    async def open(cls, kube, runtime="runc", name=None):
+        metadata = {"name": name} if name else {"generateName": "test-"}
+        metadata["labels"] = {"pod-security.kubernetes.io/enforce": "baseline"}
+        namespace = await kube.create(manifest(kinds.NAMESPACE) | {"metadata": metadata})
+        return cls(kube, namespace["metadata"]["name"], runtime)
+
+    async def close(self):
+        await self.kube.delete(await self.kube.get(kinds.NAMESPACE, None, self.namespace))
+
+    async def kubectl(self, *arguments, **options):
+        return await command("kubectl", "-n", self.namespace, *arguments, **options)
+
+    async def rollcage(self, *arguments, **options):
+        cli = (sys.executable, "-m", "rollcage")
+        return await command(*cli, *arguments, "-n", self.namespace, **options)
+
+    async def apply(self, obj, check=True):
+        return await self.kubectl("apply", "-f", "-", stdin=json.dumps(obj), check=check)
+
+    async def create(self, obj, labels=None):
+        metadata = obj["metadata"] | {"namespace": self.namespace}
+        if not metadata.keys() & {"name", "generateName"}:
+            metadata["name"] = f"{obj['kind'].lower()}-{next(self._numbers)}"
+        if labels:
+            metadata["labels"] = labels
+        return await self.kube.create(obj | {"metadata": metadata})
+
+    def sandbox(self, script, grader=None, **spec):
+        reward = {"reward": {"command": sh(grader), **spec.pop("reward", {})}} if grader else {}
+        defaults = {"image": BUSYBOX, "runtimeClassName": self.runtime, "command": sh(script)}
+        return {key: value for key, value in (defaults | reward | spec).items() if value}
+
+    async def episode(self, script, grader=None, labels=None, **spec):
+        restarts = {"maxRestarts": spec["maxRestarts"]} if "maxRestarts" in spec else {}
+        spec = self.sandbox(script, grader, **spec) | restarts
+        return await self.create(manifest(kinds.EPISODE, spec=spec), labels)
+
+    async def batch(self, template, tasks=1, labels=None, **spec):
+        tasks = [{"id": str(n)} for n in range(tasks)] if isinstance(tasks, int) else tasks
+        spec = {"tasks": tasks, "template": template, **spec}
+        return await self.create(manifest(kinds.BATCH, spec=spec), labels)
+
+    async def fresh(self, obj):
+        return await self.kube.get(kinds.BY_NAME[obj["kind"]], *key_of(obj))
+
+    async def when(self, obj, holds, what):
+        async def check():
+            current = await self.fresh(obj)
+            assert holds(current) or not is_complete(current), f"never {what}: {current['status']}"
+            return holds(current) and current
+
+        return await until(check, f"{key_of(obj)[1]} to be {what}")
+
+    async def verdict(self, obj):
+        return (await self.when(obj, is_complete, "complete"))["status"]
+
+    async def waiting_for(self, episode, reason):
+        return await self.when(episode, lambda e: e["status"].get("reason") == reason, reason)
+
+    async def pod_in(self, episode, phase="Running", attempt=0):
+        """The episode's pod, once the policy has started in it."""
+
+        def is_there(current):
+            return (current["status"]["phase"], current["status"]["restarts"]) == (phase, attempt)
+
+        name = (await self.when(episode, is_there, phase))["status"]["attempts"][-1]["pod"]
+
+        async def started():
+            pod = await self.kube.get(kinds.POD, self.namespace, name)
+            return names.BUDGET_ANNOTATION in pod["metadata"]["annotations"] and pod
+
+        return await until(started, f"the budget of {name} to start")
+
+    async def printed(self, pod, text):
+        async def has_it():
+            return text in (await self.kubectl("logs", key_of(pod)[1], check=False)).stdout
+
+        await until(has_it, f"{key_of(pod)[1]} to print {text}")
+
+    async def touch(self, pod, path="/tmp/go"):
+        await self.kubectl("exec", key_of(pod)[1], "--", "touch", path, check=False)
+
+    async def rows(self, batch):
+        await self.verdict(batch)
+        return await rows_of(self.kube, batch)
+
+    async def list(self, kind, **query):
+        return await self.kube.list(kind, self.namespace, **query)
+
+    async def until_no(self, *left):
+        async def is_empty():
+            return not any([await self.list(kind) for kind in left])
+
+        await until(is_empty, f"no {[kind.plural for kind in left]} to be left")
+
+    async def gone(self, obj):
+        async def is_gone():
+            return await self.fresh(obj) is None
+
+        await until(is_gone, f"{key_of(obj)[1]} to be gone")
+
+
+def told(status):
+    """A verdict in short."""
+    return status["outcome"], status.get("reason"), status.get("reward"), status["restarts"]
+
+
+# Blocks until `Lab.touch`. Under gVisor a sleep is a costly process, hence the whole second.
+WAIT_FOR_GO = "until [ -e /tmp/go ]; do sleep 1; done"
+# Hangs on the first attempt, and goes straight on afterwards.
+HANG_ONCE = 'echo "attempt $ROLLCAGE_ATTEMPT"; [ "$ROLLCAGE_ATTEMPT" != 0 ] || sleep 3600'

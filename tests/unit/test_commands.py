@@ -1,0 +1,67 @@
+import pytest
+
+from rollcage.api.agent import CommandReport
+from rollcage.rules.commands import judge_policy, parse_reward
+from rollcage.rules.starting import Wait, judge_refusal, judge_start
+from rollcage.rules.views import Pod
+from tests.unit.builders import episode_spec, pod
+
+
+@pytest.mark.parametrize(
+    ("text", "reward"),
+    [("1", 1), ("-.5\r\n", -0.5), ("\ufeff1e-3", 0.001), (' {"reward": 2, "passed": 7}', 2)],
+)
+def test_rewards_that_are_read(text, reward):
+    assert parse_reward(text) == reward
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("", "nan", "inf", "1e999", "0,5", "1\n0", "true", "[1]", "{", '{"score": 1}'),
+        *('{"reward": "1"}', '{"reward": true}', '{"reward": NaN}', '{"reward": null}'),
+        '{"reward": 1' + "0" * 400 + "}",
+        '{"a":' * 10000,
+    ],
+    ids=lambda text: text[:20],
+)
+def test_rewards_that_are_not(text):
+    assert parse_reward(text) is None
+
+
+def test_an_overrun_is_believed_only_once_the_budget_has_passed():
+    claim, spec = CommandReport(ended=True, timed_out=True), episode_spec(budgetSeconds=100)
+    assert judge_policy(claim, spec, 10).ending.reason == "Crashed"
+    assert judge_policy(claim, spec, 100).ending.outcome == "BudgetExceeded"
+
+
+def test_a_sandbox_cannot_claim_that_its_policy_never_started():
+    claim = CommandReport(ended=True, start_error="no such file")
+    assert judge_policy(claim, episode_spec(), 10).ending.outcome == "PolicyFailed"
+
+
+@pytest.mark.parametrize(
+    ("message", "gives_up_after"),
+    [
+        ('failed to resolve reference "r/i:1": r/i:1: not found', 0),
+        ("dial tcp: lookup r: no such host", 46),
+        ("429 Too Many Requests", 300),
+    ],
+)
+def test_how_long_a_failing_pull_is_waited_for(message, gives_up_after):
+    pulling = Pod(pod(state={"waiting": {"reason": "ErrImagePull", "message": message}}))
+    assert judge_start(pulling, "", gives_up_after, 300).outcome == "StartFailed"
+    if gives_up_after:
+        assert judge_start(pulling, "", gives_up_after - 1, 300) == Wait("ImagePull", message)
+
+
+@pytest.mark.parametrize(
+    ("message", "is_final"),
+    [
+        ('error looking up service account a/default: serviceaccount "default" not found', False),
+        ('User "rollcage" cannot create resource "pods"', False),
+        ('violates PodSecurity "restricted:latest"', True),
+    ],
+)
+def test_refusals_that_pass_and_that_do_not(message, is_final):
+    assert isinstance(judge_refusal(403, message), Wait) != is_final
