@@ -181,11 +181,11 @@ func TestFilesRoundTrip(t *testing.T) {
 
 func TestFilesThatAPolicyPlanted(t *testing.T) {
 	a := newAgent(t)
-	a.run("plant", shell("mkfifo fifo; mkdir dir; ln -s /dev/null link"))
+	a.run("plant", shell("mkfifo fifo; mkdir dir; ln -s /dev/null link; ln -s /proc/self/mem unreadable"))
 	a.expect(404, "GET", "/v1/files?path=missing", "")
 	a.expect(409, "GET", "/v1/files?path=dir", "")
 	a.expect(409, "PUT", "/v1/files?path=dir", "x")
-	for _, name := range []string{"fifo", "link"} {
+	for _, name := range []string{"fifo", "link", "unreadable"} {
 		a.expect(422, "GET", "/v1/files?path="+name, "")
 		a.expect(200, "PUT", "/v1/files?path="+name, "real")
 		if got := a.expect(200, "GET", "/v1/files?path="+name, ""); got != "real" {

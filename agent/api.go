@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"crypto/subtle"
 	"encoding/json"
@@ -18,7 +19,9 @@ const (
 	// Not Authorization, which the API server's pod proxy drops.
 	tokenHeader     = "X-Rollcage-Token"
 	maxRequestBytes = 4 << 20
-	maxWait         = time.Minute
+	// More than the operator ever reads.
+	readAheadBytes = 2 << 20
+	maxWait        = time.Minute
 )
 
 var errBadRequest = errors.New("bad request")
@@ -84,6 +87,8 @@ func servePutFile(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	// A refusal in mid-upload would look like a broken connection, which callers retry for ever.
+	defer io.Copy(io.Discard, r.Body)
 	return writeAtomically(r.URL.Query().Get("path"), r.Body, uint32(mode))
 }
 
@@ -93,8 +98,13 @@ func serveGetFile(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	defer file.Close()
+	// Likewise a file that opens but cannot be read, such as a link to /proc/self/mem.
+	head, err := io.ReadAll(io.LimitReader(file, readAheadBytes))
+	if err != nil {
+		return err
+	}
 	w.Header().Set("Content-Type", "application/octet-stream")
-	if _, err := io.Copy(w, file); err != nil {
+	if _, err := io.Copy(w, io.MultiReader(bytes.NewReader(head), file)); err != nil {
 		panic(http.ErrAbortHandler) // part of a file must not look like the whole
 	}
 	return nil

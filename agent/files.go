@@ -9,9 +9,14 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 )
 
-const accessWriteAndEnter = 0o3
+const (
+	accessWriteAndEnter = 0o3
+	// For "regular" files under /proc that wait for data. Files on a disk ignore deadlines.
+	blockedReadWait = 5 * time.Second
+)
 
 // writeAtomically replaces whatever is at path, so a link or FIFO planted there is never followed.
 func writeAtomically(path string, content io.Reader, mode uint32) error {
@@ -75,6 +80,7 @@ func openRegular(path string) (*os.File, error) {
 	case !info.Mode().IsRegular():
 		err = fmt.Errorf("read %s: not a regular file", path)
 	default:
+		file.SetReadDeadline(time.Now().Add(blockedReadWait))
 		return file, nil
 	}
 	file.Close()

@@ -97,7 +97,7 @@ func serve(args []string) error {
 	return nil
 }
 
-// forbidTracing closes ptrace and /proc/1/{mem,fd} to the policy, though it has the same user.
+// forbidTracing closes ptrace and /proc/1/mem to the policy, though it has the same user.
 func forbidTracing() error {
 	if _, _, errno := syscall.RawSyscall(syscall.SYS_PRCTL, syscall.PR_SET_DUMPABLE, 0, 0); errno != 0 {
 		return errno

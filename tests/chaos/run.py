@@ -14,7 +14,7 @@ from aiohttp import web
 from rollcage.api import names
 from rollcage.kube import kinds
 from rollcage.kube.cache import key_of
-from rollcage.kube.client import ApiError, Kube
+from rollcage.kube.client import ApiError, Kube, Unavailable
 from rollcage.kube.credentials import Credentials
 from rollcage.local import chart, layout
 from rollcage.results.rows import rows_of
@@ -62,7 +62,7 @@ class Run:
             async with asyncio.TaskGroup() as self.tasks:
                 scheduler = self.tasks.create_task(self.schedule())
                 await asyncio.gather(
-                    self.feed(), self.feed(), self.reject(), self.follow_script(), self.kill()
+                    self.feed(), self.reject(), self.follow_script(), self.kill()
                 )
                 scheduler.cancel()
             passed = await self.judge()
@@ -127,20 +127,19 @@ class Run:
             or episodes() < self.size.episodes
             or any(map(self.lacks, faults.POD_FAULTS))
         ):
-            batch = await self.submit(self.size.tasks_in_batch)
-            # The next one starts early, so that pods held on a failing node do not stop the flow.
-            await until(lambda: self.has_room_after(batch), "room", _BATCH_SECONDS)  # noqa: B023
+            with contextlib.suppress(ApiError, Unavailable):
+                if await self.has_room():
+                    await self.submit(self.size.tasks_in_batch)
+            await asyncio.sleep(1)
 
-    async def has_room_after(self, batch):
-        if (await self.lab.fresh(batch))["status"]["created"] == 0:
-            return False
-        free = [pod for pod in await self.live_pods() if pod.name not in self.held]
-        return len(free) < self.size.tasks_in_batch * 2 and not await self.has_backlog()
-
-    async def has_backlog(self):
-        statuses = [batch["status"] for batch in await self.lab.list(kinds.BATCH)]
-        unfinished = sum(status["episodes"] - status["finished"] for status in statuses)
-        return unfinished > self.size.pods_on_failing_node + self.size.tasks_in_batch * 2
+    async def has_room(self):
+        """Enough stay in flight that the pods held on a failing node do not stop the flow."""
+        unfinished = sum(
+            len(batch["spec"]["tasks"]) * workload.ROLLOUTS - batch["status"]["finished"]
+            for batch in await self.lab.list(kinds.BATCH)
+            if "podTemplate" not in batch["spec"]["template"]
+        )
+        return unfinished <= self.size.pods_on_failing_node
 
     async def submit(self, count, **spec):
         numbers = list(itertools.islice(self.task_numbers, count))

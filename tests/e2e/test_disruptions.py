@@ -61,6 +61,7 @@ async def test_a_disruption_budget_holds_evictions_off_until_the_verdict(lab):
         pod["spec"]["nodeName"],
         "--dry-run=server",
         "--timeout=1s",
+        "--delete-emptydir-data",
         f"--pod-selector=rollcage.dev/episode={episode['metadata']['name']}",
         check=False,
     )

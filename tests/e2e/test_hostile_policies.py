@@ -47,13 +47,13 @@ REASONS = {"fills its disk": "DiskExceeded", "terminates the agent": "Crashed"}
 @pytest.fixture(scope="module", params=["runc", "gvisor"])
 async def attacked(kube, request):
     lab = await Lab.open(kube, request.param)
-    reward = {"files": {"/tests/answer": "42"}}
+    reward = {"files": {"/tests/answer": "42\n" * 200_000}}
     yield (
         lab,
         {
             name: await lab.episode(
                 script,
-                "cat /tests/answer; sleep 1; false",
+                "sleep 1; false",
                 reward=reward,
                 failureReward=FAILURE,
                 **SMALL,
@@ -85,9 +85,9 @@ async def test_a_policy_cannot_look_into_the_agent(lab, runtime):
     script = """
 import ctypes
 print("trace", ctypes.CDLL(None).ptrace(16, 1, 0, 0))
-for path in ("/proc/1/mem", "/proc/1/fd/1", "/proc/1/exe", "/.rollcage/agent"):
+for path in ("/proc/1/mem", "/proc/1/exe", "/.rollcage/agent"):
     try:
-        open(path, "r+b" if "fd" not in path else "wb")
+        open(path, "r+b")
         print("opened", path)
     except OSError:
         pass

@@ -53,6 +53,7 @@ async def test_bad_submissions_are_the_fault_of_the_policy(served):
     scripts = {
         "true": "no such file",
         "mkfifo answer": "not a regular file",
+        "ln -s /proc/self/mem answer": "/work/answer",
         r"printf '\377' >answer": "utf-8",
         "head -c 2000000 /dev/zero >answer": "larger than",
         "yes word | head -n 600 >answer": "602 tokens",

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import os
 
 from rollcage.api import names
 from rollcage.demos import preemption
@@ -79,7 +80,7 @@ async def cordoned(node):
 async def drained(kube, node):
     async with cordoned(node):
         sandboxes = f"--pod-selector={names.ROLE_LABEL}={names.SANDBOX_ROLE}"
-        await command("kubectl", "drain", node, sandboxes)
+        await command("kubectl", "drain", node, sandboxes, "--delete-emptydir-data")
         yield
 
 
@@ -166,7 +167,7 @@ async def until_healthy(kube, name):
 
     proxy = kinds.NODE.path(None, name, "proxy")
     await until(is_healthy, f"{name} to be healthy")
-    await asyncio.to_thread(cluster.advertise_gpus)
+    await asyncio.to_thread(cluster.advertise_gpus, os.environ["KUBECONFIG"])
 
 
 @contextlib.asynccontextmanager

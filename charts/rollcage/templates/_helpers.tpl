@@ -42,7 +42,14 @@ imagePullSecrets:
   - name: {{ . | quote }}
   {{- end }}
 nodeSelector: {{ toJson .Values.operator.nodeSelector }}
-tolerations: {{ toJson .Values.operator.tolerations }}
+tolerations:
+  {{- /* Both replicas can end up on one node. If it dies, they must not wait five minutes. */}}
+  {{- range list "not-ready" "unreachable" }}
+  - {key: node.kubernetes.io/{{ . }}, operator: Exists, effect: NoExecute, tolerationSeconds: 15}
+  {{- end }}
+  {{- range .Values.operator.tolerations }}
+  - {{ toJson . }}
+  {{- end }}
 {{- end }}
 
 {{- define "rollcage.container" -}}

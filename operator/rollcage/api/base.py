@@ -71,6 +71,8 @@ def explain(error: ValidationError, prefix: str = "") -> str:
         path = (prefix + "".join(steps)).lstrip(".")
         unknown = problem["type"] == "extra_forbidden"
         text = "unknown field" if unknown else problem["msg"].removeprefix("Value error, ")
+        if _DNS_LABEL in text:
+            text = f"{problem['input']!r} is not a name of lower-case letters, digits, - and ."
         lines.append(f"{path}: {text}" if path else text)
     if error.error_count() > _SHOWN_PROBLEMS:
         lines.append(f"and {error.error_count() - _SHOWN_PROBLEMS} more")

@@ -73,7 +73,7 @@ def _parse(file: Path) -> list[Any]:
         raise RollcageError(f"Cannot read {file}: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise RollcageError(f"{file}{line}: {error.problem}") from None
+        raise RollcageError(f"{file}{line}: not YAML: {error.problem}") from None
     except yaml.YAMLError as error:
         problem = str(error).splitlines()[0]
         raise RollcageError(f"{file} is not text in UTF-8 or UTF-16: {problem}") from None
@@ -90,12 +90,12 @@ def _check(document: Any) -> Json:
     if kind not in (*RESOURCES, *_COMPANIONS):
         known = ", ".join([*RESOURCES, *_COMPANIONS])
         raise ValueError(f"kind: expected one of {known}, not {kind!r}")
-    metadata = document.get("metadata")
+    wanted = _without_nulls({key: value for key, value in document.items() if key != "status"})
+    metadata = wanted.get("metadata")
     if not isinstance(metadata, dict) or not metadata.keys() & {"name", "generateName"}:
         raise ValueError("metadata.name is required")
-    if "apiVersion" not in document:
+    if "apiVersion" not in wanted:
         raise ValueError("apiVersion is required")
-    wanted = _without_nulls({key: value for key, value in document.items() if key != "status"})
     text = json.dumps(wanted, ensure_ascii=False).encode()
     if len(text) > MAX_OBJECT_BYTES:
         raise ValueError(

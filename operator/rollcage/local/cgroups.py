@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from rollcage.local import layout
-from rollcage.local.shell import run
+from rollcage.local.shell import run, wait_until
 
 ROOT = Path("/sys/fs/cgroup")
 # Tied to the cache folder, so that `down` finds what a crash left, and nothing of anyone else's.
@@ -18,11 +18,11 @@ def is_unified() -> bool:
 
 def enter(node: str) -> None:
     """Moves this process into the cgroup that the node will see as its root."""
+    # As after a reboot. Left-over cgroups keep a new kubelet from becoming ready.
+    wait_until(lambda: remove(f"{PREFIX}-{node}"), f"the old cgroups of {node} to empty")
     if is_unified():
         # Not below the caller's cgroup: one that holds processes cannot pass controllers down.
         _delegate(ROOT)
-        # Likewise a node's old root, if it is being restarted.
-        remove(f"{PREFIX}-{node}")
         _join(ROOT / f"{PREFIX}-{node}")
         return
     # Below the caller's own cgroups, so that the caller's limits still hold.

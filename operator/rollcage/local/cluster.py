@@ -34,7 +34,7 @@ def up(say: Say, *, models: Sequence[str] = ()) -> Path:
                 say(f"Loading {images.name(target)}")
                 load(archive)
                 loaded.write_text(archive.name)
-        advertise_gpus()
+        advertise_gpus(layout.KUBECONFIG)
         say("Installing the chart")
         classes = [chart.runtime_class("gvisor", "runsc"), chart.runtime_class("runc", "runc")]
         run(*_KUBECTL, "apply", "-f", "-", stdin="\n".join(map(json.dumps, classes)))
@@ -69,14 +69,15 @@ def load(archive: Path) -> None:
         list(pool.map(load_on, layout.NODES))
 
 
-def advertise_gpus() -> None:
+def advertise_gpus(kubeconfig: Path) -> None:
     """Makes the scheduler and the kubelet place GPU pods, with no device behind them."""
     gpus = {"nvidia.com/gpu": str(layout.ADVERTISED_GPUS)}
     patch = json.dumps({"status": {"capacity": gpus, "allocatable": gpus}})
-    run(*_KUBECTL, "patch", "node", layout.GPU_NODE, "--subresource=status", f"--patch={patch}")
+    status = ("node", layout.GPU_NODE, "--subresource=status")
+    run("kubectl", f"--kubeconfig={kubeconfig}", "patch", *status, f"--patch={patch}")
 
 
-def wait_for_nodes() -> None:
+def _wait_for_nodes() -> None:
     ready = ("wait", "--for=condition=Ready", "--timeout=5s", "node", *layout.NODES)
     wait_until(lambda: succeeds(*_KUBECTL, *ready), "both nodes to be ready")
 
@@ -95,7 +96,7 @@ def _start() -> None:
         return succeeds(*_KUBECTL, "get", "serviceaccount", "default")
 
     wait_until(has_default_account, "the control plane")
-    wait_for_nodes()
+    _wait_for_nodes()
     _STARTED.touch()
 
 
