@@ -5,12 +5,17 @@ INSTALL := $(BIN)/pip install --quiet --constraint requirements/constraints.txt
 export PATH := $(or $(ROLLCAGE_CACHE_DIR),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rollcage)/tools/bin:$(PATH)
 export CGO_ENABLED := 0
 
-.PHONY: demo test tools lint unit e2e test-kind chaos generate
+.PHONY: demo test checks tools lint unit e2e test-kind soak chaos generate
 
 demo: .venv/demo-installed
 	$(BIN)/rollcage demo
 
-test: lint unit e2e
+# Building the images leaves a core free for the checks.
+test: tools
+	$(MAKE) --jobs=2 e2e checks
+
+checks: tools
+	$(MAKE) --jobs=1 lint unit
 
 lint: tools
 	$(BIN)/ruff check .
@@ -28,10 +33,13 @@ unit: tools
 	$(BIN)/pytest -q tests/unit
 
 e2e: .venv/dev-installed
-	$(BIN)/python scripts/on_cluster.py local $(BIN)/pytest tests/e2e --durations=10 $(ARGS)
+	$(BIN)/python scripts/on_cluster.py local $(BIN)/pytest tests/e2e -m "not soak" --durations=10 $(ARGS)
 
 test-kind: .venv/dev-installed
 	$(BIN)/python scripts/on_cluster.py kind $(BIN)/pytest tests/e2e -m "not local" $(ARGS)
+
+soak: .venv/dev-installed
+	$(BIN)/python scripts/on_cluster.py local $(BIN)/pytest tests/e2e -m soak --durations=1
 
 chaos: .venv/dev-installed
 	$(BIN)/python scripts/on_cluster.py local $(BIN)/python -m tests.chaos $(ARGS)

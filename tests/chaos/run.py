@@ -61,9 +61,7 @@ class Run:
             server = await self.listen()
             async with asyncio.TaskGroup() as self.tasks:
                 scheduler = self.tasks.create_task(self.schedule())
-                await asyncio.gather(
-                    self.feed(), self.reject(), self.follow_script(), self.kill()
-                )
+                await asyncio.gather(self.feed(), self.reject(), self.follow_script(), self.kill())
                 scheduler.cancel()
             passed = await self.judge()
             await server.cleanup()

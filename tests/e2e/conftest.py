@@ -1,18 +1,23 @@
 """These tests run on whatever cluster KUBECONFIG names, and fail if there is none."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from rollcage.demos.reward_model import MODEL
 from rollcage.kube import kinds
 from rollcage.kube.client import Kube
 from rollcage.kube.credentials import Credentials
-from rollcage.local import chart
+from rollcage.local import chart, cluster, layout
 from tests.support import operator
 from tests.support.lab import Lab
 
 
 def pytest_collection_modifyitems(items):
+    # These mostly wait, which leaves the cores to the verifier's image. Chaos, which kills nodes,
+    # must not come before that is loaded.
+    items.sort(key=lambda item: {"test_operator.py": -1, "test_chaos.py": 1}.get(item.path.name, 0))
     for item in items:
         if "gvisor" in getattr(getattr(item, "callspec", None), "params", {}).values():
             item.add_marker(pytest.mark.local)
@@ -30,6 +35,17 @@ async def kube():
 @pytest.fixture(scope="session")
 async def default_runtime(kube):
     return (await operator.installed_values())["sandbox"]["runtimeClassName"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def verifier_image(request):
+    """Slow to build, so that goes on behind the first tests. Whoever needs it waits for it."""
+    is_wanted = any("test_verifier.py" in item.nodeid for item in request.session.items)
+    with ThreadPoolExecutor() as pool:
+        if is_wanted and os.environ.get("KUBECONFIG") == str(layout.KUBECONFIG):
+            yield pool.submit(cluster.add_verifier, [MODEL], lambda _: None)
+        else:
+            yield None
 
 
 @pytest.fixture

@@ -18,8 +18,10 @@ async def episodes_of(lab, count):
     return await until(all_there, f"{count} episodes")
 
 
-async def test_128_reference_solutions_score_1_and_leave_no_pod(lab):
+@pytest.mark.parametrize("runtime", ["runc", pytest.param("gvisor", marks=pytest.mark.soak)])
+async def test_128_reference_solutions_score_1_and_leave_no_pod(lab, runtime):
     batch = humaneval.batch(16, 8, lambda *_: humaneval.Act.SOLVES, budget_seconds=600)
+    batch["spec"]["template"]["runtimeClassName"] = runtime
     batch = await lab.create(batch)
     assert [row["reward"] for row in await lab.rows(batch)] == [1.0] * 128
     status = await lab.verdict(batch)

@@ -7,9 +7,15 @@ from rollcage.kube import kinds
 from rollcage.local import layout
 from rollcage.rules.views import condition
 from tests.support import faults
-from tests.support.lab import manifest, told
+from tests.support.lab import POD_SECURITY, manifest, told
 
 TOLERANCE = 1e-4
+
+
+@pytest.fixture(scope="module", autouse=True)
+def is_loaded(verifier_image):
+    if verifier_image:
+        verifier_image.result()
 
 
 @pytest.fixture(scope="module")
@@ -28,10 +34,22 @@ def score_directly():
     return score
 
 
+async def add_pool(lab, pool, reason):
+    # On development clusters, downloaded models are on a host path.
+    await lab.kubectl("label", "namespace", lab.namespace, f"{POD_SECURITY}-")
+
+    def has_settled(current):
+        return condition(current, "Ready").get("reason", "Starting") != "Starting"
+
+    pool = await lab.when(await lab.create(pool), has_settled, "settled")
+    assert condition(pool, "Ready")["reason"] == reason, pool["status"]
+    return pool
+
+
 @pytest.fixture(scope="module")
 async def served(shared_lab, default_runtime):
     # Only the local cluster advertises GPUs.
-    await shared_lab.create(reward_model.pool(gpus=int(default_runtime == "gvisor")))
+    await add_pool(shared_lab, reward_model.pool(gpus=int(default_runtime == "gvisor")), "Serving")
     return shared_lab
 
 
@@ -44,8 +62,6 @@ async def test_scores_match_transformers(served, score_directly):
     expected = [score_directly(reward_model.text(row["task"], row["rollout"])) for row in rows]
     assert len(set(expected)) == 6
     assert [row["reward"] for row in rows] == pytest.approx(expected, abs=TOLERANCE)
-    (pool,) = await served.list(kinds.POOL)
-    await served.when(pool, lambda p: p["status"]["readyReplicas"] == 1, "ready")
     await served.kubectl("wait", "--for=condition=Ready", "vpool", reward_model.POOL)
 
 
@@ -78,7 +94,7 @@ async def test_scoring_outlives_the_sandbox_and_waits_for_the_pool(lab, score_di
     pod = await lab.pod_in(episode, "Scoring")
     await lab.waiting_for(episode, "VerifierUnavailable")
     await faults.evict(lab.kube, pod)
-    await lab.create(reward_model.pool(gpus=0))
+    await add_pool(lab, reward_model.pool(gpus=0), "Serving")
     status = await lab.verdict(episode)
     assert status["reward"] == pytest.approx(score_directly("hello"), abs=TOLERANCE)
     assert (status["outcome"], status["preemptions"], status["restarts"]) == ("Completed", 1, 0)
@@ -86,10 +102,8 @@ async def test_scoring_outlives_the_sandbox_and_waits_for_the_pool(lab, score_di
 
 @pytest.mark.local
 async def test_a_pool_never_falls_back_to_the_cpu_unasked(lab):
-    pool = await lab.create(manifest(kinds.POOL, "strict", spec={"model": reward_model.MODEL}))
-    pool = await lab.when(
-        pool, lambda p: condition(p, "Ready").get("reason") == "LoadFailed", "failed"
-    )
+    strict = manifest(kinds.POOL, "strict", spec={"model": reward_model.MODEL})
+    pool = await add_pool(lab, strict, "LoadFailed")
     assert "No GPU answers" in condition(pool, "Ready")["message"]
     await lab.kube.delete(pool)
     await lab.until_no(kinds.DEPLOYMENT, kinds.SERVICE, kinds.POD)

@@ -17,6 +17,7 @@ from rollcage.results.rows import rows_of
 
 BUSYBOX = "localhost/rollcage-busybox:dev"
 PYTHON = "localhost/rollcage-python:dev"
+POD_SECURITY = "pod-security.kubernetes.io/enforce"
 # Only ever reached by a test that is about to fail.
 PATIENCE_SECONDS = 420
 
@@ -58,9 +59,8 @@ class Lab:
         self._numbers = itertools.count()
 
     @classmethod
-    async def open(cls, kube, runtime="runc", name=None):
-        metadata = {"name": name} if name else {"generateName": "test-"}
-        metadata["labels"] = {"pod-security.kubernetes.io/enforce": "baseline"}
+    async def open(cls, kube, runtime="runc"):
+        metadata = {"generateName": "test-", "labels": {POD_SECURITY: "baseline"}}
         namespace = await kube.create(manifest(kinds.NAMESPACE) | {"metadata": metadata})
         return cls(kube, namespace["metadata"]["name"], runtime)
 

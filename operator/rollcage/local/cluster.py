@@ -22,18 +22,12 @@ def up(say: Say, *, models: Sequence[str] = ()) -> Path:
     tools.check_host()
     with _only_one():
         tools.install(say)
-        download_models(models, say)
-        archives = images.build(images.needed(verifier=bool(models)), say)
+        archives = images.build(images.STANDARD, say)
         if processes.find_cluster() is None or not _STARTED.exists():
             say("Starting the control plane and two nodes")
             _remove()
             _start()
-        for target, archive in archives.items():
-            loaded = layout.STATE / f"loaded-{target}"
-            if not loaded.exists() or loaded.read_text() != archive.name:
-                say(f"Loading {images.name(target)}")
-                load(archive)
-                loaded.write_text(archive.name)
+        _load_if_changed(archives, say)
         advertise_gpus(layout.KUBECONFIG)
         say("Installing the chart")
         classes = [chart.runtime_class("gvisor", "runsc"), chart.runtime_class("runc", "runc")]
@@ -42,7 +36,16 @@ def up(say: Say, *, models: Sequence[str] = ()) -> Path:
         chart.install(
             layout.KUBECONFIG, runtime_classes=["gvisor", "runc"], sandbox={"dnsPeers": dns}
         )
+    if models:
+        add_verifier(models, say)
     return layout.KUBECONFIG
+
+
+def add_verifier(models: Sequence[str], say: Say) -> None:
+    """The verifier's image holds torch, so it is built only for those who will use it."""
+    with _only_one("verifier"):
+        download_models(models, say)
+        _load_if_changed(images.build(["verifier"], say), say)
 
 
 def down() -> None:
@@ -82,6 +85,15 @@ def _wait_for_nodes() -> None:
     wait_until(lambda: succeeds(*_KUBECTL, *ready), "both nodes to be ready")
 
 
+def _load_if_changed(archives: dict[str, Path], say: Say) -> None:
+    for target, archive in archives.items():
+        loaded = layout.STATE / f"loaded-{target}"
+        if not loaded.exists() or loaded.read_text() != archive.name:
+            say(f"Loading {images.name(target)}")
+            load(archive)
+            loaded.write_text(archive.name)
+
+
 def _start() -> None:
     shutil.rmtree(layout.LOGS, ignore_errors=True)
     for folder in (layout.STOPPED, layout.RUNNING, layout.LOGS, layout.MODELS):
@@ -109,8 +121,8 @@ def _remove() -> None:
 
 
 @contextlib.contextmanager
-def _only_one() -> Iterator[None]:
+def _only_one(of: str = "cluster") -> Iterator[None]:
     layout.CACHE.mkdir(parents=True, exist_ok=True)
-    with (layout.CACHE / "lock").open("w") as lock:
+    with (layout.CACHE / f"{of}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield

@@ -12,6 +12,7 @@ from pathlib import Path
 from rollcage.local import layout
 from rollcage.local.shell import Say, run, succeeds
 
+STANDARD = ("agent", "busybox", "python", "operator")
 # The files that each target is built from. Its archive is rebuilt when they change.
 _SOURCES = {
     "agent": ("agent",),
@@ -30,11 +31,6 @@ _PATH = "PATH=/usr/local/go/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bi
 _STORAGE = layout.CACHE / "buildah"
 _WHEELS = layout.CACHE / "wheels"
 _BUILDAH = ("buildah", "--root", str(_STORAGE / "root"), "--runroot", str(_STORAGE / "run"))
-
-
-def needed(*, verifier: bool) -> list[str]:
-    """The verifier's image holds torch, so it is built only for those who will use it."""
-    return [target for target in _SOURCES if verifier or target != "verifier"]
 
 
 def name(target: str) -> str:

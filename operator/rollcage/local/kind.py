@@ -28,7 +28,7 @@ def up(say: Say, *, models: Sequence[str] = ()) -> Path:
         config = config.replace("/MODELS", json.dumps(str(layout.MODELS)))
         run("kind", "create", "cluster", "--config=-", f"--kubeconfig={KUBECONFIG}", stdin=config)
     run("kind", "export", "kubeconfig", f"--name={NAME}", f"--kubeconfig={KUBECONFIG}")
-    for target in images.needed(verifier=bool(models)):
+    for target in [*images.STANDARD, *(["verifier"] if models else [])]:
         say(f"Building and loading {images.name(target)}")
         tag = images.name(target)
         run("docker", "build", f"--target={target}", f"--tag={tag}", layout.checkout())
