@@ -29,5 +29,6 @@ jobs:
           install_only: true
       - name: Make room for torch's CUDA libraries
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /opt/ghc
-      - run: make --assume-old=tools .venv/dev-installed unit
+      - run: go install github.com/rhysd/actionlint/cmd/actionlint@v1.7.12
+      - run: make --assume-old=tools .venv/dev-installed lint unit
       - run: make test-kind

@@ -22,7 +22,7 @@ from rollcage.rules.views import Pod, is_deleting
 from tests.chaos import workload
 from tests.chaos.record import Record
 from tests.support import faults, operator
-from tests.support.lab import Lab, until
+from tests.support.lab import Lab, patiently, until
 
 REJECTION = "admission rejection"
 _SCHEDULER = "chaos"
@@ -294,13 +294,3 @@ class Run:
             print(f"{len(cases):7}  {problem}", *cases[:3], sep="\n")
         print("FAILED" if any(problems.values()) else "PASSED")
         return not any(problems.values())
-
-
-async def patiently(action, what):
-    """An API server that has just started refuses some requests, until its caches are full."""
-
-    async def attempt():
-        with contextlib.suppress(ApiError):
-            return await action()
-
-    return await until(attempt, what)

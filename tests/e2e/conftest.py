@@ -15,9 +15,13 @@ from tests.support.lab import Lab
 
 
 def pytest_collection_modifyitems(items):
-    # These mostly wait, which leaves the cores to the verifier's image. Chaos, which kills nodes,
-    # must not come before that is loaded.
-    items.sort(key=lambda item: {"test_operator.py": -1, "test_chaos.py": 1}.get(item.path.name, 0))
+    # These mostly wait, which leaves the cores to the verifier's image. Those that restart parts of
+    # the cluster come last.
+    items.sort(
+        key=lambda item: {"test_operator.py": -1, "test_watches.py": 1, "test_chaos.py": 2}.get(
+            item.path.name, 0
+        )
+    )
     for item in items:
         if "gvisor" in getattr(getattr(item, "callspec", None), "params", {}).values():
             item.add_marker(pytest.mark.local)

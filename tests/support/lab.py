@@ -1,6 +1,7 @@
 """A namespace on the real cluster, and short ways to run things in it."""
 
 import asyncio
+import contextlib
 import inspect
 import itertools
 import json
@@ -11,7 +12,7 @@ import time
 from rollcage.api import names
 from rollcage.kube import kinds
 from rollcage.kube.cache import key_of
-from rollcage.kube.client import Unavailable
+from rollcage.kube.client import ApiError, Unavailable
 from rollcage.results.follow import is_complete
 from rollcage.results.rows import rows_of
 
@@ -43,6 +44,16 @@ async def until(check, what, seconds=PATIENCE_SECONDS):
             pass
         assert time.monotonic() < give_up, f"waited {seconds} s for {what}"
         await asyncio.sleep(0.3)
+
+
+async def patiently(action, what):
+    """An API server that has just started refuses some requests, until its caches are full."""
+
+    async def attempt():
+        with contextlib.suppress(ApiError):
+            return await action()
+
+    return await until(attempt, what)
 
 
 async def command(*argv, stdin="", check=True):

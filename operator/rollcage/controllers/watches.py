@@ -95,6 +95,7 @@ def _trimmed(kind: Kind, obj: Json) -> Json:
 
 def _kopf_settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
+    settings.process.ultimate_exiting_timeout = None  # ending the process is not left to kopf
     settings.scanning.disabled = True
     settings.posting.enabled = False
     settings.watching.server_timeout = _WATCH_SECONDS

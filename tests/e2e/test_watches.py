@@ -1,0 +1,100 @@
+"""The operator's caches, cut off from the API server for longer than it remembers changes."""
+
+import asyncio
+import contextlib
+import logging
+import signal
+
+import pytest
+import yaml
+
+from rollcage.api import names
+from rollcage.controllers import watches
+from rollcage.controllers.cluster import Cluster
+from rollcage.kube import kinds
+from rollcage.kube.cache import key_of
+from rollcage.kube.client import Kube
+from rollcage.kube.credentials import Credentials
+from rollcage.local import layout
+from tests.support import faults, operator
+from tests.support.lab import manifest, patiently, until
+from tests.unit.builders import settings
+
+
+class Wire:
+    """A way to the API server that can be cut."""
+
+    def __init__(self, port):
+        self.port, self.is_cut, self.ends = port, False, []
+
+    def cut(self):
+        self.is_cut = True
+        for end in self.ends:
+            end.transport.abort()
+
+    async def carry(self, reader, writer):
+        async def pump(source, sink):
+            while data := await source.read(1 << 16):
+                sink.write(data)
+            sink.close()
+
+        with contextlib.closing(writer), contextlib.suppress(OSError):
+            far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self.port)
+            self.ends += [writer, far_writer]
+            if self.is_cut:
+                self.cut()
+            await asyncio.gather(pump(reader, far_writer), pump(far_reader, writer))
+
+
+@pytest.fixture
+async def wire(tmp_path, monkeypatch):
+    config = yaml.safe_load(layout.KUBECONFIG.read_text())
+    server = config["clusters"][0]["cluster"]
+    wire = Wire(int(server["server"].rpartition(":")[2]))
+    listener = await asyncio.start_server(wire.carry, "127.0.0.1", 0)
+    server["server"] = f"https://127.0.0.1:{listener.sockets[0].getsockname()[1]}"
+    (tmp_path / "kubeconfig").write_text(yaml.safe_dump(config))
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "kubeconfig"))
+    yield wire
+    listener.close()
+    wire.cut()
+
+
+@pytest.fixture
+async def watched(lab, wire, monkeypatch):
+    monkeypatch.setattr(watches, "_PRUNE_EVERY_SECONDS", 1)
+    async with Kube(await Credentials.load()) as kube:
+        cluster = Cluster(kube, settings(namespaces=[lab.namespace]))
+        watching = watches.Watches(cluster)
+        tasks = [*await watching.start(), asyncio.create_task(watching.prune_forever())]
+        yield cluster
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks, timeout=10)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().remove_signal_handler(number)
+
+
+@pytest.mark.local
+async def test_the_cache_catches_up_after_410_gone(lab, wire, watched, caplog):
+    async def add_service(name):
+        service = manifest(kinds.SERVICE, name, spec={"ports": [{"port": 1}]})
+        return await lab.create(service, {names.POOL_LABEL: "none"})
+
+    def cached():
+        return [key_of(service)[1] for service in watched[kinds.SERVICE].all()]
+
+    caplog.set_level(logging.DEBUG, "kopf._cogs.clients.watching")
+    old = await add_service("old")
+    await until(lambda: cached() == ["old"], "the watch to work")
+
+    wire.cut()
+    await lab.kube.delete(old)
+    await add_service("new")
+    await faults.restart("apiserver")
+    await patiently(lambda: operator.leader(lab.kube), "the API server")
+    assert cached() == ["old"]
+    wire.is_cut = False
+
+    await until(lambda: cached() == ["new"], "the cache to catch up", 90)
+    assert "Restarting the watch-stream for services" in caplog.text  # kopf's words for a 410
