@@ -266,13 +266,13 @@ spec:
                     description: Cores to request. The limit is this or the chart's `sandbox.cpuLimit`,
                       if that is more.
                   memory:
-                    minimum: 1
-                    pattern: ^([1-9][0-9]*(\.[0-9]+)?|0?\.[0-9]*[1-9][0-9]*)(k|M|G|T|Ki|Mi|Gi|Ti)?$
+                    minimum: 1000000
+                    pattern: ^(([1-9][0-9]*(\.[0-9]+)?|0?\.[0-9]*[1-9][0-9]*)(k|M|G|T|Ki|Mi|Gi|Ti)|[1-9][0-9]{6,})$
                     x-kubernetes-int-or-string: true
                     description: Memory, as request and limit. The chart's default if omitted.
                   disk:
-                    minimum: 1
-                    pattern: ^([1-9][0-9]*(\.[0-9]+)?|0?\.[0-9]*[1-9][0-9]*)(k|M|G|T|Ki|Mi|Gi|Ti)?$
+                    minimum: 1000000
+                    pattern: ^(([1-9][0-9]*(\.[0-9]+)?|0?\.[0-9]*[1-9][0-9]*)(k|M|G|T|Ki|Mi|Gi|Ti)|[1-9][0-9]{6,})$
                     x-kubernetes-int-or-string: true
                     description: Writable disk, as request and limit. The chart's default if omitted.
                   gpu:

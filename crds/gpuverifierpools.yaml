@@ -92,8 +92,8 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                     description: Cores to request. The chart's default if omitted.
                   memory:
-                    minimum: 1
-                    pattern: ^([1-9][0-9]*(\.[0-9]+)?|0?\.[0-9]*[1-9][0-9]*)(k|M|G|T|Ki|Mi|Gi|Ti)?$
+                    minimum: 1000000
+                    pattern: ^(([1-9][0-9]*(\.[0-9]+)?|0?\.[0-9]*[1-9][0-9]*)(k|M|G|T|Ki|Mi|Gi|Ti)|[1-9][0-9]{6,})$
                     x-kubernetes-int-or-string: true
                     description: Memory, as request and limit. The chart's default if omitted.
                   gpu:

@@ -110,8 +110,9 @@ spec:
                 type: integer
                 description: Delete the batch, its episodes and their results this long after it has finished.
               tasks:
-                description: What differs from the template for each task. `env`, `secretEnv`, `files`
-                  and `reward` are merged with the template's, key by key; other fields replace it.
+                description: What differs from the template for each task. Its `env`, `secretEnv`, `files`
+                  and `reward` are merged with the template's, key by key. Its `image`, `filesFrom`, `setup`
+                  and `command` replace the template's. Other fields belong in the template.
                 items:
                   properties:
                     image:
@@ -492,13 +493,13 @@ spec:
                         description: Cores to request. The limit is this or the chart's `sandbox.cpuLimit`,
                           if that is more.
                       memory:
-                        minimum: 1
-                        pattern: ^([1-9][0-9]*(\.[0-9]+)?|0?\.[0-9]*[1-9][0-9]*)(k|M|G|T|Ki|Mi|Gi|Ti)?$
+                        minimum: 1000000
+                        pattern: ^(([1-9][0-9]*(\.[0-9]+)?|0?\.[0-9]*[1-9][0-9]*)(k|M|G|T|Ki|Mi|Gi|Ti)|[1-9][0-9]{6,})$
                         x-kubernetes-int-or-string: true
                         description: Memory, as request and limit. The chart's default if omitted.
                       disk:
-                        minimum: 1
-                        pattern: ^([1-9][0-9]*(\.[0-9]+)?|0?\.[0-9]*[1-9][0-9]*)(k|M|G|T|Ki|Mi|Gi|Ti)?$
+                        minimum: 1000000
+                        pattern: ^(([1-9][0-9]*(\.[0-9]+)?|0?\.[0-9]*[1-9][0-9]*)(k|M|G|T|Ki|Mi|Gi|Ti)|[1-9][0-9]{6,})$
                         x-kubernetes-int-or-string: true
                         description: Writable disk, as request and limit. The chart's default if omitted.
                       gpu:
@@ -611,7 +612,8 @@ spec:
                     description: '{metadata, spec}, merged into the pod last: nodeSelector, tolerations,
                       volumes and so on. Fields that would weaken the sandbox are refused.'
                 type: object
-                description: The spec of each episode.
+                description: 'The spec of each episode: an EpisodeSandbox''s, without `taskId`, `rollout`
+                  and `seed`.'
                 default: {}
             required:
             - tasks

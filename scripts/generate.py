@@ -45,8 +45,9 @@ def rows(path: str, node: Json, in_batch: bool) -> Iterator[str]:
         default = "" if default == {} else str(default).replace("False", "false")
         yield f"| `{path}.{name}` | {kind} | {default} | {field.get('description', '')} |"
         if name != "conditions":
-            inner = f"{path}.{name}[]" if "items" in field else f"{path}.{name}"
-            yield from rows(inner, field.get("items", field), in_batch)
+            suffix = "[]" if "items" in field else ".NAME" * ("additionalProperties" in field)
+            inner = field.get("items") or field.get("additionalProperties") or field
+            yield from rows(f"{path}.{name}{suffix}", inner, in_batch)
 
 
 def main() -> None:

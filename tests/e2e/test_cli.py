@@ -1,11 +1,15 @@
 """The commands, as a user types them."""
 
+import json
 import sys
 
 import pytest
+import yaml
 
+from rollcage.kube import kinds
 from rollcage.local import layout, processes
-from tests.support.lab import command
+from tests.support.bad_specs import batch_with
+from tests.support.lab import command, manifest
 
 ROLLCAGE = (sys.executable, "-m", "rollcage")
 EXAMPLE = layout.checkout() / "manifests/batch.yaml"
@@ -25,6 +29,23 @@ async def test_run_reports_episodes_that_were_lost(lab):
     ran = await lab.rollcage("run", "-", stdin=broken, check=False)
     assert ran.returncode == 3
     assert "4 x StartFailed: setup failed (exit status 1): oh" in ran.stdout
+
+
+async def test_run_reads_results_before_a_short_ttl_and_points_at_a_broken_grader(lab):
+    batch = batch_with({"reward": {"command": ["sh", "/typo.sh"]}}, ttlSecondsAfterFinished=0)
+    ran = await lab.rollcage("run", "-", stdin=json.dumps(batch))
+    assert "Every graded episode scored 0" in ran.stdout
+    assert "/typo.sh" in ran.stdout
+    assert all(b["spec"]["ttlSecondsAfterFinished"] == 0 for b in await lab.list(kinds.BATCH))
+    await lab.until_no(kinds.BATCH)
+
+
+async def test_run_applies_nothing_if_a_part_is_refused(lab):
+    await lab.apply(batch_with())
+    parts = [manifest(kinds.CONFIG_MAP, "tests"), batch_with(rolloutsPerTask=2)]
+    ran = await lab.rollcage("run", "-", stdin=yaml.safe_dump_all(parts), check=False)
+    assert "spec.rolloutsPerTask" in ran.stderr
+    assert await lab.kube.get(kinds.CONFIG_MAP, lab.namespace, "tests") is None
 
 
 @pytest.mark.local

@@ -30,6 +30,7 @@ BAD_BATCHES = {
     "a budget with a unit": (template(budgetSeconds="10m"), "template.budgetSeconds"),
     "a bad quantity": (template(resources={"memory": "512MB"}), "resources.memory"),
     "millibytes": (template(resources={"memory": "512m"}), "resources.memory"),
+    "a forgotten unit": (template(resources={"memory": 512}), "resources.memory"),
     "no memory limit": (template(resources={"memory": 0}), "resources.memory"),
     "a bad number of cores": (template(resources={"cpu": "lots"}), "resources.cpu"),
     "negative cores": (template(resources={"cpu": -1}), "resources.cpu"),

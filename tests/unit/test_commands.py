@@ -4,7 +4,7 @@ from rollcage.api.agent import CommandReport
 from rollcage.rules.commands import judge_policy, parse_reward
 from rollcage.rules.starting import Wait, judge_refusal, judge_start
 from rollcage.rules.views import Pod
-from tests.unit.builders import episode_spec, pod
+from tests.unit.builders import at, episode_spec, pod
 
 
 @pytest.mark.parametrize(
@@ -50,9 +50,21 @@ def test_a_sandbox_cannot_claim_that_its_policy_never_started():
 )
 def test_how_long_a_failing_pull_is_waited_for(message, gives_up_after):
     pulling = Pod(pod(state={"waiting": {"reason": "ErrImagePull", "message": message}}))
-    assert judge_start(pulling, "", gives_up_after, 300).outcome == "StartFailed"
+    assert (
+        judge_start(pulling, "", at(gives_up_after), gives_up_after, 300).outcome == "StartFailed"
+    )
     if gives_up_after:
-        assert judge_start(pulling, "", gives_up_after - 1, 300) == Wait("ImagePull", message)
+        before = gives_up_after - 1
+        assert judge_start(pulling, "", at(before), before, 300) == Wait("ImagePull", message)
+
+
+def test_a_sandbox_that_cannot_be_created_says_so_while_it_waits():
+    stuck = pod(state={"waiting": {"reason": "PodInitializing"}})
+    del stuck["status"]["podIP"]
+    assert judge_start(Pod(stuck), "no memory", at(5), 5, 300) == Wait(
+        "ContainerFailed", "no memory"
+    )
+    assert judge_start(Pod(stuck), "no memory", at(300), 300, 300).reason == "ContainerFailed"
 
 
 @pytest.mark.parametrize(

@@ -84,10 +84,11 @@ class BatchSpec(Model):
             },
         ),
     ]
-    """What differs from the template for each task. `env`, `secretEnv`, `files` and `reward` are
-    merged with the template's, key by key; other fields replace it."""
+    """What differs from the template for each task. Its `env`, `secretEnv`, `files` and `reward`
+    are merged with the template's, key by key. Its `image`, `filesFrom`, `setup` and `command`
+    replace the template's. Other fields belong in the template."""
     template: SandboxSpec = SandboxSpec()
-    """The spec of each episode."""
+    """The spec of each episode: an EpisodeSandbox's, without `taskId`, `rollout` and `seed`."""
 
     @property
     def episodes(self) -> int:

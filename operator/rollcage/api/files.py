@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     Field,
     SerializerFunctionWrapHandler,
     WithJsonSchema,
@@ -24,8 +25,14 @@ def _check_path(path: str) -> str:
     return path
 
 
+def _check_mode(mode: object) -> object:
+    if isinstance(mode, int) and mode > 0o777:
+        raise ValueError(f"{mode} is too large; for octal, YAML needs a leading zero, as in 0755")
+    return mode
+
+
 FilePath = Annotated[str, Field(min_length=1, max_length=4096), AfterValidator(_check_path)]
-Mode = Annotated[int, Field(ge=0, le=0o777)]
+Mode = Annotated[int, Field(ge=0, le=0o777), BeforeValidator(_check_mode)]
 
 
 class File(Model):

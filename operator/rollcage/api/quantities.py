@@ -8,7 +8,8 @@ from pydantic import PlainValidator, WithJsonSchema
 
 _POSITIVE = r"([1-9][0-9]*(\.[0-9]+)?|0?\.[0-9]*[1-9][0-9]*)"
 _CPU = rf"^{_POSITIVE}m?$"
-_BYTES = rf"^{_POSITIVE}(k|M|G|T|Ki|Mi|Gi|Ti)?$"
+# A number below a million with no unit is a forgotten unit.
+_BYTES = rf"^({_POSITIVE}(k|M|G|T|Ki|Mi|Gi|Ti)|[1-9][0-9]{{6,}})$"
 _UNITS = {
     "": Decimal(1),
     "m": Decimal("0.001"),
@@ -26,7 +27,7 @@ def amount(quantity: str) -> Decimal:
 def _matching(pattern: str, examples: str) -> PlainValidator:
     def validate(value: object) -> str:
         if not re.fullmatch(pattern, str(value)):
-            raise ValueError(f"{value!r} is not a positive quantity such as {examples}")
+            raise ValueError(f"{value!r} is not a usable quantity, such as {examples}")
         return str(value)
 
     return PlainValidator(validate)
@@ -43,5 +44,5 @@ Cpu = Annotated[
 Bytes = Annotated[
     str,
     _matching(_BYTES, "512Mi or 2Gi"),
-    WithJsonSchema({"x-kubernetes-int-or-string": True, "pattern": _BYTES, "minimum": 1}),
+    WithJsonSchema({"x-kubernetes-int-or-string": True, "pattern": _BYTES, "minimum": 1_000_000}),
 ]

@@ -9,7 +9,7 @@ from rich import box
 from rich.console import Console, Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from rollcage.api.base import Json
@@ -19,6 +19,8 @@ _PLAIN_PROGRESS_EVERY_SECONDS = 5
 _NO_OPERATOR_SECONDS = 20
 _SHOWN_TASKS = 32
 _SHOWN_CAUSES = 10
+_FREE_TEXT = ("TASK", "REWARDS", "NOTES")
+_SHOWN_MESSAGE_CHARACTERS = 200
 _PIPE_WIDTH = 500
 
 
@@ -38,7 +40,13 @@ def say(text: str) -> None:
 
 
 def table(*headings: str) -> Table:
-    return Table(*headings, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    """On a narrow terminal only free text is folded, and nothing is cut off."""
+    columns = (
+        Column(heading, overflow="fold", no_wrap=heading not in _FREE_TEXT) for heading in headings
+    )
+    return Table(
+        *columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0)
+    )
 
 
 def number(reward: float | None) -> str:
@@ -54,7 +62,8 @@ def progress() -> Iterator[Callable[[Json, list[Json]], None]]:
     def update(owner: Json, rows: list[Json]) -> None:
         nonlocal last_line, last_time
         total = len(owner["spec"].get("tasks", [None])) * owner["spec"].get("rolloutsPerTask", 1)
-        finished = sum(row["outcome"] is not None for row in rows)
+        listed = sum(row["outcome"] is not None for row in rows)
+        finished = max(listed, owner["status"].get("finished", 0))
         seconds = time.monotonic() - began
         line = f"{finished}/{total} finished{_unfinished(owner, rows, seconds)}"
         if terminal.is_terminal:
@@ -75,7 +84,9 @@ def _unfinished(owner: Json, rows: list[Json], seconds: float) -> str:
     states = Counter(row["reason"] or row["phase"] for row in rows if row["outcome"] is None)
     preempted = sum(row["preemptions"] for row in rows)
     counts = [*sorted(states.items()), *([("preempted", preempted)] if preempted else [])]
-    return "".join(f", {count} {state}" for state, count in counts)
+    waits = (row["message"] for row in rows if row["outcome"] is None and row["message"])
+    why = f" ({wait[:_SHOWN_MESSAGE_CHARACTERS]})" if (wait := next(waits, None)) else ""
+    return "".join(f", {count} {state}" for state, count in counts) + why
 
 
 def episodes_table(rows: list[Json]) -> Table:
@@ -112,7 +123,15 @@ def summary(owner: Json, rows: list[Json]) -> Group:
     lines += ["", *_totals(owner["status"])] if "episodes" in owner["status"] else []
     causes = Counter(f"{row['outcome']}: {row['message']}" for row in rows if row["message"])
     lines += [f"  {count} x {cause}" for cause, count in causes.most_common(_SHOWN_CAUSES)]
-    return Group(shown, *map(plain, lines))
+    return Group(shown, *map(plain, [*lines, *_if_all_zero(rows)]))
+
+
+def _if_all_zero(rows: list[Json]) -> Iterator[str]:
+    """A grader that is itself broken looks like this."""
+    graded = [row for row in rows if row["outcome"] == Outcome.COMPLETED]
+    if graded and all(row["reward"] == 0 for row in graded):
+        last_line = graded[0]["attempts"][-1].get("rewardOutput", "").strip().rpartition("\n")[2]
+        yield f"Every graded episode scored 0. The first grader printed: {last_line or 'nothing'}"
 
 
 def _reward(reward: float | None) -> Text:

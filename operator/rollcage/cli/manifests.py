@@ -35,17 +35,18 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_st
 
 
 def read(file: Path) -> list[Json]:
-    documents = [document for document in _parse(file) if document is not None]
+    label = "The input" if str(file) == "-" else str(file)
+    documents = [document for document in _parse(file, label) if document is not None]
     checked = []
     for number, document in enumerate(documents, 1):
         try:
             checked.append(_check(document))
         except (ValueError, TypeError) as error:
-            where = f"{file}, document {number}," if len(documents) > 1 else file
+            where = f"{label}, document {number}," if len(documents) > 1 else label
             problem = explain(error) if isinstance(error, ValidationError) else error
             raise RollcageError(f"{where} is not valid:\n{problem}") from None
     if not any(document["kind"] in RESOURCES for document in checked):
-        raise RollcageError(f"{file} has none of {', '.join(RESOURCES)}.")
+        raise RollcageError(f"{label} has none of {', '.join(RESOURCES)}.")
     return checked
 
 
@@ -62,7 +63,7 @@ def describe(documents: list[Json]) -> str:
     return "---\n".join(parts).rstrip()
 
 
-def _parse(file: Path) -> list[Any]:
+def _parse(file: Path, label: str) -> list[Any]:
     try:
         data = sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()
         try:  # YAML misreads some JSON: 1e3, and escaped emoji
@@ -73,10 +74,10 @@ def _parse(file: Path) -> list[Any]:
         raise RollcageError(f"Cannot read {file}: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise RollcageError(f"{file}{line}: not YAML: {error.problem}") from None
+        raise RollcageError(f"{label}{line}: not YAML: {error.problem}") from None
     except yaml.YAMLError as error:
         problem = str(error).splitlines()[0]
-        raise RollcageError(f"{file} is not text in UTF-8 or UTF-16: {problem}") from None
+        raise RollcageError(f"{label} is not text in UTF-8 or UTF-16: {problem}") from None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:

@@ -13,7 +13,7 @@ from rollcage.api.verdicts import Outcome
 from rollcage.cli import display
 from rollcage.errors import RollcageError
 from rollcage.kube import kinds
-from rollcage.kube.client import ApiError, Kube
+from rollcage.kube.client import ApiError, Kube, Unavailable
 from rollcage.kube.credentials import Credentials
 from rollcage.results.follow import follow, is_complete
 from rollcage.results.rows import rows_of
@@ -21,6 +21,8 @@ from rollcage.rules.views import condition, is_deleting
 
 EXIT_LOST_EPISODES = 3
 _LOST = (Outcome.START_FAILED, Outcome.SCORING_FAILED, Outcome.DISRUPTED)
+_TTL = "ttlSecondsAfterFinished"
+_READING_SECONDS = 60
 _RUNNABLE = (kinds.BATCH, kinds.EPISODE)
 
 
@@ -44,32 +46,60 @@ def run(target: Target, documents: list[Json]) -> int:
             raise RollcageError(f"The manifest's namespace is {own}, not {target.namespace}.")
 
     async def apply_and_follow() -> int:
-        async with target.connect() as kube:
+        async with target.connect() as kube, contextlib.AsyncExitStack() as afterwards:
             # Batches go last, after the Secrets and pools that they name.
             ordered = sorted(documents, key=_is_runnable)
-            applied = [await submit(kube, document) for document in ordered]
+            # All or nothing: a changed ConfigMap would reach a batch that is already running.
+            for document in ordered:
+                await _send(kube, document, dry_run=True)
+            applied = [await _submit_and_keep(kube, each, afterwards) for each in ordered]
             rows = [row for obj in applied if _is_runnable(obj) for row in await watch(kube, obj)]
         return EXIT_LOST_EPISODES if any(row["outcome"] in _LOST for row in rows) else 0
 
-    return asyncio.run(apply_and_follow())
+    try:
+        return asyncio.run(apply_and_follow())
+    except KeyboardInterrupt:
+        display.say("Stopped watching. What was applied runs on: see `rollcage results NAME`.")
+        raise
 
 
-async def submit(kube: Kube, document: Json) -> Json:
+async def _submit_and_keep(
+    kube: Kube, document: Json, afterwards: contextlib.AsyncExitStack
+) -> Json:
+    """A short TTL is put off until the results have been read."""
+    ttl = document.get("spec", {}).get(_TTL, _READING_SECONDS)
+    if ttl >= _READING_SECONDS:
+        return await submit(kube, document)
+    batch = await submit(kube, document | {"spec": document["spec"] | {_TTL: _READING_SECONDS}})
+
+    async def restore() -> None:
+        with contextlib.suppress(ApiError, Unavailable):  # it then goes a little late
+            await kube.merge(batch, {"spec": {_TTL: ttl}})
+
+    afterwards.push_async_callback(restore)
+    return batch
+
+
+async def _send(kube: Kube, document: Json, dry_run: bool = False) -> Json:
     metadata = {"namespace": kube.namespace} | document["metadata"]
     try:
         send = kube.apply if "name" in metadata else kube.create
-        obj = await send(document | {"metadata": metadata})
+        return await send(document | {"metadata": metadata}, dry_run)
     except ApiError as error:
         if error.status == 404 and not error.reason:
             raise RollcageError("Rollcage is not installed here: see docs/install.md.") from error
         raise
+
+
+async def submit(kube: Kube, document: Json) -> Json:
+    obj = await _send(kube, document)
     name = f"{obj['kind']} {obj['metadata']['name']}"
     if is_deleting(obj):
         raise RollcageError(f"{name} is still being deleted. Try again when it is gone.")
     if is_complete(obj):
         display.say(f"{name} has already run. To run it again, delete it or change its name.")
     else:
-        display.say(f"Applied {name} in {metadata['namespace']}")
+        display.say(f"Applied {name} in {obj['metadata']['namespace']}")
     return obj
 
 
@@ -88,12 +118,16 @@ async def watch(
 
 
 def results(target: Target, name: str, as_json: bool) -> None:
+    name = name.rpartition("/")[2]  # as `kubectl get -o name` prints it
+
     async def read() -> tuple[Json, list[Json]]:
         async with target.connect() as kube:
             for kind in _RUNNABLE:
                 if name and (owner := await kube.get(kind, kube.namespace, name)):
                     return owner, await rows_of(kube, owner)
-            raise RollcageError(f"There is no batch or episode {name!r} in {kube.namespace}.")
+            raise RollcageError(
+                f"There is no batch or episode {name!r} in the namespace {kube.namespace}."
+            )
 
     owner, rows = asyncio.run(read())
     _raise_if_refused(owner)
@@ -105,7 +139,7 @@ def results(target: Target, name: str, as_json: bool) -> None:
     if not is_complete(owner):
         display.say(f"{name} has not finished.")
     elif (gone := owner["status"].get("episodes", 1) - len(rows)) > 0:
-        display.say(f"{gone} deleted episodes are in the batch's totals, but have no row.")
+        display.say(f"Deleted episodes, which are in the batch's totals but have no row: {gone}")
 
 
 def _is_runnable(obj: Json) -> bool:

@@ -19,6 +19,7 @@ _MAX_RETRY_AFTER_SECONDS = 10
 _PAGE_SIZE = 500
 # So that a misspelt field in a podTemplate is an error, and not dropped.
 _STRICT = {"fieldValidation": "Strict"}
+_DRY_RUN = {True: {"dryRun": "All"}, False: {}}
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
 
@@ -77,19 +78,19 @@ class Kube:
                 return items, int(page["metadata"]["resourceVersion"])
             params["continue"] = more
 
-    async def create(self, obj: Json) -> Json:
+    async def create(self, obj: Json, dry_run: bool = False) -> Json:
         path = BY_NAME[obj["kind"]].path(obj["metadata"].get("namespace"))
-        return await self.request("POST", path, obj, params=_STRICT)
+        return await self.request("POST", path, obj, params=_STRICT | _DRY_RUN[dry_run])
 
     async def replace(self, obj: Json) -> Json:
         return await self.request("PUT", _path(obj), obj, params=_STRICT)
 
-    async def apply(self, obj: Json) -> Json:
+    async def apply(self, obj: Json, dry_run: bool = False) -> Json:
         return await self.request(
             "PATCH",
             _path(obj),
             obj,
-            params={"fieldManager": "rollcage", "force": "true", **_STRICT},
+            params={"fieldManager": "rollcage", "force": "true", **_STRICT, **_DRY_RUN[dry_run]},
             headers={"Content-Type": "application/apply-patch+yaml"},
         )
 

@@ -33,12 +33,15 @@ class Credentials:
             if not path and not context and not default.exists() and _POD_NAMESPACE.exists():
                 config.load_incluster_config(client_configuration=configuration)
                 return cls(_POD_NAMESPACE.read_text().strip(), configuration)
+            if not any(Path(part).is_file() for part in (path or str(default)).split(os.pathsep)):
+                raise FileNotFoundError("there is no such file")
             loader = await config.load_kube_config(
                 path or str(default), context, configuration, persist_config=False
             )
         except (config.ConfigException, OSError, TypeError, yaml.YAMLError) as error:
+            problem = str(error).removeprefix("Invalid kube-config file. ")
             raise RollcageError(
-                f"Cannot use the kubeconfig {path or default}: {error}\n"
+                f"Cannot use the kubeconfig {path or default}: {problem}\n"
                 "For the local cluster: export KUBECONFIG=$(rollcage local kubeconfig)"
             ) from error
         namespace = loader.current_context["context"].get("namespace", "default")

@@ -35,9 +35,11 @@ def install(kubeconfig: Path, *, runtime_classes: list[str], sandbox: Mapping[st
             "resources": {"cpu": "250m", "memory": "3Gi"},
         },
     }
+    # Helm 4 would otherwise refuse to undo a `kubectl scale`.
+    force = [] if run("helm", "version", "--short").startswith("v3") else ["--force-conflicts"]
     run(
         *("helm", "upgrade", "--install", RELEASE, layout.checkout() / "charts/rollcage"),
         *("--kubeconfig", kubeconfig, "--namespace", NAMESPACE, "--create-namespace"),
-        *("--values", "-", "--wait", "--timeout", "3m"),
+        *("--values", "-", "--wait", "--timeout", "3m", *force),
         stdin=json.dumps(values),
     )

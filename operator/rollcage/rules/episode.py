@@ -155,7 +155,7 @@ class _Turn:
         seen, timeout = self.seen, self.spec.start_timeout_seconds
         if seen.result:
             return self._end(seen.result.ending) if seen.result.ending else self._begin(pod)
-        obstacle = judge_start(pod, seen.sandbox_warning, seen.waited, timeout)
+        obstacle = judge_start(pod, seen.sandbox_warning, seen.now, seen.waited, timeout)
         if isinstance(obstacle, Ending):
             return self._end(obstacle)
         step = Step.PREPARE if pod.address else None

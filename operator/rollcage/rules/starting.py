@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from datetime import datetime
 
 from rollcage.api.verdicts import Reason
 from rollcage.rules.endings import Ending, start_failed
@@ -41,14 +42,16 @@ def judge_refusal(status: int, message: str) -> Wait | Ending:
 
 
 def judge_start(
-    pod: Pod, sandbox_warning: str, waited: float, timeout: int
+    pod: Pod, sandbox_warning: str, now: datetime, waited: float, timeout: int
 ) -> Wait | Ending | None:
     """`waited` is how long this operator has watched the pod, so its own absence is not counted."""
     if pod.gated:
         return Wait("SchedulingGated", "a scheduling gate, such as Kueue's, holds the pod")
     if _NO_SUCH_HANDLER.search(sandbox_warning):
         return start_failed(Reason.RUNTIME_CLASS_MISSING, f"node {pod.node}: {sandbox_warning}")
-    obstacle = _obstacle(pod, waited)
+    obstacle = _obstacle(pod, now)
+    if not obstacle and sandbox_warning and "podIP" not in pod.status:
+        obstacle = Wait(Reason.CONTAINER_FAILED, sandbox_warning)
     if isinstance(obstacle, Ending) or waited < timeout:
         return obstacle
     if obstacle:
@@ -58,11 +61,11 @@ def judge_start(
     if pod.address:
         message = f"setup had not ended, or the agent had not answered, after {timeout} s"
         return start_failed(Reason.START_TIMEOUT, message)
-    cause = sandbox_warning or "a slow pull, or a volume that does not mount; see the pod's events"
+    cause = "a slow pull, or a volume that does not mount; see the pod's events"
     return start_failed(Reason.START_TIMEOUT, f"not running after {timeout} s: {cause}")
 
 
-def _obstacle(pod: Pod, waited: float) -> Wait | Ending | None:
+def _obstacle(pod: Pod, now: datetime) -> Wait | Ending | None:
     if not pod.node and (scheduled := condition(pod.json, "PodScheduled")).get("message"):
         return Wait(Reason.UNSCHEDULABLE, scheduled["message"])
     for container in pod.containers:
@@ -73,7 +76,7 @@ def _obstacle(pod: Pod, waited: float) -> Wait | Ending | None:
         if reason in _HOPELESS_IMAGES:
             return start_failed(Reason.IMAGE_PULL, message)
         if reason in _PULL_FAILURES:
-            unreachable = waited > _UNREACHABLE_REGISTRY_SECONDS
+            unreachable = pod.age(now) > _UNREACHABLE_REGISTRY_SECONDS
             if _NO_SUCH_IMAGE.search(message) or (
                 unreachable and _NO_SUCH_REGISTRY.search(message)
             ):
