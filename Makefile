@@ -57,5 +57,5 @@ tools: .venv/dev-installed
 	touch $@
 
 .venv/dev-installed: .venv/demo-installed
-	$(INSTALL) --editable '.[demo,operator,verifier,dev]'
+	$(INSTALL) --editable '.[demo,operator,verifier,parquet,dev]'
 	touch $@
