@@ -1,172 +1,96 @@
 package main
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"crypto/subtle"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"net/http"
-	"strconv"
-	"syscall"
-	"time"
 )
 
 const (
 	// Not Authorization, which the API server's pod proxy drops.
-	tokenHeader     = "X-Rollcage-Token"
-	maxRequestBytes = 4 << 20
-	// More than the operator ever reads.
-	readAheadBytes = 2 << 20
-	maxWait        = time.Minute
+	tokenHeader = "X-Rollcage-Token"
+	// Tells the agent's answers from those of a proxy on the way.
+	agentHeader  = "X-Rollcage-Agent"
+	duringHeader = "X-Rollcage-During"
 )
-
-var errBadRequest = errors.New("bad request")
 
 type route func(http.ResponseWriter, *http.Request) error
 
 func (handle route) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err := handle(w, r); err != nil {
-		status, code := classify(err)
-		refuse(w, status, code, err.Error())
+		// A refusal in mid-upload would look like a broken connection, which callers retry for ever.
+		io.Copy(io.Discard, r.Body)
+		refuse(w, err)
 	}
 }
 
-func newAPI(tokenHash []byte, all *commands) http.Handler {
+// scopedRoute is given the scope of the command that the request belongs to, or nil.
+type scopedRoute func(http.ResponseWriter, *http.Request, *scope) error
+
+func (all *commands) scoped(handle scopedRoute) route {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		during, err := all.scopeOf(r.Header.Get(duringHeader))
+		if err != nil {
+			return err
+		}
+		return handle(w, r, during)
+	}
+}
+
+func newAPI(tokenHash []byte, all *commands, ownPorts ...int) http.Handler {
+	return newRouter(tokenHash, map[string]map[string]route{
+		"/v1/commands/{id}": {
+			"PUT": all.scoped(all.serveStart),
+			"GET": all.scoped(all.serveReport),
+			// Not scoped: these two still report once the command that they belong to has ended.
+			"POST":   all.serveStream,
+			"DELETE": all.serveCancel,
+		},
+		"/v1/commands/{id}/stdin": {"PUT": all.scoped(all.serveStdin)},
+		"/v1/journal":             {"GET": all.scoped(all.journal.serve)},
+		"/v1/files":               {"PUT": all.scoped(servePutFile), "GET": all.scoped(serveGetFile)},
+		"/v1/archive":             {"PUT": all.scoped(servePutArchive), "GET": all.scoped(serveGetArchive)},
+		"/v1/ports/{port}":        {"GET": all.scoped(tunnels{ownPorts}.serve)},
+		"/v1/checks":              {"POST": all.scoped(serveChecks)},
+	})
+}
+
+func newRouter(tokenHash []byte, routes map[string]map[string]route) http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle("PUT /v1/commands/{id}", route(all.servePut))
-	mux.Handle("GET /v1/commands/{id}", route(all.serveGet))
-	mux.Handle("PUT /v1/files", route(servePutFile))
-	mux.Handle("GET /v1/files", route(serveGetFile))
-	mux.Handle("POST /v1/checks", route(serveChecks))
+	mux.Handle("/", always(fmt.Errorf("no such route: %w", fs.ErrNotExist)))
+	for path, methods := range routes {
+		mux.Handle(path, always(errBadMethod))
+		for method, handle := range methods {
+			mux.Handle(method+" "+path, handle)
+		}
+	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set(agentHeader, "1")
 		given := sha256.Sum256([]byte(r.Header.Get(tokenHeader)))
 		if subtle.ConstantTimeCompare(given[:], tokenHash) != 1 {
 			w.Header().Set("Connection", "close")
-			refuse(w, http.StatusUnauthorized, "Unauthorized", "this pod's token is required")
+			refuse(w, errUnauthorized)
 			return
 		}
 		mux.ServeHTTP(w, r)
 	})
 }
 
-func (all *commands) servePut(w http.ResponseWriter, r *http.Request) error {
-	var spec commandSpec
-	if err := decode(w, r, &spec); err != nil {
-		return err
-	}
-	if len(spec.Argv) == 0 || spec.TimeoutSeconds <= 0 {
-		return fmt.Errorf("%w: argv and a positive timeoutSeconds are required", errBadRequest)
-	}
-	return json.NewEncoder(w).Encode(all.startOnce(r.PathValue("id"), spec).report())
+func always(err error) route {
+	return func(http.ResponseWriter, *http.Request) error { return err }
 }
 
-// serveGet answers when the command has ended, or after ?wait= seconds.
-func (all *commands) serveGet(w http.ResponseWriter, r *http.Request) error {
-	wait, err := number(r, "wait", 10, 0)
-	if err != nil {
-		return err
-	}
-	found := all.find(r.PathValue("id"))
-	if found == nil {
-		return fmt.Errorf("command %q: %w", r.PathValue("id"), fs.ErrNotExist)
-	}
-	select {
-	case <-found.done:
-	case <-r.Context().Done():
-	case <-time.After(min(time.Duration(wait)*time.Second, maxWait)):
-	}
-	return json.NewEncoder(w).Encode(found.report())
-}
-
-func servePutFile(w http.ResponseWriter, r *http.Request) error {
-	mode, err := number(r, "mode", 8, 0o644)
-	if err != nil {
-		return err
-	}
-	// A refusal in mid-upload would look like a broken connection, which callers retry for ever.
-	defer io.Copy(io.Discard, r.Body)
-	return writeAtomically(r.URL.Query().Get("path"), r.Body, uint32(mode))
-}
-
-func serveGetFile(w http.ResponseWriter, r *http.Request) error {
-	file, err := openRegular(r.URL.Query().Get("path"))
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	// Likewise a file that opens but cannot be read, such as a link to /proc/self/mem.
-	head, err := io.ReadAll(io.LimitReader(file, readAheadBytes))
-	if err != nil {
-		return err
-	}
-	w.Header().Set("Content-Type", "application/octet-stream")
-	if _, err := io.Copy(w, io.MultiReader(bytes.NewReader(head), file)); err != nil {
-		panic(http.ErrAbortHandler) // part of a file must not look like the whole
-	}
-	return nil
-}
-
-// serveChecks finds a spec's mistakes while they cannot yet be the policy's doing.
-func serveChecks(w http.ResponseWriter, r *http.Request) error {
-	var wanted struct {
-		Programs []string          `json:"programs"`
-		Writable []string          `json:"writable"`
-		Env      map[string]string `json:"env"`
-	}
-	if err := decode(w, r, &wanted); err != nil {
-		return err
-	}
-	for _, program := range wanted.Programs {
-		if _, err := findProgram(program, wanted.Env); err != nil {
-			return err
-		}
-	}
-	for _, path := range wanted.Writable {
-		if err := checkWritable(path); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func decode(w http.ResponseWriter, r *http.Request, into any) error {
-	if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxRequestBytes)).Decode(into); err != nil {
-		return fmt.Errorf("%w: %v", errBadRequest, err)
-	}
-	return nil
-}
-
-func number(r *http.Request, name string, base int, fallback uint64) (uint64, error) {
-	if !r.URL.Query().Has(name) {
-		return fallback, nil
-	}
-	value, err := strconv.ParseUint(r.URL.Query().Get(name), base, 16)
-	if err != nil {
-		return 0, fmt.Errorf("%w: %s: %v", errBadRequest, name, err)
-	}
-	return value, nil
-}
-
-func classify(err error) (int, string) {
-	switch {
-	case errors.Is(err, errBadRequest):
-		return http.StatusBadRequest, "BadRequest"
-	case errors.Is(err, fs.ErrNotExist):
-		return http.StatusNotFound, "NotFound"
-	case errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.EROFS):
-		return http.StatusForbidden, "PermissionDenied"
-	case errors.Is(err, syscall.EISDIR):
-		return http.StatusConflict, "IsADirectory"
-	}
-	return http.StatusUnprocessableEntity, "Failed"
-}
-
-func refuse(w http.ResponseWriter, status int, code, message string) {
+func answer(w http.ResponseWriter, body any) error {
 	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(status)
-	json.NewEncoder(w).Encode(map[string]string{"code": code, "message": message})
+	json.NewEncoder(w).Encode(body) // fails only when the caller has gone
+	return nil
+}
+
+// hangUp breaks the connection, for when any answer would be taken for more than it is.
+func hangUp() {
+	panic(http.ErrAbortHandler)
 }

@@ -1,209 +1,175 @@
 package main
 
 import (
-	"errors"
+	"crypto/sha256"
 	"fmt"
 	"io"
 	"io/fs"
-	"maps"
-	"os"
-	"path/filepath"
-	"strings"
 	"sync"
-	"syscall"
-	"time"
 )
 
+// These bind only commands that belong to another, so that a policy cannot block its own grader.
 const (
-	maxResultBytes = 64 << 10
-	// A node that shuts down signals every process, in any order. By this long after a command
-	// was killed, the agent is gone too, and has not reported that as the command's own end.
-	killedQuietTime = 2 * shutdownWait
+	maxRunning = 256
+	maxIDs     = 100_000
 )
 
-type commandSpec struct {
-	Argv           []string          `json:"argv"`
-	Env            map[string]string `json:"env"`
-	TimeoutSeconds float64           `json:"timeoutSeconds"`
-	// Kill every other process in the sandbox when this one ends.
-	KillAllAfter bool `json:"killAllAfter"`
-	// A variable in which to give the command a new path. What it writes there is reported.
-	ResultVariable string `json:"resultVariable"`
+// digest stands for a name of any length in a map that must stay small.
+type digest [16]byte
+
+func digestOf(name string) digest {
+	sum := sha256.Sum256([]byte(name))
+	return digest(sum[:len(digest{})])
 }
 
-type commandReport struct {
-	Ended       bool    `json:"ended"`
-	StartError  string  `json:"startError,omitempty"`
-	ExitCode    int     `json:"exitCode"`
-	Signal      int     `json:"signal,omitempty"`
-	TimedOut    bool    `json:"timedOut,omitempty"`
-	OutOfMemory bool    `json:"outOfMemory,omitempty"`
-	Output      []byte  `json:"output,omitempty"`
-	Result      *string `json:"result,omitempty"`
-	ResultError string  `json:"resultError,omitempty"`
-}
-
+// command is what is remembered of an id for the sandbox's life.
 type command struct {
-	output *output
-	done   chan struct{}
-	ending commandReport // written once, before done is closed
+	run     *run          // nil once it has ended; guarded by commands.mu
+	ending  commandReport // written as run is cleared
+	capture *capture      // nil once dropped; guarded by retention.mu
 }
 
 // commands remembers every id, so asking again attaches to a command and never repeats it.
 type commands struct {
-	reaper *reaper
-	log    io.Writer
+	reaper    *reaper
+	killer    *killer
+	log       io.Writer
+	sharedLog io.Writer // one allowance for all commands that belong to another
+	retention retention
+	journal   journal
 
-	mu   sync.Mutex
-	byID map[string]*command
+	mu      sync.Mutex
+	byID    map[digest]*command
+	running int // of those that belong to another
 }
 
 func newCommands(r *reaper, log io.Writer) *commands {
-	return &commands{reaper: r, log: log, byID: map[string]*command{}}
+	return &commands{
+		reaper: r, killer: newKiller(), log: log, sharedLog: &output{log: log},
+		byID: map[digest]*command{},
+	}
 }
 
-func (all *commands) find(id string) *command {
+func (all *commands) find(id string) (*command, error) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	return all.byID[id]
+	if known := all.byID[digestOf(id)]; known != nil {
+		return known, nil
+	}
+	return nil, fmt.Errorf("command %q: %w", id, fs.ErrNotExist)
 }
 
-func (all *commands) startOnce(id string, spec commandSpec) *command {
+// runOf is nil once the command has ended.
+func (all *commands) runOf(c *command) *run {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	if known := all.byID[id]; known != nil {
-		return known
-	}
-	c := &command{done: make(chan struct{})}
-	if err := all.start(c, spec); err != nil {
-		c.ending = commandReport{Ended: true, ExitCode: 127, StartError: err.Error()}
-		close(c.done)
-	}
-	all.byID[id] = c
-	return c
+	return c.run
 }
 
-func (all *commands) start(c *command, spec commandSpec) error {
-	path, err := findProgram(spec.Argv[0], spec.Env)
-	if err != nil {
-		return err
+func (all *commands) scopeOf(parentID string) (*scope, error) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	parent, err := all.parentLocked(parentID)
+	if parent == nil {
+		return nil, err
 	}
-	env := inheritedEnv()
-	maps.Copy(env, spec.Env)
-	resultPath := ""
-	if spec.ResultVariable != "" {
-		if resultPath, err = newResultPath(); err != nil {
-			return err
-		}
-		env[spec.ResultVariable] = resultPath
-	}
-	// A closed pipe, not /dev/null, which an earlier command may have replaced.
-	stdin, stdinWriter, err := os.Pipe()
-	if err != nil {
-		return err
-	}
-	stdinWriter.Close()
-	defer stdin.Close()
-	reader, writer, err := os.Pipe()
-	if err != nil {
-		return err
-	}
-	defer writer.Close()
-	oomKillsBefore := oomKills()
-	pid, exited, err := all.reaper.spawn(path, spec.Argv, envList(env), []uintptr{stdin.Fd(), writer.Fd(), writer.Fd()})
-	if err != nil {
-		reader.Close()
-		return err
-	}
-	c.output = collectOutput(reader, all.log)
-	go func() {
-		ending := await(pid, exited, spec)
-		ending.OutOfMemory = !ending.TimedOut && ending.ExitCode == exitKilled && oomKills() > oomKillsBefore
-		if resultPath != "" {
-			ending.Result, ending.ResultError = readResult(resultPath)
-		}
-		c.output.flush()
-		c.ending = ending
-		close(c.done)
-	}()
-	return nil
+	return parent.scope, nil
 }
 
-func await(pid int, exited <-chan syscall.WaitStatus, spec commandSpec) commandReport {
-	select {
-	case status := <-exited:
-		if spec.KillAllAfter {
-			kill(pid, true)
-		}
-		ending := commandReport{Ended: true, ExitCode: status.ExitStatus()}
-		if status.Signaled() {
-			ending.Signal, ending.ExitCode = int(status.Signal()), 128+int(status.Signal())
-		}
-		if ending.ExitCode == exitKilled || ending.ExitCode == exitTerminated {
-			time.Sleep(killedQuietTime)
-		}
-		return ending
-	case <-time.After(time.Duration(spec.TimeoutSeconds * float64(time.Second))):
-		kill(pid, spec.KillAllAfter)
-		return commandReport{Ended: true, TimedOut: true, ExitCode: exitKilled}
+func (all *commands) parentLocked(id string) (*run, error) {
+	if id == "" {
+		return nil, nil
 	}
-}
-
-func (c *command) report() commandReport {
-	var report commandReport
-	select {
-	case <-c.done:
-		report = c.ending
+	switch parent := all.byID[digestOf(id)]; {
+	case parent == nil:
+		return nil, errNotStarted
+	case parent.run == nil || parent.run.scope.ending():
+		return nil, errEnded
 	default:
+		return parent.run, nil
 	}
-	if c.output != nil {
-		report.Output = c.output.end()
+}
+
+// claim returns the command with this id, and has create make it if the id is new.
+func (all *commands) claim(id, parentID string, create func(parent *run) (*command, error)) (*command, error) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	parent, err := all.parentLocked(parentID)
+	key := digestOf(id)
+	if known := all.byID[key]; known != nil && err != errNotStarted {
+		return known, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	if parent != nil && len(all.byID) >= maxIDs {
+		return nil, fmt.Errorf("%w: a sandbox runs at most %d commands in its life", errTooMany, maxIDs)
+	}
+	c, err := create(parent)
+	if err == nil {
+		all.byID[key] = c
+	}
+	return c, err
+}
+
+// startOnce also holds the command's output for the caller, who must release it.
+func (all *commands) startOnce(id, parentID string, spec *commandSpec) (*command, *capture, error) {
+	var fresh *run
+	c, err := all.claim(id, parentID, func(parent *run) (*command, error) {
+		if parent != nil {
+			if all.running >= maxRunning {
+				return nil, fmt.Errorf("%w: at most %d commands run at once", errTooMany, maxRunning)
+			}
+			if err := parent.scope.enter(); err != nil {
+				return nil, err
+			}
+			all.running++
+		}
+		fresh = all.newRun(id, spec, parent)
+		return fresh.command, nil
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	held := all.retention.hold(c)
+	if fresh != nil {
+		fresh.start(spec) // outside the lock, since it reads what the policy controls
+	}
+	return c, held, nil
+}
+
+// cancel remembers an unknown id as cancelled, in case the request to start it is on its way.
+func (all *commands) cancel(id, parentID string) (*command, error) {
+	c, err := all.claim(id, parentID, func(*run) (*command, error) {
+		return &command{ending: commandReport{Ended: true, Cancelled: true, ExitCode: exitKilled}}, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	if running := all.runOf(c); running != nil {
+		running.stop(errCancelled)
+	}
+	return c, nil
+}
+
+func (all *commands) recordEnd(r *run, ending commandReport) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	r.command.run, r.command.ending = nil, ending
+	if r.during != nil {
+		all.running--
+	}
+}
+
+func (all *commands) report(c *command) commandReport {
+	if running := all.runOf(c); running != nil {
+		report := running.progress()
+		report.Output = running.capture.output.end()
+		return report
+	}
+	report := c.ending
+	if kept := all.retention.peek(c); kept != nil {
+		report.Output = kept.output.end()
 	}
 	return report
-}
-
-func inheritedEnv() map[string]string {
-	env := map[string]string{}
-	for _, entry := range os.Environ() {
-		name, value, _ := strings.Cut(entry, "=")
-		env[name] = value
-	}
-	return env
-}
-
-func envList(env map[string]string) (list []string) {
-	for name, value := range env {
-		list = append(list, name+"="+value)
-	}
-	return list
-}
-
-// newResultPath lies in a folder that did not exist until now, so nothing can be planted there.
-func newResultPath() (string, error) {
-	dir, err := os.MkdirTemp("/dev/shm", "rollcage-")
-	if err != nil {
-		dir, err = os.MkdirTemp("", "rollcage-")
-	}
-	return filepath.Join(dir, "result"), err
-}
-
-func readResult(path string) (*string, string) {
-	defer os.RemoveAll(filepath.Dir(path))
-	file, err := openRegular(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, ""
-	}
-	if err != nil {
-		return nil, err.Error()
-	}
-	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, maxResultBytes+1))
-	if err != nil {
-		return nil, err.Error()
-	}
-	if len(data) > maxResultBytes {
-		return nil, fmt.Sprintf("larger than %d bytes", maxResultBytes)
-	}
-	text := string(data)
-	return &text, ""
 }

@@ -1,74 +1,75 @@
 package main
 
 import (
-	"errors"
+	"bytes"
 	"fmt"
 	"io"
 	"io/fs"
+	"net/http"
 	"os"
-	"path/filepath"
-	"strings"
 	"syscall"
 	"time"
 )
 
 const (
-	accessWriteAndEnter = 0o3
+	// More than the operator ever reads.
+	readAheadBytes = 2 << 20
 	// For "regular" files under /proc that wait for data. Files on a disk ignore deadlines.
 	blockedReadWait = 5 * time.Second
 )
 
-// writeAtomically replaces whatever is at path, so a link or FIFO planted there is never followed.
-func writeAtomically(path string, content io.Reader, mode uint32) error {
-	if err := refuseDirectory(path); err != nil {
-		return err
+func parseUpload(r *http.Request) (upload, *account, error) {
+	q := queryOf(r)
+	u := upload{
+		path: q.Get("path"), follow: q.flag("follow"),
+		mode: uint32(q.number("mode", 8, 0o644, 0o177777)), modeGiven: q.Has("mode"),
 	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return err
-	}
-	draft, err := os.CreateTemp(filepath.Dir(path), ".rollcage-")
-	if err != nil {
-		return fmt.Errorf("write %s: %w", path, errors.Unwrap(err))
-	}
-	_, err = io.Copy(draft, content)
-	if err = errors.Join(err, syscall.Fchmod(int(draft.Fd()), mode), draft.Close()); err == nil {
-		err = os.Rename(draft.Name(), path)
-	}
-	if err != nil {
-		os.Remove(draft.Name())
-	}
-	return err
+	who := q.user()
+	return u, who, q.err
 }
 
-func refuseDirectory(path string) error {
-	if path == "" {
-		return fmt.Errorf("%w: path is required", errBadRequest)
+func servePutFile(_ http.ResponseWriter, r *http.Request, during *scope) error {
+	u, who, err := parseUpload(r)
+	if err != nil {
+		return err
 	}
-	if info, err := os.Lstat(path); strings.HasSuffix(path, "/") || err == nil && info.IsDir() {
-		return &fs.PathError{Op: "write", Path: path, Err: syscall.EISDIR}
+	u.during = during
+	return during.receive(r.Body, func(content io.Reader) error {
+		return who.do(func() error { return u.write(content) })
+	})
+}
+
+func serveGetFile(w http.ResponseWriter, r *http.Request, _ *scope) error {
+	q := queryOf(r)
+	who := q.user()
+	if q.err != nil {
+		return q.err
+	}
+	var file *os.File
+	err := who.do(func() (err error) {
+		file, err = openRegular(q.Get("path"), 0)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	// A file that opens but cannot be read, such as a link to /proc/self/mem, must be refused and
+	// not look like a broken connection, which callers retry for ever.
+	head, err := io.ReadAll(io.LimitReader(file, readAheadBytes))
+	if err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "application/octet-stream")
+	if _, err := io.Copy(w, io.MultiReader(bytes.NewReader(head), file)); err != nil {
+		hangUp() // part of a file must not look like the whole
 	}
 	return nil
 }
 
-// checkWritable says whether writeAtomically could succeed, and leaves no trace of the path.
-func checkWritable(path string) error {
-	if err := refuseDirectory(path); err != nil {
-		return err
-	}
-	for dir := filepath.Dir(path); ; dir = filepath.Dir(dir) {
-		err := syscall.Access(dir+"/.", accessWriteAndEnter)
-		if err == nil {
-			return nil
-		}
-		if err != syscall.ENOENT || dir == filepath.Dir(dir) {
-			return &fs.PathError{Op: "write", Path: path, Err: err}
-		}
-	}
-}
-
 // openRegular refuses FIFOs and devices, which could block a reader or never end.
-func openRegular(path string) (*os.File, error) {
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+func openRegular(path string, flags int) (*os.File, error) {
+	file, err := os.OpenFile(path, flags|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -85,29 +86,4 @@ func openRegular(path string) (*os.File, error) {
 	}
 	file.Close()
 	return nil, err
-}
-
-// findProgram resolves a name as a shell would, on the PATH that the command will have.
-func findProgram(name string, env map[string]string) (string, error) {
-	if strings.Contains(name, "/") {
-		return name, checkExecutable(name)
-	}
-	search, overridden := env["PATH"]
-	if !overridden {
-		search = os.Getenv("PATH")
-	}
-	for _, dir := range filepath.SplitList(search) {
-		if path := filepath.Join(dir, name); checkExecutable(path) == nil {
-			return path, nil
-		}
-	}
-	return "", fmt.Errorf("program %q is not on PATH (%s): %w", name, search, fs.ErrNotExist)
-}
-
-func checkExecutable(path string) error {
-	info, err := os.Stat(path)
-	if err == nil && (info.IsDir() || info.Mode()&0o111 == 0) {
-		return fmt.Errorf("%s is not executable: %w", path, fs.ErrPermission)
-	}
-	return err
 }

@@ -1,3 +1,3 @@
 module rollcage.dev/agent
 
-go 1.24
+go 1.25
