@@ -19,7 +19,7 @@ import (
 
 const testToken = "token"
 
-var testReaper = startReaper()
+var testReaper *reaper
 
 type agent struct {
 	*testing.T

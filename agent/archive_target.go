@@ -2,7 +2,6 @@ package main
 
 import (
 	"archive/tar"
-	"cmp"
 	"errors"
 	"io"
 	"io/fs"
@@ -27,8 +26,7 @@ func unpackInto(folder string, archive io.Reader, during *scope) error {
 		return unpack(folder, "", during, entriesOf(archive))
 	}
 	folder = strings.TrimRight(strings.TrimSuffix(folder, "/."), "/")
-	parent, _ := filepath.Split(folder)
-	parent = cmp.Or(parent, ".")
+	parent := parentOf(folder)
 	var draft string
 	err := during.admit(func() (err error) {
 		if err = os.MkdirAll(parent, 0o755); err == nil {

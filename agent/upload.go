@@ -71,8 +71,7 @@ func (u upload) write(content io.Reader) (err error) {
 }
 
 func (u upload) newDraft() (draft *os.File, err error) {
-	folder, _ := filepath.Split(u.path) // not cleaned, since ".." may follow a link
-	folder = cmp.Or(folder, ".")
+	folder := parentOf(u.path)
 	err = u.during.admit(func() error {
 		if err := os.MkdirAll(folder, 0o755); err != nil {
 			return err
@@ -81,6 +80,12 @@ func (u upload) newDraft() (draft *os.File, err error) {
 		return u.failure(err)
 	})
 	return draft, err
+}
+
+// parentOf does not clean the path, since ".." may follow a link.
+func parentOf(path string) string {
+	folder, _ := filepath.Split(path)
+	return cmp.Or(strings.TrimRight(folder, "/"), folder, ".")
 }
 
 func newScratchFile() (*os.File, error) {
