@@ -11,9 +11,9 @@ COPY agent/ ./
 RUN CGO_ENABLED=0 GOARCH=${TARGETARCH} go build -trimpath -ldflags='-s -w' -o /rollcage-agent .
 
 FROM scratch AS agent
-COPY --from=agent-build /rollcage-agent /rollcage-agent
+COPY --from=agent-build /rollcage-agent /agent
 USER 65532:65532
-ENTRYPOINT ["/rollcage-agent"]
+ENTRYPOINT ["/agent"]
 
 FROM ${BUSYBOX_IMAGE} AS busybox
 WORKDIR /work

@@ -30,6 +30,10 @@ spec:
     - name: Episodes
       type: integer
       jsonPath: .status.episodes
+    - name: Ready
+      type: integer
+      jsonPath: .status.ready
+      priority: 1
     - name: Finished
       type: integer
       jsonPath: .status.finished
@@ -77,7 +81,7 @@ spec:
           metadata:
             type: object
           spec:
-            description: The step's tasks. Only `parallelism` and `ttlSecondsAfterFinished` can be changed.
+            description: The step's tasks. Only `parallelism`, `hold`, `prePull` and the TTL can be changed.
             properties:
               run:
                 maxLength: 256
@@ -104,11 +108,25 @@ spec:
                 minimum: 1
                 type: integer
                 description: The most episodes that are unfinished at once. All of them if omitted.
+              hold:
+                description: Start and set up the sandboxes, and keep them Ready with their budgets unspent
+                  until this is set to false.
+                type: boolean
+                default: false
+              prePull:
+                items:
+                  maxLength: 1024
+                  minLength: 1
+                  type: string
+                maxItems: 1024
+                type: array
+                description: Images of later steps, each to be pulled on one node while this batch runs.
               ttlSecondsAfterFinished:
                 maximum: 2147483647
                 minimum: 0
                 type: integer
-                description: Delete the batch, its episodes and their results this long after it has finished.
+                description: Delete the batch and its episodes this long after it has finished, but not
+                  before their results have been stored.
               tasks:
                 description: What differs from the template for each task. Its `env`, `secretEnv`, `files`
                   and `reward` are merged with the template's, key by key. Its `image`, `filesFrom`, `setup`
@@ -119,8 +137,7 @@ spec:
                       maxLength: 1024
                       minLength: 1
                       type: string
-                      description: The task's image, unmodified. It keeps its ENV, WORKDIR and USER; its
-                        entrypoint does not run.
+                      description: The task's image, unmodified. It keeps its ENV, WORKDIR and USER.
                     env:
                       additionalProperties:
                         type: string
@@ -202,6 +219,7 @@ spec:
                       minItems: 1
                       type: array
                       description: The policy. The episode is scored when it ends, whatever its exit status.
+                        If omitted, a trainer drives the sandbox through the SDK.
                     reward:
                       description: How the episode is scored. Without it, an episode is Completed with
                         no number.
@@ -264,6 +282,32 @@ spec:
                           type: boolean
                           description: Leave background processes running for the grader. Otherwise all
                             are killed first.
+                        fresh:
+                          properties:
+                            carry:
+                              description: 'Paths or globs to copy from the policy''s sandbox: 64 MiB
+                                at most. ** crosses folders.'
+                              items:
+                                maxLength: 4096
+                                minLength: 1
+                                type: string
+                              maxItems: 64
+                              minItems: 1
+                              type: array
+                            exclude:
+                              items:
+                                maxLength: 4096
+                                minLength: 1
+                                type: string
+                              maxItems: 64
+                              type: array
+                              description: What to leave behind. A glob with no / matches at any depth,
+                                as conftest.py does.
+                          required: &id004
+                          - carry
+                          type: object
+                          description: Run the grader in a new sandbox of the same spec, which gets nothing
+                            else of the policy's.
                         verifier:
                           properties:
                             pool:
@@ -284,15 +328,17 @@ spec:
                               minimum: 1
                               type: integer
                               default: 300
-                          required: &id004
+                          required: &id005
                           - pool
                           - inputFile
                           type: object
                           description: Score a file on a GPUVerifierPool instead.
                       type: object
-                      x-kubernetes-validations: &id005
+                      x-kubernetes-validations: &id006
                       - message: give one of command and verifier
                         rule: '!(has(self.command) && has(self.verifier))'
+                      - message: fresh is for a command, not a verifier
+                        rule: '!(has(self.fresh) && has(self.verifier))'
                     id:
                       description: Any text, unique in the batch. The sandbox sees it as $ROLLCAGE_TASK_ID.
                       maxLength: 256
@@ -314,8 +360,7 @@ spec:
                     maxLength: 1024
                     minLength: 1
                     type: string
-                    description: The task's image, unmodified. It keeps its ENV, WORKDIR and USER; its
-                      entrypoint does not run.
+                    description: The task's image, unmodified. It keeps its ENV, WORKDIR and USER.
                   env:
                     additionalProperties:
                       type: string
@@ -391,6 +436,7 @@ spec:
                     minItems: 1
                     type: array
                     description: The policy. The episode is scored when it ends, whatever its exit status.
+                      If omitted, a trainer drives the sandbox through the SDK.
                   reward:
                     description: How the episode is scored. Without it, an episode is Completed with no
                       number.
@@ -453,6 +499,31 @@ spec:
                         type: boolean
                         description: Leave background processes running for the grader. Otherwise all
                           are killed first.
+                      fresh:
+                        properties:
+                          carry:
+                            description: 'Paths or globs to copy from the policy''s sandbox: 64 MiB at
+                              most. ** crosses folders.'
+                            items:
+                              maxLength: 4096
+                              minLength: 1
+                              type: string
+                            maxItems: 64
+                            minItems: 1
+                            type: array
+                          exclude:
+                            items:
+                              maxLength: 4096
+                              minLength: 1
+                              type: string
+                            maxItems: 64
+                            type: array
+                            description: What to leave behind. A glob with no / matches at any depth,
+                              as conftest.py does.
+                        required: *id004
+                        type: object
+                        description: Run the grader in a new sandbox of the same spec, which gets nothing
+                          else of the policy's.
                       verifier:
                         properties:
                           pool:
@@ -473,17 +544,34 @@ spec:
                             minimum: 1
                             type: integer
                             default: 300
-                        required: *id004
+                        required: *id005
                         type: object
                         description: Score a file on a GPUVerifierPool instead.
                     type: object
-                    x-kubernetes-validations: *id005
+                    x-kubernetes-validations: *id006
                   runtimeClassName:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
                     description: The isolation to run under. The chart's default (gvisor) if omitted;
                       there is no fall-back.
+                  entrypoint:
+                    type: boolean
+                    description: Run the image's own ENTRYPOINT and CMD, as PID 1. The sandbox lives as
+                      long as they do.
+                  agentInImage:
+                    type: boolean
+                    description: The image has the agent at /.rollcage/agent, so no init container is
+                      needed.
+                  artifacts:
+                    items:
+                      maxLength: 4096
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                    description: 'Paths or globs to keep in the results store when the episode ends: 64
+                      MiB at most.'
                   resources:
                     properties:
                       cpu:
@@ -622,9 +710,9 @@ spec:
             - fieldPath: .template.image
               message: is required, unless every task has its own
               rule: has(self.template.image) || self.tasks.all(t, has(t.image))
-            - fieldPath: .template.command
-              message: is required, unless every task has its own
-              rule: has(self.template.command) || self.tasks.all(t, has(t.command))
+            - fieldPath: .hold
+              message: a released batch cannot be held again
+              rule: oldSelf.hold || !self.hold
             - fieldPath: .template.reward
               message: needs one of command and verifier, here or in each task
               rule: has(self.template.reward) && (has(self.template.reward.command) || has(self.template.reward.verifier))
@@ -689,6 +777,7 @@ spec:
               phase:
                 enum:
                 - Pending
+                - Held
                 - Running
                 - Finished
                 - Failed
@@ -697,6 +786,10 @@ spec:
                 default: Pending
               episodes:
                 description: Tasks x rolloutsPerTask.
+                type: integer
+                default: 0
+              ready:
+                description: Held episodes whose sandboxes are set up.
                 type: integer
                 default: 0
               created:
@@ -742,9 +835,10 @@ spec:
               finishedAt:
                 format: date-time
                 type: string
-                description: When the batch finished. Its status does not change after that.
+                description: When the batch finished. Its totals do not change after that.
               conditions:
-                description: 'Complete: there is nothing more to wait for.'
+                description: 'Complete: there is nothing more to wait for. Stored: the results store has
+                  it all.'
                 items:
                   properties:
                     type:

@@ -29,6 +29,30 @@ operator:
   nodeSelector: {}
   tolerations: []
 
+# It carries commands for clients that cannot reach pod IPs, and it alone opens the results store.
+gateway:
+  # More than one needs results.url, or a results.volume that several nodes can mount.
+  replicas: 1
+  resources:
+    requests: {cpu: 250m, memory: 256Mi}
+    limits: {memory: 1Gi}
+  podAnnotations: {}
+  # For workload identity with an object store.
+  serviceAccountAnnotations: {}
+  # Who may reach it through the API server's proxy. Each request still needs its own token.
+  users:
+    - {kind: Group, name: "system:authenticated", apiGroup: rbac.authorization.k8s.io}
+
+results:
+  # s3://bucket/path, gs://bucket/path or az://container/path. Empty keeps results on a volume.
+  url: ""
+  # The provider's variables, such as AWS_REGION, and a Secret in this namespace with more of them.
+  env: {}
+  envFromSecret: ""
+  # The source of that volume. Empty makes the claim below, which outlives the chart.
+  volume: {}
+  claim: {size: 20Gi, storageClassName: ""}
+
 sandbox:
   # Used when a spec names none. If it is missing, episodes fail; nothing weaker is tried.
   runtimeClassName: gvisor
@@ -44,6 +68,10 @@ sandbox:
   allowanceSeconds: 90
   # How long a node may be NotReady before its episodes restart elsewhere.
   nodeLostSeconds: 60
+  # How long a held or spare pod can wait before it is replaced.
+  warmSeconds: 3600
+  # Mount the agent's image as a volume, with no init container. The cluster must support that.
+  agentImageVolume: false
   # Make drains wait for running episodes, unless a spec says otherwise.
   disruptionBudget: false
   # Create the NetworkPolicies that isolate sandboxes.

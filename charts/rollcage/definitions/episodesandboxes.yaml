@@ -80,8 +80,7 @@ spec:
                 maxLength: 1024
                 minLength: 1
                 type: string
-                description: The task's image, unmodified. It keeps its ENV, WORKDIR and USER; its entrypoint
-                  does not run.
+                description: The task's image, unmodified. It keeps its ENV, WORKDIR and USER.
               env:
                 additionalProperties:
                   type: string
@@ -163,6 +162,7 @@ spec:
                 minItems: 1
                 type: array
                 description: The policy. The episode is scored when it ends, whatever its exit status.
+                  If omitted, a trainer drives the sandbox through the SDK.
               reward:
                 description: How the episode is scored. Without it, an episode is Completed with no number.
                 properties:
@@ -224,6 +224,32 @@ spec:
                     type: boolean
                     description: Leave background processes running for the grader. Otherwise all are
                       killed first.
+                  fresh:
+                    properties:
+                      carry:
+                        description: 'Paths or globs to copy from the policy''s sandbox: 64 MiB at most.
+                          ** crosses folders.'
+                        items:
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                        maxItems: 64
+                        minItems: 1
+                        type: array
+                      exclude:
+                        items:
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                        maxItems: 64
+                        type: array
+                        description: What to leave behind. A glob with no / matches at any depth, as conftest.py
+                          does.
+                    required:
+                    - carry
+                    type: object
+                    description: Run the grader in a new sandbox of the same spec, which gets nothing
+                      else of the policy's.
                   verifier:
                     properties:
                       pool:
@@ -251,12 +277,30 @@ spec:
                 x-kubernetes-validations:
                 - message: give one of command and verifier
                   rule: '!(has(self.command) && has(self.verifier))'
+                - message: fresh is for a command, not a verifier
+                  rule: '!(has(self.fresh) && has(self.verifier))'
               runtimeClassName:
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
                 description: The isolation to run under. The chart's default (gvisor) if omitted; there
                   is no fall-back.
+              entrypoint:
+                type: boolean
+                description: Run the image's own ENTRYPOINT and CMD, as PID 1. The sandbox lives as long
+                  as they do.
+              agentInImage:
+                type: boolean
+                description: The image has the agent at /.rollcage/agent, so no init container is needed.
+              artifacts:
+                items:
+                  maxLength: 4096
+                  minLength: 1
+                  type: string
+                maxItems: 64
+                type: array
+                description: 'Paths or globs to keep in the results store when the episode ends: 64 MiB
+                  at most.'
               resources:
                 properties:
                   cpu:
@@ -399,14 +443,17 @@ spec:
                 minimum: 0
                 type: integer
                 default: 0
+              ttlSecondsAfterFinished:
+                maximum: 2147483647
+                minimum: 0
+                type: integer
+                description: Delete the episode this long after its verdict, but not before that has been
+                  stored.
             type: object
             x-kubernetes-validations:
             - fieldPath: .image
               message: is required
               rule: has(self.image)
-            - fieldPath: .command
-              message: is required
-              rule: has(self.command)
             - fieldPath: .reward
               message: needs one of command and verifier
               rule: '!has(self.reward) || has(self.reward.command) || has(self.reward.verifier)'
@@ -456,6 +503,10 @@ spec:
                 description: Attempts after the first.
                 type: integer
                 default: 0
+              replacements:
+                description: Held pods that were lost or grew too old. They are neither attempts nor preemptions.
+                type: integer
+                default: 0
               attempts:
                 description: One entry for each pod, oldest first.
                 items:
@@ -471,6 +522,16 @@ spec:
                     node:
                       type: string
                       description: Where it ran.
+                    address:
+                      type: string
+                      description: The pod's IP address.
+                    nonce:
+                      type: string
+                      description: Gives the pod's token, together with the namespace's key. No secret
+                        by itself.
+                    pool:
+                      type: string
+                      description: The SandboxPool that had the pod warm.
                     imageDigest:
                       type: string
                       description: The task's image, as the node resolved it.
@@ -478,6 +539,14 @@ spec:
                       format: date-time
                       type: string
                       description: When the pod was created.
+                    replacedAt:
+                      format: date-time
+                      type: string
+                      description: When this attempt's last held pod was given up.
+                    readyAt:
+                      format: date-time
+                      type: string
+                      description: When the pod was set up, if it was then held.
                     startedAt:
                       format: date-time
                       type: string
@@ -496,6 +565,13 @@ spec:
                     overBudget:
                       type: boolean
                       description: Whether the policy was stopped at the end of its budget.
+                    submissionStored:
+                      type: boolean
+                      description: What is to be scored is in the results store, so the pod has been let
+                        go.
+                    graderPreemptions:
+                      type: integer
+                      description: Pods for `reward.fresh` that the cluster took away.
                     outcome:
                       enum: *id003
                       type: string
@@ -517,7 +593,8 @@ spec:
                   type: object
                 type: array
               conditions:
-                description: 'Ready: a sandbox is up. Complete: there is a verdict.'
+                description: 'Ready: a sandbox is up. Complete: there is a verdict. Stored, if it is in
+                  no batch: the results store has it.'
                 items:
                   properties:
                     type:

@@ -24,6 +24,7 @@ rollcage.dev/role: operator
   "namespace" .Release.Namespace
   "namespaces" .Values.namespaces
   "leaseName" $name
+  "gatewayName" (printf "%s-gateway" $name)
   "allowUnsafeSpecs" .Values.allowUnsafeSpecs
   "images" .Values.images
   "sandbox" (set (deepCopy .Values.sandbox) "priorityClassName" (printf "%s-episode" $name))
@@ -31,11 +32,13 @@ rollcage.dev/role: operator
   | toJson | replace "$" "$$" }}
 {{- end }}
 
-{{/* The part of a pod that the operator and the uninstall job share. */}}
+{{/* The part of a pod that the operator, the gateway and the uninstall job share. */}}
 {{- define "rollcage.pod" -}}
 enableServiceLinks: false
 securityContext:
   runAsNonRoot: true
+  fsGroup: 65532
+  fsGroupChangePolicy: OnRootMismatch
   seccompProfile: {type: RuntimeDefault}
 imagePullSecrets:
   {{- range .Values.images.pullSecrets }}
@@ -52,13 +55,17 @@ tolerations:
   {{- end }}
 {{- end }}
 
+{{/* Takes .root, .resources and, optionally, .env. */}}
 {{- define "rollcage.container" -}}
-image: {{ .Values.images.operator | quote }}
-imagePullPolicy: {{ .Values.images.pullPolicy }}
+image: {{ .root.Values.images.operator | quote }}
+imagePullPolicy: {{ .root.Values.images.pullPolicy }}
 env:
   - name: ROLLCAGE_SETTINGS
-    value: {{ include "rollcage.settings" . | quote }}
-resources: {{ toJson .Values.operator.resources }}
+    value: {{ include "rollcage.settings" .root | quote }}
+  {{- range $name, $value := .env }}
+  - {name: {{ $name | quote }}, value: {{ $value | replace "$" "$$" | quote }}}
+  {{- end }}
+resources: {{ toJson .resources }}
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
@@ -67,7 +74,8 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{- end }}
 
 {{/*
-Gives .account the .rules, as .name: in each of .namespaces, or everywhere if there are none.
+Makes the .rules a role, as .name: in each of .namespaces, or everywhere if there are none. Binds it
+to the service account .account, or to .subjects, if either is given.
 */}}
 {{- define "rollcage.grant" -}}
 {{- range $namespace := .namespaces | default (list "") }}
@@ -79,12 +87,27 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}
 metadata: {{- toYaml $metadata | nindent 2 }}
 rules: {{- $.rules | trim | nindent 2 }}
+{{- if or $.account $.subjects }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}Binding
 metadata: {{- toYaml $metadata | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $.name }}}
-subjects:
-  - {kind: ServiceAccount, name: {{ $.account }}, namespace: {{ $.root.Release.Namespace | quote }}}
+subjects: {{ $.subjects | default (list (dict "kind" "ServiceAccount" "name" $.account "namespace" $.root.Release.Namespace)) | toJson }}
 {{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "rollcage.probes" -}}
+ports:
+  - {name: http, containerPort: 8080}
+readinessProbe:
+  httpGet: {path: {{ . }}, port: http}
+  periodSeconds: 2
+  timeoutSeconds: 5
+livenessProbe:
+  httpGet: {path: /healthz, port: http}
+  periodSeconds: 10
+  timeoutSeconds: 10
+  failureThreshold: 6
 {{- end }}

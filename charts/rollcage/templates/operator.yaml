@@ -31,19 +31,14 @@ spec:
             matchLabels: {{- include "rollcage.selector" . | nindent 14 }}
       containers:
         - name: operator
-          {{- include "rollcage.container" . | nindent 10 }}
+          {{- include "rollcage.container" (dict "root" . "resources" .Values.operator.resources) | nindent 10 }}
           args: [operator, --log-level={{ .Values.operator.logLevel }}]
-          ports:
-            - {name: http, containerPort: 8080}
-          readinessProbe:
-            httpGet: {path: /readyz, port: http}
-            periodSeconds: 2
-            timeoutSeconds: 5
-          livenessProbe:
-            httpGet: {path: /healthz, port: http}
-            periodSeconds: 10
-            timeoutSeconds: 10
-            failureThreshold: 6
+          {{- include "rollcage.probes" "/readyz" | nindent 10 }}
+          volumeMounts:
+            - {name: spool, mountPath: /tmp}
+      volumes:
+        # Commands and artifacts wait here while the results store is away.
+        - {name: spool, emptyDir: {}}
 ---
 apiVersion: v1
 kind: Service

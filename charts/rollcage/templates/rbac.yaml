@@ -4,15 +4,15 @@
   verbs: [get, list, watch, delete] # delete: the TTL
 - apiGroups: [rollcage.dev]
   resources: [episodesandboxes]
-  verbs: [get, list, watch, create, patch] # patch: the finalizer
+  verbs: [get, list, watch, create, patch, delete] # patch: the finalizer
 - apiGroups: [rollcage.dev]
-  resources: [gpuverifierpools]
+  resources: [gpuverifierpools, sandboxpools]
   verbs: [get, list, watch]
 - apiGroups: [rollcage.dev]
-  resources: [rolloutbatches/status, episodesandboxes/status, gpuverifierpools/status]
+  resources: [rolloutbatches/status, episodesandboxes/status, gpuverifierpools/status, sandboxpools/status]
   verbs: [patch]
 - apiGroups: [rollcage.dev]
-  resources: [rolloutbatches/finalizers, episodesandboxes/finalizers, gpuverifierpools/finalizers]
+  resources: [rolloutbatches/finalizers, episodesandboxes/finalizers, gpuverifierpools/finalizers, sandboxpools/finalizers]
   verbs: [update] # owner references
 - apiGroups: [""]
   resources: [pods]
@@ -23,6 +23,13 @@
 - apiGroups: [""]
   resources: [secrets]
   verbs: [get, create] # the token key, and Secrets that specs name. Never list.
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [rollcage-access]
+  verbs: [update]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [get, list, watch, delete] # those of SDK clients
 - apiGroups: [""]
   resources: [configmaps]
   verbs: [get]

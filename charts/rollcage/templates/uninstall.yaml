@@ -33,5 +33,5 @@ spec:
       restartPolicy: Never
       containers:
         - name: uninstall
-          {{- include "rollcage.container" . | nindent 10 }}
+          {{- include "rollcage.container" (dict "root" . "resources" .Values.operator.resources) | nindent 10 }}
           args: [release-finalizers]

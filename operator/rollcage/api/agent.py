@@ -6,11 +6,25 @@ from pydantic import Base64Bytes, Field
 
 from rollcage.api.base import Model
 
+# Fixed ids, so that whoever asks for one of these again attaches to it.
+SETUP, POLICY, REWARD = "setup", "policy", "reward"
+
 
 class CommandSpec(Model):
-    argv: list[str]
-    env: dict[str, str]
-    timeout_seconds: float
+    argv: list[str] | None = None
+    script: str | None = None
+    shell: str | None = None
+    label: str | None = None
+    # No process: it stands for a trainer's work from outside, and holds the budget.
+    driven: bool | None = None
+    env: dict[str, str] = {}
+    cwd: str | None = None
+    user: str | None = None
+    stdin: str | None = None
+    stdin_follows: bool | None = None
+    separate: bool | None = None
+    output_limit: int | None = None
+    timeout_seconds: float = 0
     kill_all_after: bool = False
     result_variable: str | None = None
 
@@ -22,6 +36,11 @@ class CommandReport(Model):
     signal: int | None = None
     timed_out: bool = False
     out_of_memory: bool = False
+    cancelled: bool = False
+    interrupted: bool = False
+    stdout_bytes: int = 0
+    stderr_bytes: int = 0
+    seconds: float = 0
     output: Base64Bytes = b""
     result: str | None = None
     result_error: str | None = None

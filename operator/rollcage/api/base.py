@@ -11,6 +11,8 @@ from rollcage.api.names import API_VERSION
 
 Json = dict[str, Any]
 
+# etcd's limit on an object, less room for its status and for the API server's own records.
+MAX_OBJECT_BYTES = 1 << 20
 _SHOWN_PROBLEMS = 10
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 
@@ -115,6 +117,8 @@ class Resource(Model):
     short_name: ClassVar[str]
     # (heading, type, JSONPath). Headings that end in + are shown by `-o wide` only.
     columns: ClassVar[list[tuple[str, str, str]]]
+    # The status field that the scale subresource reports, beside spec.replicas.
+    scaled: ClassVar[str | None] = None
     # What metadata.name must match, and why.
     name_limit: ClassVar[tuple[str, str]] = (
         "^.{1,63}$",

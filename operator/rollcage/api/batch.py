@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from rollcage.api.base import Conditions, Json, Model, Resource, rule, unchanged, with_rules
 from rollcage.api.episode import Seed, TaskId
-from rollcage.api.sandbox import SandboxSpec, Workload, what_is_missing
+from rollcage.api.sandbox import Image, SandboxSpec, Ttl, Workload, what_is_missing
 
 MAX_TASKS = 10_000
 MAX_EPISODES = 100_000
@@ -19,6 +19,7 @@ _MERGED_BY_KEY = ("env", "secretEnv", "files")
 
 class BatchPhase(StrEnum):
     PENDING = "Pending"
+    HELD = "Held"
     RUNNING = "Running"
     FINISHED = "Finished"
     FAILED = "Failed"
@@ -29,24 +30,20 @@ class Task(Workload):
     """Any text, unique in the batch. The sandbox sees it as $ROLLCAGE_TASK_ID."""
 
 
-def _in_template_or_every_task(field: str) -> Json:
-    return rule(
-        f"has(self.template.{field}) || self.tasks.all(t, has(t.{field}))",
-        "is required, unless every task has its own",
-        f"template.{field}",
-    )
-
-
 def _has_scorer(owner: str) -> str:
     return f"has({owner}.reward) && (has({owner}.reward.command) || has({owner}.reward.verifier))"
 
 
 class BatchSpec(Model):
-    """The step's tasks. Only `parallelism` and `ttlSecondsAfterFinished` can be changed."""
+    """The step's tasks. Only `parallelism`, `hold`, `prePull` and the TTL can be changed."""
 
     model_config = with_rules(
-        _in_template_or_every_task("image"),
-        _in_template_or_every_task("command"),
+        rule(
+            "has(self.template.image) || self.tasks.all(t, has(t.image))",
+            "is required, unless every task has its own",
+            "template.image",
+        ),
+        rule("oldSelf.hold || !self.hold", "a released batch cannot be held again", "hold"),
         rule(
             f"{_has_scorer('self.template')} || self.tasks.all(t, {_has_scorer('t')} || "
             "!has(t.reward) && !has(self.template.reward))",
@@ -71,8 +68,14 @@ class BatchSpec(Model):
     """Episodes for each task."""
     parallelism: Annotated[int, Field(ge=1)] | None = None
     """The most episodes that are unfinished at once. All of them if omitted."""
-    ttl_seconds_after_finished: Annotated[int, Field(ge=0, le=2**31 - 1)] | None = None
-    """Delete the batch, its episodes and their results this long after it has finished."""
+    hold: bool = False
+    """Start and set up the sandboxes, and keep them Ready with their budgets unspent until this
+    is set to false."""
+    pre_pull: Annotated[list[Image], Field(max_length=1024)] | None = None
+    """Images of later steps, each to be pulled on one node while this batch runs."""
+    ttl_seconds_after_finished: Ttl | None = None
+    """Delete the batch and its episodes this long after it has finished, but not before their
+    results have been stored."""
     tasks: Annotated[
         list[Task],
         Field(
@@ -116,6 +119,7 @@ def _override(template: Json, own: Json) -> Json:
     merged = template | own
     if "verifier" in own and "command" not in own:
         merged.pop("command", None)
+        merged.pop("fresh", None)
     if "command" in own and "verifier" not in own:
         merged.pop("verifier", None)
     for field in template.keys() & own.keys():
@@ -155,14 +159,16 @@ class BatchStatus(Totals):
     """Finished once every episode has a verdict. Failed if the spec cannot be run."""
     episodes: int = 0
     """Tasks x rolloutsPerTask."""
+    ready: int = 0
+    """Held episodes whose sandboxes are set up."""
     created: int = 0
     """Episodes with a lower index have been created, and never will be again."""
     deleted: DeletedEpisodes | None = None
     """The share of the totals that comes from episodes deleted before the batch finished."""
     finished_at: datetime | None = None
-    """When the batch finished. Its status does not change after that."""
+    """When the batch finished. Its totals do not change after that."""
     conditions: Conditions = []
-    """Complete: there is nothing more to wait for."""
+    """Complete: there is nothing more to wait for. Stored: the results store has it all."""
 
 
 class RolloutBatch(Resource):
@@ -173,6 +179,7 @@ class RolloutBatch(Resource):
     columns: ClassVar[list[tuple[str, str, str]]] = [
         ("Phase", "string", ".status.phase"),
         ("Episodes", "integer", ".status.episodes"),
+        ("Ready+", "integer", ".status.ready"),
         ("Finished", "integer", ".status.finished"),
         ("Trainable", "integer", ".status.trainable"),
         ("Mean Reward", "number", ".status.meanReward"),

@@ -7,9 +7,10 @@ from rollcage.api.batch import RolloutBatch
 from rollcage.api.episode import EpisodeSandbox
 from rollcage.api.names import GROUP, VERSION
 from rollcage.api.pool import GPUVerifierPool
+from rollcage.api.spares import SandboxPool
 
 RESOURCES: dict[str, type[Resource]] = {
-    model.__name__: model for model in (RolloutBatch, EpisodeSandbox, GPUVerifierPool)
+    model.__name__: model for model in (RolloutBatch, EpisodeSandbox, GPUVerifierPool, SandboxPool)
 }
 _DROPPED_KEYWORDS = ("title", "propertyNames", "$defs")
 
@@ -20,6 +21,7 @@ def definition(model: type[Resource]) -> Json:
         | ({"priority": 1} if heading.endswith("+") else {})
         for heading, kind, path in [*model.columns, ("Age", "date", ".metadata.creationTimestamp")]
     ]
+    scale = {"specReplicasPath": ".spec.replicas", "statusReplicasPath": f".status.{model.scaled}"}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
@@ -43,7 +45,7 @@ def definition(model: type[Resource]) -> Json:
                     "name": VERSION,
                     "served": True,
                     "storage": True,
-                    "subresources": {"status": {}},
+                    "subresources": {"status": {}} | ({"scale": scale} if model.scaled else {}),
                     "additionalPrinterColumns": columns,
                     "schema": {"openAPIV3Schema": schema(model)},
                 }

@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, Self
 from pydantic import Field, model_validator
 
 from rollcage.api.base import Conditions, Model, ObjectName, Resource, rule, with_rules
-from rollcage.api.sandbox import SandboxSpec, what_is_missing
+from rollcage.api.sandbox import SandboxSpec, Ttl, what_is_missing
 from rollcage.api.verdicts import Outcome
 
 TaskId = Annotated[str, Field(min_length=1, max_length=256, pattern=r"^[^\x00]*$")]
@@ -27,7 +27,6 @@ class EpisodeSpec(SandboxSpec):
 
     model_config = with_rules(
         rule("has(self.image)", "is required", "image"),
-        rule("has(self.command)", "is required", "command"),
         rule(
             "!has(self.reward) || has(self.reward.command) || has(self.reward.verifier)",
             "needs one of command and verifier",
@@ -42,6 +41,8 @@ class EpisodeSpec(SandboxSpec):
     """$ROLLCAGE_ROLLOUT: which of its task's rollouts this is, from 0."""
     seed: Seed = 0
     """$ROLLCAGE_SEED, the same on every attempt."""
+    ttl_seconds_after_finished: Ttl | None = None
+    """Delete the episode this long after its verdict, but not before that has been stored."""
 
     @model_validator(mode="after")
     def _can_run(self) -> Self:
@@ -57,10 +58,20 @@ class Attempt(Model):
     """The pod's UID, once it is known to have existed."""
     node: str | None = None
     """Where it ran."""
+    address: str | None = None
+    """The pod's IP address."""
+    nonce: str | None = None
+    """Gives the pod's token, together with the namespace's key. No secret by itself."""
+    pool: str | None = None
+    """The SandboxPool that had the pod warm."""
     image_digest: str | None = None
     """The task's image, as the node resolved it."""
     created_at: datetime | None = None
     """When the pod was created."""
+    replaced_at: datetime | None = None
+    """When this attempt's last held pod was given up."""
+    ready_at: datetime | None = None
+    """When the pod was set up, if it was then held."""
     started_at: datetime | None = None
     """When the policy, and its budget, started."""
     policy_ended_at: datetime | None = None
@@ -71,6 +82,10 @@ class Attempt(Model):
     """The policy's exit status."""
     over_budget: bool | None = None
     """Whether the policy was stopped at the end of its budget."""
+    submission_stored: bool | None = None
+    """What is to be scored is in the results store, so the pod has been let go."""
+    grader_preemptions: int | None = None
+    """Pods for `reward.fresh` that the cluster took away."""
     outcome: Outcome | None = None
     """How the attempt ended."""
     reason: str | None = None
@@ -102,10 +117,13 @@ class EpisodeStatus(Model):
     """Pods that the cluster took away."""
     restarts: int = 0
     """Attempts after the first."""
+    replacements: int = 0
+    """Held pods that were lost or grew too old. They are neither attempts nor preemptions."""
     attempts: list[Attempt] = []
     """One entry for each pod, oldest first."""
     conditions: Conditions = []
-    """Ready: a sandbox is up. Complete: there is a verdict."""
+    """Ready: a sandbox is up. Complete: there is a verdict. Stored, if it is in no batch: the
+    results store has it."""
 
 
 class EpisodeSandbox(Resource):

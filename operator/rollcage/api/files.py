@@ -47,6 +47,8 @@ class File(Model):
     def _from_either_form(cls, given: Any) -> Any:
         if isinstance(given, str):
             return {"text": given}
+        if isinstance(given, bytes):
+            return {"base64": base64.b64encode(given).decode()}
         # The API server cannot check this field, so unknown keys are refused even when stored.
         if not isinstance(given, dict) or set(given) - {"mode"} not in ({"text"}, {"base64"}):
             raise ValueError("a file is a string, {base64, mode} or {text, mode}")

@@ -9,7 +9,18 @@ API_VERSION: Final = "rollcage.dev/v1alpha1"
 BATCH_LABEL = f"{GROUP}/batch"
 EPISODE_LABEL = f"{GROUP}/episode"
 ATTEMPT_LABEL = f"{GROUP}/attempt"
+# Which of its episode's pods this is: restarts + replacements.
+POD_NUMBER_LABEL = f"{GROUP}/pod-number"
 POOL_LABEL = f"{GROUP}/pool"
+# A spare has the first until it is claimed, and the second afterwards. Both name a SandboxPool.
+SPARE_LABEL = f"{GROUP}/spare-of"
+CLAIMED_LABEL = f"{GROUP}/claimed-from"
+# A hash of all that is fixed when a pod is created. A spare suits the episodes that have its shape.
+SHAPE_LABEL = f"{GROUP}/shape"
+# On a pod that only pulls an image, for the batch that this names.
+PULL_LABEL = f"{GROUP}/pull-for"
+# The SDK client that created an object, so that it can watch its own alone.
+CLIENT_LABEL = f"{GROUP}/client"
 # An episode's place in its batch: task index x rolloutsPerTask + rollout.
 INDEX_LABEL = f"{GROUP}/index"
 # On everything that the operator creates, but for episodes.
@@ -23,19 +34,37 @@ KUEUE_LABEL_PREFIX = "kueue.x-k8s.io/"
 # Set on a pod in the write that lowers its deadline, so that this happens once.
 BUDGET_ANNOTATION = f"{GROUP}/budget-started"
 SPEC_HASH_ANNOTATION = f"{GROUP}/spec-hash"
+# A pod's token is derived from this random text. The token's hash is in the second.
+NONCE_ANNOTATION = f"{GROUP}/nonce"
+TOKEN_HASH_ANNOTATION = f"{GROUP}/token-sha256"
+# On a batch or an episode: ends it as Cancelled, with this as the message.
+CANCEL_ANNOTATION = f"{GROUP}/cancel"
+# On a batch or an episode: the Lease without which it is Cancelled.
+LEASE_ANNOTATION = f"{GROUP}/lease"
+# On an episode with no `reward` in its spec: ATTEMPT:NUMBER, from its trainer.
+REWARD_ANNOTATION = f"{GROUP}/reward"
+# On an episode: its owner's folder in the results store, and its batch's run and step.
+RESULTS_ANNOTATION = f"{GROUP}/results"
+RUN_ANNOTATION = f"{GROUP}/run"
+STEP_ANNOTATION = f"{GROUP}/step"
 # Holds a pod or an episode until its end has been counted.
 FINALIZER = f"{GROUP}/counted"
 
 SANDBOX_ROLE = "sandbox"
 VERIFIER_ROLE = "verifier"
 OPERATOR_ROLE = "operator"
+GATEWAY_ROLE = "gateway"
+CLIENT_ROLE = "client"
 
 SANDBOX_CONTAINER = "sandbox"
 VERIFIER_CONTAINER = "verifier"
 TOKEN_KEY_SECRET = "rollcage-token-key"
+# Says where the gateway is, and opens the namespace's results. It opens no sandbox.
+ACCESS_SECRET = "rollcage-access"
 GPU_RESOURCE = "nvidia.com/gpu"
 REWARD_FILE_VARIABLE = "ROLLCAGE_REWARD_FILE"
 
 AGENT_PORT = 7707
 AGENT_HEALTH_PORT = 7708
 VERIFIER_PORT = 8000
+GATEWAY_PORT = 8080

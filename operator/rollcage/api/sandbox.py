@@ -7,11 +7,13 @@ from pydantic import AfterValidator, Field
 
 from rollcage.api.base import FreeForm, Model, ObjectName, rule, with_rules
 from rollcage.api.files import FilePath, Files, FileSources
+from rollcage.api.globs import Glob
 from rollcage.api.network import Network
 from rollcage.api.quantities import Bytes, Cpu
 
 MAX_SECONDS = 7 * 24 * 3600
 DEFAULT_REWARD_SECONDS = 60
+_FRESH_NEEDS_COMMAND = "fresh is for a command, not a verifier"
 
 
 def _without_nul(text: str) -> str:
@@ -32,6 +34,8 @@ Env = dict[Variable, Text]
 Argv = Annotated[list[Text], Field(min_length=1)]
 Image = Annotated[str, Field(min_length=1, max_length=1024)]
 Seconds = Annotated[int, Field(ge=1, le=MAX_SECONDS)]
+Ttl = Annotated[int, Field(ge=0, le=2**31 - 1)]
+Globs = Annotated[list[Glob], Field(max_length=64)]
 GpuCount = Annotated[int, Field(ge=0, le=64)]
 
 
@@ -74,12 +78,20 @@ class VerifierReward(Model):
     """How long the pool may stay unavailable before the episode is ScoringFailed."""
 
 
+class Fresh(Model):
+    carry: Annotated[Globs, Field(min_length=1)]
+    """Paths or globs to copy from the policy's sandbox: 64 MiB at most. ** crosses folders."""
+    exclude: Globs | None = None
+    """What to leave behind. A glob with no / matches at any depth, as conftest.py does."""
+
+
 class Reward(Model):
-    """How an episode is scored: by a command in its sandbox, or by a verifier."""
+    """How an episode is scored: by a command, in its own sandbox or a new one, or by a verifier."""
 
     # No field has a default, so that a task's reward overrides only what it names.
     model_config = with_rules(
-        rule("!(has(self.command) && has(self.verifier))", "give one of command and verifier")
+        rule("!(has(self.command) && has(self.verifier))", "give one of command and verifier"),
+        rule("!(has(self.fresh) && has(self.verifier))", _FRESH_NEEDS_COMMAND),
     )
 
     files: Files | None = None
@@ -93,6 +105,8 @@ class Reward(Model):
     """How long the grader may run. 60 if omitted."""
     keep_processes: bool | None = None
     """Leave background processes running for the grader. Otherwise all are killed first."""
+    fresh: Fresh | None = None
+    """Run the grader in a new sandbox of the same spec, which gets nothing else of the policy's."""
     verifier: VerifierReward | None = None
     """Score a file on a GPUVerifierPool instead."""
 
@@ -105,8 +119,7 @@ class Workload(Model):
     """The part of a sandbox that a task can override."""
 
     image: Image | None = None
-    """The task's image, unmodified. It keeps its ENV, WORKDIR and USER; its entrypoint does not
-    run."""
+    """The task's image, unmodified. It keeps its ENV, WORKDIR and USER."""
     env: Env | None = None
     """Variables for setup, the policy and the grader."""
     secret_env: dict[Variable, SecretKey] | None = None
@@ -118,7 +131,8 @@ class Workload(Model):
     setup: Argv | None = None
     """Runs before the budget starts. If it fails, the episode is StartFailed."""
     command: Argv | None = None
-    """The policy. The episode is scored when it ends, whatever its exit status."""
+    """The policy. The episode is scored when it ends, whatever its exit status. If omitted, a
+    trainer drives the sandbox through the SDK."""
     reward: Reward | None = None
     """How the episode is scored. Without it, an episode is Completed with no number."""
 
@@ -127,6 +141,12 @@ class SandboxSpec(Workload):
     runtime_class_name: ObjectName | None = None
     """The isolation to run under. The chart's default (gvisor) if omitted; there is no
     fall-back."""
+    entrypoint: bool | None = None
+    """Run the image's own ENTRYPOINT and CMD, as PID 1. The sandbox lives as long as they do."""
+    agent_in_image: bool | None = None
+    """The image has the agent at /.rollcage/agent, so no init container is needed."""
+    artifacts: Globs | None = None
+    """Paths or globs to keep in the results store when the episode ends: 64 MiB at most."""
     resources: Resources = Resources()
     """What the sandbox is given."""
     network: Network | None = None
@@ -153,9 +173,10 @@ class SandboxSpec(Workload):
 
 def what_is_missing(workload: Workload) -> str | None:
     """What keeps a workload from running, once template and task have been merged."""
-    for field in ("image", "command"):
-        if getattr(workload, field) is None:
-            return f"{field} is required"
+    if workload.image is None:
+        return "image is required"
     if workload.reward and bool(workload.reward.command) == bool(workload.reward.verifier):
         return "reward needs one of command and verifier"
+    if workload.reward and workload.reward.fresh and workload.reward.verifier:
+        return f"reward.{_FRESH_NEEDS_COMMAND}"
     return None

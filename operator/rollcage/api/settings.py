@@ -45,6 +45,8 @@ class SandboxSettings(Model):
     priority_class_name: str
     allowance_seconds: int
     node_lost_seconds: int
+    warm_seconds: int
+    agent_image_volume: bool
     disruption_budget: bool
     network_policies: bool
     dns_peers: list[Json]
@@ -69,6 +71,7 @@ class Settings(Model):
     namespace: str
     namespaces: list[str]
     lease_name: str
+    gateway_name: str
     allow_unsafe_specs: bool
     images: Images
     sandbox: SandboxSettings

@@ -40,8 +40,10 @@ class Reason(StrEnum):
     VERIFIER_UNAVAILABLE = "VerifierUnavailable"
     INVALID_SCORE = "InvalidScore"
     REWARD_FILES_MISSING = "RewardFilesMissing"
+    GRADER_UNAVAILABLE = "GraderUnavailable"
     # Cancelled
     REQUESTED = "Requested"
+    LEASE_EXPIRED = "LeaseExpired"
 
 
 # The cluster took the pod away. Each such attempt counts in `preemptions`.

@@ -6,6 +6,7 @@ from rollcage.api.base import Json
 from rollcage.api.episode import EpisodePhase
 from rollcage.cli import runs
 from rollcage.cli.display import say
+from rollcage.cli.target import Target
 from rollcage.demos import humaneval, preemption, reward_model
 from rollcage.errors import RollcageError
 from rollcage.kube import kinds
@@ -23,7 +24,7 @@ def run(name: str, provider: str) -> int:
     kubeconfig = up(say, models=[reward_model.MODEL] if name == "reward-model" else [])
 
     async def play() -> bool:
-        async with runs.Target(kubeconfig).connect() as kube:
+        async with Target(kubeconfig).connect() as kube:
             if name == "reward-model":
                 return await _reward_model(kube, has_gpus=provider == "local")
             return await _humaneval(kube)

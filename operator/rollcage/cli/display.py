@@ -14,6 +14,7 @@ from rich.text import Text
 
 from rollcage.api.base import Json
 from rollcage.api.verdicts import Outcome
+from rollcage.rules import endings
 
 _PLAIN_PROGRESS_EVERY_SECONDS = 5
 _NO_OPERATOR_SECONDS = 20
@@ -130,8 +131,8 @@ def _if_all_zero(rows: list[Json]) -> Iterator[str]:
     """A grader that is itself broken looks like this."""
     graded = [row for row in rows if row["outcome"] == Outcome.COMPLETED]
     if graded and all(row["reward"] == 0 for row in graded):
-        last_line = graded[0]["attempts"][-1].get("rewardOutput", "").strip().rpartition("\n")[2]
-        yield f"Every graded episode scored 0. The first grader printed: {last_line or 'nothing'}"
+        printed = endings.last_line(graded[0]["attempts"][-1].get("rewardOutput", ""))
+        yield f"Every graded episode scored 0. The first grader printed: {printed or 'nothing'}"
 
 
 def _reward(reward: float | None) -> Text:

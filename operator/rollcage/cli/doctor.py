@@ -7,7 +7,7 @@ import json
 from rich.text import Text
 
 from rollcage.cli import display
-from rollcage.cli.runs import Target
+from rollcage.cli.target import Target
 from rollcage.doctor.checks import examine
 from rollcage.doctor.findings import Finding, Level
 

@@ -4,12 +4,15 @@ import os
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from rollcage import __version__
 from rollcage.errors import RollcageError
+
+if TYPE_CHECKING:
+    from rollcage.cli.target import Target
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 local = typer.Typer(no_args_is_help=True)
@@ -20,12 +23,25 @@ Namespace = Annotated[
 ]
 Context = Annotated[str | None, typer.Option(help="The kubeconfig context to use.")]
 Kubeconfig = Annotated[Path | None, typer.Option(help="Instead of $KUBECONFIG.")]
+Store = Annotated[
+    str | None, typer.Option(help="Read this folder or s3://, gs:// or az:// URL, with no cluster.")
+]
+EpisodeOrBatch = Annotated[str, typer.Argument(help="An episode, or a batch to pick one from.")]
+TaskId = Annotated[str | None, typer.Option(help="Picks from a batch.")]
+Rollout = Annotated[int | None, typer.Option(min=0, help="Picks from a batch.")]
 _IN_PODS = "What the chart's pods run"
 
 
 class Format(StrEnum):
     TABLE = "table"
     JSONL = "jsonl"
+
+
+class RowFormat(StrEnum):
+    TABLE = "table"
+    JSONL = "jsonl"
+    CSV = "csv"
+    PARQUET = "parquet"
 
 
 class Demo(StrEnum):
@@ -40,6 +56,12 @@ class Provider(StrEnum):
 
 
 Output = Annotated[Format, typer.Option("--output", "-o")]
+
+
+def _target(kubeconfig: Path | None, context: str | None, namespace: str | None) -> "Target":
+    from rollcage.cli.target import Target
+
+    return Target(kubeconfig, context, namespace)
 
 
 def _show_version(wanted: bool) -> None:
@@ -77,21 +99,98 @@ def run(
     if dry_run:
         print(manifests.describe(documents))
     else:
-        raise typer.Exit(runs.run(runs.Target(kubeconfig, context, namespace), documents))
+        raise typer.Exit(runs.run(_target(kubeconfig, context, namespace), documents))
 
 
 @app.command()
 def results(
     batch: Annotated[str, typer.Argument(help="A RolloutBatch, or a lone EpisodeSandbox.")],
-    output: Output = Format.TABLE,
+    output: Annotated[RowFormat, typer.Option("--output", "-o")] = RowFormat.TABLE,
+    file: Annotated[
+        Path | None, typer.Option(help="Write here. Its suffix can replace -o.")
+    ] = None,
+    store: Store = None,
     namespace: Namespace = None,
     context: Context = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
-    """Print a row for each episode."""
-    from rollcage.cli import runs
+    """Print a row for each episode, from the results store if the batch is gone."""
+    from rollcage.cli import results
 
-    runs.results(runs.Target(kubeconfig, context, namespace), batch, output is Format.JSONL)
+    results.results(_target(kubeconfig, context, namespace), store, batch, output.value, file)
+
+
+@app.command()
+def logs(
+    name: EpisodeOrBatch,
+    task: TaskId = None,
+    rollout: Rollout = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="While it runs.")] = False,
+    output: Output = Format.TABLE,
+    store: Store = None,
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Print what an episode's commands have printed, while it runs and afterwards."""
+    from rollcage.cli import results
+
+    target, choice = _target(kubeconfig, context, namespace), results.Choice(name, task, rollout)
+    results.logs(target, store, choice, follow, output is Format.JSONL)
+
+
+@app.command()
+def artifacts(
+    name: EpisodeOrBatch,
+    folder: Path,
+    task: TaskId = None,
+    rollout: Rollout = None,
+    store: Store = None,
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Unpack an episode's stored artifacts into a folder."""
+    from rollcage.cli import results
+
+    target, choice = _target(kubeconfig, context, namespace), results.Choice(name, task, rollout)
+    results.artifacts(target, store, choice, folder)
+
+
+@app.command("exec")
+def execute(
+    episode: str,
+    command: Annotated[list[str], typer.Argument(help="After --, as with kubectl.")],
+    stdin: Annotated[bool, typer.Option("--stdin", "-i", help="Pass standard input on.")] = False,
+    timeout: Annotated[float | None, typer.Option(help="In seconds.")] = None,
+    user: str | None = None,
+    cwd: str | None = None,
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Run a command in a running episode. Exits as it did, or with 124 if it timed out."""
+    from rollcage.cli import control
+
+    target, given = _target(kubeconfig, context, namespace), sys.stdin.buffer if stdin else None
+    status = control.execute(
+        target, episode, command, {"timeout": timeout, "user": user, "cwd": cwd, "stdin": given}
+    )
+    raise typer.Exit(status)
+
+
+@app.command()
+def cancel(
+    names: Annotated[list[str], typer.Argument(help="Batches or episodes.")],
+    message: Annotated[str, typer.Option(help="For the verdicts.")] = "cancelled from the CLI",
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """End what is unfinished as Cancelled. Verdicts that are in stay."""
+    from rollcage.cli import control
+
+    control.cancel(_target(kubeconfig, context, namespace), names, message)
 
 
 @app.command()
@@ -103,9 +202,9 @@ def doctor(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """Check that a cluster can run episodes, and contain them. Exits with 1 if a check fails."""
-    from rollcage.cli import doctor, runs
+    from rollcage.cli import doctor
 
-    target = runs.Target(kubeconfig, context, namespace)
+    target = _target(kubeconfig, context, namespace)
     raise typer.Exit(doctor.run(target, timeout, output is Format.JSONL))
 
 
@@ -165,7 +264,8 @@ def local_exec(command: list[str]) -> None:
     """Run a command where pod IPs can be reached, with kubectl and helm on its PATH."""
     from rollcage.local import layout, processes, shell
 
-    env = shell.environment() | {"KUBECONFIG": str(layout.INNER_KUBECONFIG)}
+    inside = {"KUBECONFIG": str(layout.INNER_KUBECONFIG), "ROLLCAGE_ROUTE": "direct"}
+    env = shell.environment() | inside
     os.execvpe("nsenter", [*processes.in_network(), *command], env)
 
 
@@ -178,6 +278,23 @@ def operator(host: str = "0.0.0.0", port: int = 8080, log_level: str = "info") -
 
     process.log_as_json(log_level)
     asyncio.run(main.run(process.read_settings(), host, port))
+
+
+@app.command(rich_help_panel=_IN_PODS)
+def gateway(
+    store: Annotated[str, typer.Option(help="The results store: a folder or a URL.")],
+    host: str = "0.0.0.0",
+    port: int = 8080,
+    log_level: str = "info",
+) -> None:
+    """Run the gateway."""
+    import asyncio
+
+    from rollcage.controllers import process
+    from rollcage.gateway import main
+
+    process.log_as_json(log_level)
+    asyncio.run(main.run(process.read_settings(), store, host, port))
 
 
 @app.command(rich_help_panel=_IN_PODS)

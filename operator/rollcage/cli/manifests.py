@@ -9,12 +9,10 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from rollcage.api.base import Json, explain
+from rollcage.api.base import MAX_OBJECT_BYTES, Json, explain
 from rollcage.api.crd import RESOURCES
 from rollcage.errors import RollcageError
 
-# etcd's limit on an object, less room for its status and for the API server's own records.
-MAX_OBJECT_BYTES = 1 << 20
 _COMPANIONS = ("ConfigMap", "Secret")
 
 

@@ -1,42 +1,23 @@
-"""`rollcage run` and `rollcage results`."""
+"""`rollcage run`."""
 
 import asyncio
 import contextlib
-import json
-from collections.abc import AsyncIterator, Awaitable, Callable
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Awaitable, Callable
 
 from rollcage.api.base import Json
-from rollcage.api.batch import BatchPhase
 from rollcage.api.verdicts import Outcome
 from rollcage.cli import display
+from rollcage.cli.target import RUNNABLE, Target, raise_if_refused
 from rollcage.errors import RollcageError
 from rollcage.kube import kinds
 from rollcage.kube.client import ApiError, Kube, Unavailable
-from rollcage.kube.credentials import Credentials
 from rollcage.results.follow import follow, is_complete
-from rollcage.results.rows import rows_of
-from rollcage.rules.views import condition, is_deleting
+from rollcage.rules.views import is_deleting
 
 EXIT_LOST_EPISODES = 3
 _LOST = (Outcome.START_FAILED, Outcome.SCORING_FAILED, Outcome.DISRUPTED)
 _TTL = "ttlSecondsAfterFinished"
 _READING_SECONDS = 60
-_RUNNABLE = (kinds.BATCH, kinds.EPISODE)
-
-
-@dataclass(frozen=True)
-class Target:
-    kubeconfig: Path | None = None
-    context: str | None = None
-    namespace: str | None = None
-
-    @contextlib.asynccontextmanager
-    async def connect(self) -> AsyncIterator[Kube]:
-        async with Kube(await Credentials.load(self.kubeconfig, self.context)) as kube:
-            kube.namespace = self.namespace or kube.namespace
-            yield kube
 
 
 def run(target: Target, documents: list[Json]) -> int:
@@ -112,41 +93,10 @@ async def watch(
             update(current, rows)
             if on_rows:
                 await on_rows(rows)
-    _raise_if_refused(current)
+    raise_if_refused(current)
     display.console().print(display.summary(current, rows))
     return rows
 
 
-def results(target: Target, name: str, as_json: bool) -> None:
-    name = name.rpartition("/")[2]  # as `kubectl get -o name` prints it
-
-    async def read() -> tuple[Json, list[Json]]:
-        async with target.connect() as kube:
-            for kind in _RUNNABLE:
-                if name and (owner := await kube.get(kind, kube.namespace, name)):
-                    return owner, await rows_of(kube, owner)
-            raise RollcageError(
-                f"There is no batch or episode {name!r} in the namespace {kube.namespace}."
-            )
-
-    owner, rows = asyncio.run(read())
-    _raise_if_refused(owner)
-    if as_json:
-        for row in rows:
-            print(json.dumps(row))
-    else:
-        display.console().print(display.episodes_table(rows))
-    if not is_complete(owner):
-        display.say(f"{name} has not finished.")
-    elif (gone := owner["status"].get("episodes", 1) - len(rows)) > 0:
-        display.say(f"Deleted episodes, which are in the batch's totals but have no row: {gone}")
-
-
 def _is_runnable(obj: Json) -> bool:
-    return kinds.BY_NAME[obj["kind"]] in _RUNNABLE
-
-
-def _raise_if_refused(obj: Json) -> None:
-    if obj["status"]["phase"] == BatchPhase.FAILED:
-        cause = condition(obj, "Complete")["message"]
-        raise RollcageError(f"{obj['metadata']['name']} cannot run:\n{cause}")
+    return kinds.BY_NAME[obj["kind"]] in RUNNABLE

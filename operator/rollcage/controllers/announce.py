@@ -6,18 +6,21 @@ from rollcage.api.base import Json
 from rollcage.api.episode import EpisodePhase, EpisodeStatus
 from rollcage.api.verdicts import PREEMPTIONS, Outcome
 from rollcage.controllers import metrics
-from rollcage.controllers.cluster import now
+from rollcage.controllers.cluster import graded_key, now
 from rollcage.controllers.events import Events, log
 
 
 def announce_episode(events: Events, episode: Json, old: EpisodeStatus, new: EpisodeStatus) -> None:
-    namespace = episode["metadata"]["namespace"]
-    if new.preemptions > old.preemptions:
-        reasons = [attempt.reason for attempt in new.attempts if attempt.reason in PREEMPTIONS]
-        metrics.PREEMPTIONS.labels(namespace, reasons[-1]).inc()
+    namespace, graded = graded_key(episode)
+    for reason in _preemptions(new)[len(_preemptions(old)) :]:
+        metrics.PREEMPTIONS.labels(namespace, reason).inc()
+    if graded:  # the episode that it grades for is the one that counts
+        return
     if new.restarts > old.restarts:
         metrics.RESTARTS.labels(namespace).inc()
-    if new.phase is EpisodePhase.RUNNING and (created := new.attempts[-1].created_at):
+    is_set_up = new.phase in (EpisodePhase.READY, EpisodePhase.RUNNING)
+    was_cold = is_set_up and old.phase is EpisodePhase.PENDING and not new.attempts[-1].pool
+    if was_cold and (created := new.attempts[-1].created_at):
         metrics.START_SECONDS.labels(namespace).observe((now() - created).total_seconds())
 
     if new.outcome:
@@ -35,3 +38,7 @@ def announce_episode(events: Events, episode: Json, old: EpisodeStatus, new: Epi
         events.emit(episode, new.reason, new.message, warning=True)
     else:
         log(episode, new.phase, None)
+
+
+def _preemptions(status: EpisodeStatus) -> list[str | None]:
+    return [attempt.reason for attempt in status.attempts if attempt.reason in PREEMPTIONS]

@@ -5,15 +5,17 @@ import contextlib
 import time
 from collections.abc import Callable, Coroutine
 
-from rollcage.api.episode import EpisodeSpec
-from rollcage.controllers.stages import Progress, Stages
+from rollcage.api.agent import POLICY, REWARD, SETUP
+from rollcage.api.episode import EpisodeSpec, EpisodeStatus
+from rollcage.controllers.progress import Progress
+from rollcage.controllers.stages import Stages
 from rollcage.rules.commands import StageResult
 from rollcage.rules.endings import Ending
 from rollcage.rules.episode import Step
 from rollcage.rules.starting import Wait
-from rollcage.sandbox.client import AgentError
+from rollcage.sandbox.link import Refused
 
-_COMMANDS = {Step.PREPARE: "setup", Step.RUN_POLICY: "policy", Step.SCORE: "reward"}
+_COMMANDS = {Step.PREPARE: SETUP, Step.RUN_POLICY: POLICY, Step.SCORE: REWARD}
 # The pod is being taken away, and its restart should not wait on it.
 _LAST_OUTPUT_SECONDS = 0.5
 
@@ -25,8 +27,18 @@ class LiveAttempt:
         self.stages: Stages | None = None
         self.refusal: Wait | Ending | None = None
         self.refusals = 0
+        # A status that has been decided, and is not worth a write unless it lasts.
+        self.unstored: EpisodeStatus | None = None
+        self.pod_uid: str | None = None
         self._watched_since: float | None = None
         self._running: tuple[Step, asyncio.Task[StageResult]] | None = None
+
+    def bind(self, pod_uid: str) -> None:
+        """Until its UID is stored, a pod can give way to another. Work done in it is then void."""
+        if self.pod_uid not in (None, pod_uid):
+            self.stop()
+            self.progress, self.stages = Progress(), None
+        self.pod_uid = pod_uid
 
     def waited(self, is_starting: bool) -> float:
         """Seconds since this process first saw the pod free to start."""
@@ -58,7 +70,7 @@ class LiveAttempt:
 
     async def fetch_last_output(self) -> None:
         if self.stages and self._running:
-            with contextlib.suppress(TimeoutError, AgentError):
+            with contextlib.suppress(TimeoutError, Refused):
                 async with asyncio.timeout(_LAST_OUTPUT_SECONDS):
                     if report := await self.stages.agent.report(_COMMANDS[self._running[0]]):
                         self.progress.output = report.output

@@ -14,14 +14,16 @@ from pydantic import ValidationError
 
 from rollcage.api.base import Json, explain
 from rollcage.api.batch import BatchPhase, BatchSpec, BatchStatus
-from rollcage.controllers.cluster import Cluster, batch_key, now
-from rollcage.controllers.events import Events
+from rollcage.api.episode import EpisodePhase
+from rollcage.controllers.clean_up import STORED, expire, mark_stored
+from rollcage.controllers.cluster import batch_key, now
+from rollcage.controllers.services import Services
 from rollcage.kube import kinds
 from rollcage.kube.cache import Key, key_of
 from rollcage.kube.client import ApiError
 from rollcage.kube.queue import WorkQueue
 from rollcage.rules import batch as rules
-from rollcage.rules.views import controller_of, is_deleting
+from rollcage.rules.views import controller_of, holds, is_deleting
 
 T = TypeVar("T")
 
@@ -32,6 +34,7 @@ _WRITES_A_TURN = 128
 _PROGRESS_EVERY_SECONDS = 1.0
 _COALESCE_SECONDS = 0.05
 _RETRY_REFUSED_SECONDS = 5
+_STORED_POLL_SECONDS = 0.5
 
 
 @dataclass
@@ -44,15 +47,13 @@ class _Known:
 
 
 class BatchController:
-    def __init__(self, cluster: Cluster, events: Events) -> None:
+    def __init__(self, services: Services) -> None:
         self.queue = WorkQueue("batches")
-        self._cluster, self._events = cluster, events
+        self._cluster, self._events = services.cluster, services.events
+        self._archivist = services.archivist
         self._known: dict[Key, _Known] = {}
-        cluster[kinds.BATCH].listeners.append(self._on_batch)
-        cluster[kinds.EPISODE].listeners.append(self._on_episode)
-
-    def _on_batch(self, old: Json | None, new: Json | None) -> None:
-        self.queue.add(key_of(new or old or {}))
+        self.queue.follow(self._cluster[kinds.BATCH])
+        self._cluster[kinds.EPISODE].listeners.append(self._on_episode)
 
     def _on_episode(self, old: Json | None, new: Json | None) -> None:
         if _what_counts(old) != _what_counts(new):
@@ -65,7 +66,7 @@ class BatchController:
         else:
             self._known.pop(key, None)
             if batch and not is_deleting(batch):
-                await self._expire(batch)
+                await self._after_the_end(batch)
         await self._release_episodes(key)
 
     async def _advance(self, key: Key, batch: Json) -> None:
@@ -117,13 +118,7 @@ class BatchController:
 
     async def _create(self, batch: Json, known: _Known, indexes: list[int]) -> None:
         async def create(index: int) -> None:
-            manifest = rules.episode_manifest(batch, known.spec, index)
-            try:
-                self._cluster.remember(await self._cluster.kube.create(manifest))
-            except ApiError as error:
-                if error.reason != "AlreadyExists":
-                    raise
-                await self._cluster.read_live(kinds.EPISODE, key_of(manifest))
+            await self._cluster.create_once(rules.episode_manifest(batch, known.spec, index))
 
         if (wait := known.refused_until - time.monotonic()) > 0:
             self.queue.add(key_of(batch), wait)
@@ -136,16 +131,13 @@ class BatchController:
             known.refused_until = time.monotonic() + _RETRY_REFUSED_SECONDS
             self.queue.add(key_of(batch))
 
-    async def _expire(self, batch: Json) -> None:
-        ttl = batch["spec"].get("ttlSecondsAfterFinished")
-        finished_at = BatchStatus.from_stored(batch["status"]).finished_at
-        if ttl is None or finished_at is None:
-            return
-        if (left := ttl - (now() - finished_at).total_seconds()) > 0:
-            self.queue.add(key_of(batch), left)
-        else:  # guarded, in case the TTL has just been raised
-            guard = {field: batch["metadata"][field] for field in ("uid", "resourceVersion")}
-            await self._cluster.kube.delete(batch, preconditions=guard)
+    async def _after_the_end(self, batch: Json) -> None:
+        if holds(batch, STORED):
+            await expire(self._cluster, self.queue, batch)
+        elif self._archivist.has_batch(batch, list(self._episodes(batch).values())):
+            await mark_stored(self._cluster, batch, BatchStatus)
+        else:
+            self.queue.add(key_of(batch), _STORED_POLL_SECONDS)
 
     async def _release_episodes(self, key: Key) -> None:
         leaving: dict[str | None, list[Json]] = {}
@@ -167,7 +159,7 @@ def _what_counts(episode: Json | None) -> object:
         return None
     status = episode["status"]
     counts = status.get("outcome"), status.get("restarts"), status.get("preemptions")
-    return counts, is_deleting(episode), batch_key(episode)
+    return counts, status["phase"] == EpisodePhase.READY, is_deleting(episode), batch_key(episode)
 
 
 async def _in_groups(write: Callable[[T], Awaitable[None]], items: list[T]) -> None:

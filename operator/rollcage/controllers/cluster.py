@@ -7,34 +7,61 @@ from rollcage.api import names
 from rollcage.api.base import Json, Model
 from rollcage.api.settings import Settings
 from rollcage.kube import kinds
-from rollcage.kube.cache import Cache, Key
-from rollcage.kube.client import Kube
+from rollcage.kube.cache import Cache, Key, key_of
+from rollcage.kube.client import ApiError, Kube
 from rollcage.kube.kinds import Kind
-from rollcage.rules.views import controller_of
+from rollcage.rules.views import Node, Pod, annotation, controller_of, has_finalizer, label
 
 
 def now() -> datetime:
     return datetime.now(UTC)
 
 
-def by_label(label: str) -> Callable[[Json], Hashable]:
-    return lambda obj: (obj["metadata"]["namespace"], obj["metadata"].get("labels", {}).get(label))
+def by_label(name: str) -> Callable[[Json], Hashable]:
+    return lambda obj: (obj["metadata"]["namespace"], label(obj, name))
+
+
+def lease_key(obj: Json) -> Hashable:
+    return obj["metadata"]["namespace"], annotation(obj, names.LEASE_ANNOTATION)
+
+
+def graded_key(grader: Json) -> Key:
+    return grader["metadata"]["namespace"], controller_of(grader, "EpisodeSandbox").get("name", "")
 
 
 def batch_key(episode: Json) -> Key:
     return episode["metadata"]["namespace"], controller_of(episode, "RolloutBatch").get("name", "")
 
 
+def trimmed(kind: Kind, obj: Json) -> Json:
+    if kind is kinds.NODE:
+        status = obj.get("status", {})
+        images = [name for image in status.get("images", []) for name in image.get("names") or []]
+        return obj | {"status": {"conditions": status.get("conditions", []), "images": images}}
+    return obj
+
+
 class Cluster:
     def __init__(self, kube: Kube, settings: Settings) -> None:
         self.kube, self.settings = kube, settings
         self.caches: dict[Kind, Cache] = {
-            kinds.BATCH: Cache(),
-            kinds.EPISODE: Cache(batch=batch_key),
+            kinds.BATCH: Cache(lease=lease_key),
+            kinds.EPISODE: Cache(
+                batch=batch_key,
+                graded=graded_key,
+                lease=lease_key,
+                reason=lambda e: (e["metadata"]["namespace"], e["status"].get("reason")),
+            ),
+            kinds.LEASE: Cache(),
+            kinds.SANDBOX_POOL: Cache(),
             kinds.POOL: Cache(),
             kinds.POD: Cache(
                 episode=by_label(names.EPISODE_LABEL),
                 pool=by_label(names.POOL_LABEL),
+                spare=by_label(names.SPARE_LABEL),
+                claimed=by_label(names.CLAIMED_LABEL),
+                shape=by_label(names.SHAPE_LABEL),
+                pull=by_label(names.PULL_LABEL),
                 node=lambda pod: pod["spec"].get("nodeName"),
             ),
             kinds.NODE: Cache(),
@@ -49,7 +76,8 @@ class Cluster:
     def remember(self, obj: Json | None) -> None:
         """Takes in the answer to a write, so that the next reconcile does not act before it."""
         if obj:
-            self[kinds.BY_NAME[obj["kind"]]].put(obj)
+            kind = kinds.BY_NAME[obj["kind"]]
+            self[kind].put(trimmed(kind, obj))
 
     async def read_live(self, kind: Kind, key: Key) -> Json | None:
         self.remember(obj := await self.kube.get(kind, *key))
@@ -66,9 +94,23 @@ class Cluster:
             obj = await self.read_live(kind, key)
         return obj if is_it(obj) else None
 
+    def is_on_healthy_node(self, pod: Pod) -> bool:
+        return not pod.node or Node.of(self[kinds.NODE].get(("", pod.node))).healthy
+
+    async def create_once(self, manifest: Json) -> Json:
+        """Whatever has that name afterwards."""
+        try:
+            self.remember(obj := await self.kube.create(manifest))
+        except ApiError as error:
+            kind, is_there = kinds.BY_NAME[manifest["kind"]], error.reason == "AlreadyExists"
+            if not is_there or not (found := await self.read_live(kind, key_of(manifest))):
+                raise
+            return found
+        return obj
+
     async def write_status(self, obj: Json, status: Model) -> None:
         self.remember(await self.kube.write_status(obj, status.to_json()))
 
     async def remove_finalizer(self, obj: Json) -> None:
-        if names.FINALIZER in obj["metadata"].get("finalizers", []):
+        if has_finalizer(obj):
             self.remember(await self.kube.remove_finalizer(obj, names.FINALIZER))

@@ -2,16 +2,18 @@
 
 The order of writes is what makes a crash at any point safe:
 
-1. The pod is created, with a finalizer and a name fixed by episode and attempt.
-2. Its UID and `Running` are stored. Only then does the policy start, so no policy runs unrecorded.
+1. The pod is created, with a finalizer and a name fixed by episode and attempt. Or a spare is given
+   that finalizer and the attempt's labels.
+2. Its UID is stored, with `Running` or, if it is held, `Ready`. Only then can a policy start.
 3. The pod's deadline is lowered. Until then the agent enforces the budget.
 4. The attempt's end is stored, in one write guarded by the episode's version.
-5. Only then is the pod deleted and its finalizer removed.
+5. Its commands and artifacts go to the results store.
+6. Only then is the pod deleted and its finalizer removed.
 """
 
 import random
+from functools import partial
 
-import aiohttp
 from pydantic import ValidationError
 
 from rollcage.api import names
@@ -20,20 +22,22 @@ from rollcage.api.episode import EpisodePhase, EpisodeSpec, EpisodeStatus
 from rollcage.api.verdicts import Reason
 from rollcage.controllers.announce import announce_episode
 from rollcage.controllers.attempts import LiveAttempt
-from rollcage.controllers.cluster import Cluster, now
-from rollcage.controllers.events import Events
-from rollcage.controllers.launch import Launcher
-from rollcage.controllers.namespaces import Namespaces
+from rollcage.controllers.clean_up import CleanUp
+from rollcage.controllers.cluster import now
+from rollcage.controllers.fresh import FreshGrading
+from rollcage.controllers.orders import Orders, Owners
+from rollcage.controllers.services import Services
 from rollcage.controllers.stages import Stages
 from rollcage.kube import kinds
 from rollcage.kube.cache import Key, key_of
 from rollcage.kube.queue import WorkQueue
-from rollcage.rules import deadlines, sandbox_pod
+from rollcage.rules import deadlines
 from rollcage.rules import episode as rules
+from rollcage.rules.commands import variables
 from rollcage.rules.endings import start_failed
 from rollcage.rules.episode import Plan, Seen, Step
 from rollcage.rules.starting import Wait
-from rollcage.rules.views import Node, Pod, controller_of, is_deleting
+from rollcage.rules.views import Node, Pod, annotation, controller_of
 from rollcage.sandbox.client import Agent
 
 # Hundreds of episodes can wait on one quota, and each try is a write.
@@ -41,23 +45,19 @@ _MAX_REFUSAL_BACKOFF_SECONDS = 15
 
 
 class EpisodeController:
-    def __init__(
-        self, cluster: Cluster, namespaces: Namespaces, events: Events, http: aiohttp.ClientSession
-    ) -> None:
+    def __init__(self, services: Services) -> None:
         self.queue = WorkQueue("episodes")
-        self._cluster, self._namespaces, self._events = cluster, namespaces, events
-        self._http = http
-        self._launcher = Launcher(cluster, namespaces)
+        self._services = services
+        self._cluster = cluster = services.cluster
+        self._owners = Owners(cluster, self.queue.add)
+        self._clean_up = CleanUp(services, self._owners, self.queue)
         self._live: dict[Key, LiveAttempt] = {}
         sandbox = cluster.settings.sandbox
         self._limits = rules.Limits(sandbox.allowance_seconds, sandbox.node_lost_seconds)
-        cluster[kinds.EPISODE].listeners.append(self._on_episode)
+        self.queue.follow(cluster[kinds.EPISODE])
         cluster[kinds.POD].listeners.append(self._on_pod)
         cluster[kinds.NODE].listeners.append(self._on_node)
         cluster[kinds.EVENT].listeners.append(self._on_warning)
-
-    def _on_episode(self, old: Json | None, new: Json | None) -> None:
-        self.queue.add(key_of(new or old or {}))
 
     def _on_pod(self, old: Json | None, new: Json | None) -> None:
         metadata = (new or old or {})["metadata"]
@@ -81,33 +81,42 @@ class EpisodeController:
             await self._advance(key, episode)
         else:
             self._forget(key)
-        for pod in self._cluster[kinds.POD].where("episode", key):
-            await self._release_if_counted(key, pod)
+        await self._clean_up.after(key)
 
     async def _advance(self, key: Key, episode: Json) -> None:
-        status = EpisodeStatus.from_stored(episode["status"])
+        stored = EpisodeStatus.from_stored(episode["status"])
         try:
-            live = self._live_attempt(key, episode, status)
+            live = self._live_attempt(key, episode, stored)
         except ValidationError as error:
             ending = start_failed(Reason.INVALID_SPEC, explain(error, "spec"))
-            await self._store(episode, status, rules.refuse(status, ending, now()))
+            await self._store(episode, stored, rules.refuse(stored, ending, now()))
             return
-        plan, pod = await self._plan(episode, status, live)
+        status, orders = live.unstored or stored, await self._owners.orders_for(episode)
+        plan, pod = await self._plan(episode, status, live, orders)
         if plan.step is Step.CREATE_POD:
-            await self._create_pod(episode, plan.status, live)
+            await self._provide_pod(episode, plan.status, live, orders.held)
             if live.refusal:
-                plan, pod = await self._plan(episode, status, live)
+                plan, pod = await self._plan(episode, status, live, orders)
+        elif orders.held and status.phase is EpisodePhase.READY and plan.status != status:
+            # If a trainer has just released it, what happened may be its policy's doing.
+            orders = await self._owners.orders_for(episode, live=True)
+            plan, pod = await self._plan(episode, status, live, orders)
         elif plan.status.preemptions > status.preemptions:
             await live.fetch_last_output()
-            plan, pod = await self._plan(episode, status, live)
-        await self._store(episode, status, plan.status)
+            plan, pod = await self._plan(episode, status, live, orders)
+        if (wait := rules.seconds_until_worth_storing(stored, plan.status, now())) > 0:
+            live.unstored = plan.status
+            self.queue.add(key, wait)
+        else:
+            await self._store(episode, stored, plan.status)
+            live.unstored = None
         if plan.revisit_in is not None:
             self.queue.add(key, plan.revisit_in)
-        if pod and pod.address and plan.step not in (None, Step.CREATE_POD):
-            await self._work_in_sandbox(episode, plan, pod, live)
+        if plan.step not in (None, Step.CREATE_POD):
+            await self._work(episode, plan, pod, live)
 
     def _live_attempt(self, key: Key, episode: Json, status: EpisodeStatus) -> LiveAttempt:
-        identity = episode["metadata"]["uid"], status.restarts
+        identity = episode["metadata"]["uid"], rules.pod_number(status)
         if key not in self._live or self._live[key].identity != identity:
             self._forget(key)
             self._live[key] = LiveAttempt(*identity, EpisodeSpec.from_stored(episode["spec"]))
@@ -118,40 +127,56 @@ class EpisodeController:
             live.stop()
 
     async def _plan(
-        self, episode: Json, status: EpisodeStatus, live: LiveAttempt
+        self, episode: Json, status: EpisodeStatus, live: LiveAttempt, orders: Orders
     ) -> tuple[Plan, Pod | None]:
         pod = await self._current_pod(episode, status)
         node, warnings = Node(), []
+        if pod:
+            live.bind(pod.uid)
         if pod and pod.node:
             node = Node.of(await self._cluster.find(kinds.NODE, ("", pod.node)))
             warnings = self._cluster[kinds.EVENT].where("subject", pod.uid)
+        step = rules.STEP_OF_PHASE.get(status.phase)
         seen = Seen(
             now=now(),
             pod=pod,
             node=node,
-            cancelled=is_deleting(episode),
+            cancellation=orders.cancellation,
+            held=orders.held,
+            trainer_reward=annotation(episode, names.REWARD_ANNOTATION),
             refusal=live.refusal,
             sandbox_warning=warnings[0].get("message", "") if warnings else "",
             waited=live.waited(pod is not None and not pod.gated),
-            result=live.result_of(rules.STEP_OF_PHASE[status.phase]),
+            result=live.result_of(step) if step else None,
             output=live.progress.output,
             input_secured=live.progress.input_secured,
+            input_stored=live.progress.input_stored,
             pool_trouble=live.progress.pool_trouble,
         )
         return rules.decide(episode["metadata"]["name"], live.spec, status, seen, self._limits), pod
 
     async def _current_pod(self, episode: Json, status: EpisodeStatus) -> Pod | None:
-        namespace, name = key_of(episode)
+        namespace, name = key = key_of(episode)
         attempt = rules.current_attempt(name, status)
+        if attempt.submission_stored:
+            return None
         if attempt.pod_uid:
             pod = await self._cluster.find(kinds.POD, (namespace, attempt.pod), attempt.pod_uid)
             return Pod(pod) if pod else None
-        pod = self._cluster[kinds.POD].get((namespace, attempt.pod))
-        owner = controller_of(pod, episode["kind"]) if pod else {}
-        return Pod(pod) if pod and owner.get("uid") == episode["metadata"]["uid"] else None
+        # A claim whose answer was lost can leave two. The one that is not stored is let go.
+        candidates = (
+            pod
+            for pod in map(Pod, self._cluster[kinds.POD].where("episode", key))
+            if controller_of(pod.json, episode["kind"]).get("uid") == episode["metadata"]["uid"]
+            and pod.number == rules.pod_number(status)
+        )
+        return min(candidates, key=lambda pod: (pod.created_at, pod.name), default=None)
 
-    async def _create_pod(self, episode: Json, status: EpisodeStatus, live: LiveAttempt) -> None:
-        live.refusal = await self._launcher.create_pod(episode, live.spec, status)
+    async def _provide_pod(
+        self, episode: Json, status: EpisodeStatus, live: LiveAttempt, held: bool
+    ) -> None:
+        await self._services.archivist.note_secrets(episode, live.spec)
+        live.refusal = await self._services.launcher.provide_pod(episode, live.spec, status, held)
         if isinstance(live.refusal, Wait):
             live.refusals += 1
             delay = min(live.refusals, _MAX_REFUSAL_BACKOFF_SECONDS) * random.uniform(0.5, 1)
@@ -160,34 +185,42 @@ class EpisodeController:
     async def _store(self, episode: Json, old: EpisodeStatus, new: EpisodeStatus) -> None:
         if new != old:
             await self._cluster.write_status(episode, new)
-            announce_episode(self._events, episode, old, new)
+            announce_episode(self._services.events, episode, old, new)
 
-    async def _work_in_sandbox(
-        self, episode: Json, plan: Plan, pod: Pod, live: LiveAttempt
-    ) -> None:
-        key, status = key_of(episode), plan.status
+    async def _work(self, episode: Json, plan: Plan, pod: Pod | None, live: LiveAttempt) -> None:
+        key, status, services = key_of(episode), plan.status, self._services
+        wake = partial(self.queue.add, key)
 
-        def wake() -> None:
-            self.queue.add(key)
+        def grading() -> FreshGrading:
+            parts = self._cluster, services.namespaces, services.http
+            return FreshGrading(*parts, episode, live.spec, status.restarts, live.progress, wake)
 
+        if not (pod and pod.address):
+            fresh = live.spec.reward and live.spec.reward.fresh
+            if fresh and plan.step is Step.SCORE and not live.is_at(Step.SCORE):
+                is_secured = live.progress.input_secured or status.attempts[-1].submission_stored
+                if is_secured:
+                    live.begin(Step.SCORE, grading().score(None, fresh), wake)
+            return
         if live.stages is None:
-            token = await self._launcher.token(episode, status.restarts)
+            token = await services.namespaces.pod_token(pod)
             live.stages = Stages(
-                agent=Agent(self._http, pod.address or "", token),
+                agent=Agent.at(services.http, pod.address, token),
                 namespace=key[0],
                 spec=live.spec,
-                env=sandbox_pod.variables(key[1], live.spec, status.restarts),
+                env=variables(key[1], live.spec, status.restarts),
                 progress=live.progress,
-                namespaces=self._namespaces,
+                namespaces=services.namespaces,
                 pools=self._cluster[kinds.POOL],
-                http=self._http,
+                http=services.http,
+                fresh=grading(),
                 wake=wake,
             )
         if plan.step and not live.is_at(plan.step):
             if plan.step is Step.PREPARE:
                 stage = live.stages.prepare(live.spec.start_timeout_seconds)
             elif plan.step is Step.RUN_POLICY:
-                stage = live.stages.run_policy(status.attempts[-1].started_at or now())
+                stage = live.stages.run_policy(rules.earliest_start(live.spec, status) or now())
             else:
                 stage = live.stages.score()
             live.begin(plan.step, stage, wake)
@@ -203,22 +236,3 @@ class EpisodeController:
             "spec": {"activeDeadlineSeconds": min(seconds, pod.deadline_seconds)},
         }
         self._cluster.remember(await self._cluster.kube.merge(pod.json, patch))
-
-    async def _release_if_counted(self, key: Key, pod: Json) -> None:
-        owner = controller_of(pod, kinds.EPISODE.name)
-        held = names.FINALIZER in pod["metadata"].get("finalizers", [])
-        dead_node = self._is_on_dead_node(Pod(pod))
-        if not held and (not owner or (is_deleting(pod) and not dead_node)):
-            return
-        episode = await self._cluster.find(kinds.EPISODE, key, owner["uid"]) if owner else None
-        status = EpisodeStatus.from_stored(episode["status"]) if episode else None
-        if status and not rules.may_release(key[1], status, pod["metadata"]["name"]):
-            return
-        if dead_node:  # no kubelet will confirm that it has stopped
-            await self._cluster.kube.delete(pod, gracePeriodSeconds=0)
-        elif not is_deleting(pod):
-            await self._cluster.kube.delete(pod)
-        await self._cluster.remove_finalizer(pod)
-
-    def _is_on_dead_node(self, pod: Pod) -> bool:
-        return bool(pod.node and not Node.of(self._cluster[kinds.NODE].get(("", pod.node))).healthy)

@@ -1,62 +1,125 @@
-"""Creates an attempt's pod, after all that must be in place before it."""
+"""Gives an attempt its pod, a spare or a new one, after all that must be in place before it."""
 
+import secrets
+from collections.abc import Sequence
+
+from rollcage.api import names
 from rollcage.api.base import Json
-from rollcage.api.episode import EpisodeSpec, EpisodeStatus
-from rollcage.controllers.cluster import Cluster
+from rollcage.api.episode import EpisodeStatus
+from rollcage.api.sandbox import SandboxSpec
+from rollcage.controllers.cluster import Cluster, now
+from rollcage.controllers.images import Images
 from rollcage.controllers.namespaces import Namespaces
 from rollcage.kube import kinds
+from rollcage.kube.cache import key_of
 from rollcage.kube.client import ApiError
-from rollcage.rules import containment, network, sandbox_pod
+from rollcage.rules import containment, deadlines, network, sandbox_pod, spares
 from rollcage.rules.endings import CannotStart, Ending
 from rollcage.rules.episode import current_attempt
+from rollcage.rules.sandbox_pod import Blueprint
 from rollcage.rules.starting import Wait, judge_refusal
-from rollcage.rules.views import controller_of
+from rollcage.rules.views import Pod, controller_of, label
 from rollcage.sandbox import tokens
 
 
+def judge_error(error: ApiError) -> Wait | Ending:
+    """Raises what is only worth another try."""
+    if error.status not in (400, 403, 404, 422):
+        raise error
+    return judge_refusal(error.status, str(error))
+
+
 class Launcher:
-    def __init__(self, cluster: Cluster, namespaces: Namespaces) -> None:
-        self._cluster, self._namespaces = cluster, namespaces
+    def __init__(self, cluster: Cluster, namespaces: Namespaces, images: Images) -> None:
+        self._cluster, self._namespaces, self._images = cluster, namespaces, images
+        self._being_claimed: set[str] = set()
 
-    async def token(self, episode: Json, attempt: int) -> str:
-        key = await self._namespaces.token_key(episode["metadata"]["namespace"])
-        return tokens.derive(key, episode["metadata"]["uid"], attempt)
-
-    async def create_pod(
-        self, episode: Json, spec: EpisodeSpec, status: EpisodeStatus
+    async def provide_pod(
+        self, episode: Json, spec: SandboxSpec, status: EpisodeStatus, held: bool
     ) -> Wait | Ending | None:
         """None once the pod exists."""
-        settings, namespace = self._cluster.settings, episode["metadata"]["namespace"]
+        sandbox, (namespace, name) = self._cluster.settings.sandbox, key_of(episode)
         try:
-            containment.check_sandbox(spec, settings)
-            await self._check_references(namespace, spec)
-            if sandbox_pod.is_protected(spec, settings.sandbox):
+            blueprint = await self.blueprint(episode, spec, status.preemptions)
+            if sandbox_pod.is_protected(spec, sandbox):
                 await self._namespaces.ensure(sandbox_pod.disruption_budget(namespace))
-            pod = sandbox_pod.pod_manifest(
-                episode,
-                spec,
-                status,
-                settings,
-                token_hash=tokens.digest(await self.token(episode, status.restarts)),
-                egress_label=await self._ensure_network(namespace, spec),
+            metadata = sandbox_pod.attempt_metadata(episode, spec, status, sandbox)
+            life = deadlines.life_to_claim(spec, sandbox.allowance_seconds)
+            if await self._claim(namespace, spares.Need(blueprint.shape, life), metadata):
+                return None
+            warm_seconds = sandbox.warm_seconds if held else None
+            wanted = await self.manifest(
+                blueprint,
+                metadata | {"name": current_attempt(name, status).pod, "namespace": namespace},
+                deadlines.at_creation(spec, sandbox.allowance_seconds, warm_seconds),
+                self._images.preferred_for(spec.image or ""),
             )
-            self._cluster.remember(await self._cluster.kube.create(pod))
+            pod = await self._cluster.create_once(wanted)
         except CannotStart as refusal:
             return refusal.ending
         except ApiError as error:
-            if error.status in (400, 403, 404, 422):
-                return judge_refusal(error.status, str(error))
-            if error.reason != "AlreadyExists":
-                raise
-            return await self._name_is_taken(episode, status, error)
+            return judge_error(error)
+        if controller_of(pod, episode["kind"]).get("uid") != episode["metadata"]["uid"]:
+            return Wait("NameTaken", f"the pod {key_of(pod)[1]} belongs to something else")
         return None
 
-    async def _check_references(self, namespace: str, spec: EpisodeSpec) -> None:
+    async def blueprint(self, owner: Json, spec: SandboxSpec, preemptions: int = 0) -> Blueprint:
+        settings, namespace = self._cluster.settings, key_of(owner)[0]
+        containment.check_sandbox(spec, settings)
+        await self._check_references(namespace, spec)
+        egress_label = await self._ensure_network(namespace, spec)
+        return sandbox_pod.blueprint(owner, spec, settings, egress_label, preemptions)
+
+    async def manifest(
+        self, blueprint: Blueprint, metadata: Json, seconds: int, nodes: Sequence[str] = ()
+    ) -> Json:
+        key, nonce = await self._namespaces.token_key(metadata["namespace"]), secrets.token_hex(12)
+        return sandbox_pod.manifest(
+            blueprint,
+            metadata,
+            nonce=nonce,
+            token_hash=tokens.digest(tokens.for_pod(key, nonce)),
+            deadline_seconds=seconds,
+            preferred_nodes=nodes,
+        )
+
+    async def _claim(self, namespace: str, need: spares.Need, metadata: Json) -> bool:
+        """One write, guarded by the spare's version, so no spare is given out twice."""
+        pods = self._cluster[kinds.POD]
+        for listed in pods.where("shape", (namespace, need.shape)):
+            pod = Pod(pods.get(key_of(listed)) or listed)
+            if pod.uid in self._being_claimed or not self._can_serve(pod, need):
+                continue
+            marks = {
+                names.SPARE_LABEL: None,
+                names.SHAPE_LABEL: None,
+                names.CLAIMED_LABEL: label(pod.json, names.SPARE_LABEL),
+            }
+            version = pod.json["metadata"]["resourceVersion"]
+            claim = metadata | {"labels": metadata["labels"] | marks, "resourceVersion": version}
+            self._being_claimed.add(pod.uid)
+            try:
+                self._cluster.remember(
+                    await self._cluster.kube.merge(pod.json, {"metadata": claim})
+                )
+                return True
+            except ApiError as error:
+                if error.status not in (404, 409):
+                    raise
+            finally:
+                self._being_claimed.discard(pod.uid)
+        return False
+
+    def _can_serve(self, pod: Pod, need: spares.Need) -> bool:
+        is_alive = pod.is_usable and self._cluster.is_on_healthy_node(pod)
+        return is_alive and spares.suits(pod, need, now())
+
+    async def _check_references(self, namespace: str, spec: SandboxSpec) -> None:
         await self._namespaces.check_secrets(namespace, containment.secrets_of(spec))
         for key in (spec.secret_env or {}).values():
             await self._namespaces.value(kinds.SECRET, namespace, key.name, key.key)
 
-    async def _ensure_network(self, namespace: str, spec: EpisodeSpec) -> str | None:
+    async def _ensure_network(self, namespace: str, spec: SandboxSpec) -> str | None:
         settings = self._cluster.settings
         if not settings.sandbox.network_policies:
             return None
@@ -72,16 +135,3 @@ class Launcher:
         label, policy = network.egress_policy(namespace, spec.network.egress, services, settings)
         await self._namespaces.ensure(policy)
         return label
-
-    async def _name_is_taken(
-        self, episode: Json, status: EpisodeStatus, error: ApiError
-    ) -> Wait | None:
-        metadata = episode["metadata"]
-        name = current_attempt(metadata["name"], status).pod
-        pod = await self._cluster.kube.get(kinds.POD, metadata["namespace"], name)
-        if pod is None:
-            raise error
-        if controller_of(pod, episode["kind"]).get("uid") != metadata["uid"]:
-            return Wait("NameTaken", f"the pod {name} belongs to something else")
-        self._cluster.remember(pod)
-        return None

@@ -14,18 +14,20 @@ from rollcage import __version__
 from rollcage.api.settings import Settings
 from rollcage.controllers import metrics
 from rollcage.controllers.batch import BatchController
+from rollcage.controllers.clients import ClientController
 from rollcage.controllers.cluster import Cluster
 from rollcage.controllers.episode import EpisodeController
-from rollcage.controllers.events import Events
-from rollcage.controllers.namespaces import Namespaces
 from rollcage.controllers.pool import PoolController
 from rollcage.controllers.process import lease_for
+from rollcage.controllers.pulls import PullController
+from rollcage.controllers.services import Services
+from rollcage.controllers.spares import SparesController
 from rollcage.controllers.watches import Watches
 from rollcage.kube import kinds
 from rollcage.kube.client import Kube
 from rollcage.kube.credentials import Credentials
 from rollcage.kube.lease import Lease
-from rollcage.sandbox.client import new_session
+from rollcage.sandbox.link import new_session
 
 logger = logging.getLogger(__name__)
 
@@ -60,7 +62,8 @@ async def _lead(
     await lease.acquire()
     logger.info("leading")
     metrics.LEADER.set(1)
-    tasks = [asyncio.create_task(lease.hold()), asyncio.create_task(_work(cluster, http, stopping))]
+    work = _work(lease, cluster, http, stopping)
+    tasks = [asyncio.create_task(lease.hold()), asyncio.create_task(work)]
     try:
         await (await _first(tasks))
         logger.error("the lease was lost")
@@ -69,20 +72,26 @@ async def _lead(
             task.cancel()
 
 
-async def _work(cluster: Cluster, http: aiohttp.ClientSession, stopping: asyncio.Event) -> None:
-    events, namespaces, watches = Events(cluster.kube), Namespaces(cluster.kube), Watches(cluster)
-    episodes = EpisodeController(cluster, namespaces, events, http)
-    batches = BatchController(cluster, events)
-    pools = PoolController(cluster, namespaces, events)
-    queues = (episodes.queue, batches.queue, pools.queue)
+async def _work(
+    lease: Lease, cluster: Cluster, http: aiohttp.ClientSession, stopping: asyncio.Event
+) -> None:
+    services, watches = Services(cluster, http), Watches(cluster)
+    episodes = EpisodeController(services)
+    others = (
+        BatchController(services),
+        PoolController(cluster, services.namespaces, services.events),
+        SparesController(cluster, services.launcher),
+        PullController(cluster, services.launcher, services.images, services.events),
+        ClientController(cluster, lease),
+    )
+    queues = [episodes.queue, *(other.queue for other in others)]
     REGISTRY.register(metrics.Backlog(queues, cluster[kinds.EPISODE]))
     watchers = await watches.start()
     _stop_on_signals(stopping)  # kopf has just taken them over
     await asyncio.gather(
         episodes.queue.run(episodes.reconcile, _EPISODE_WORKERS),
-        batches.queue.run(batches.reconcile, _OTHER_WORKERS),
-        pools.queue.run(pools.reconcile, _OTHER_WORKERS),
-        events.send_forever(),
+        *(other.queue.run(other.reconcile, _OTHER_WORKERS) for other in others),
+        services.events.send_forever(),
         watches.prune_forever(),
         _fail_with(list(watchers)),
     )

@@ -22,7 +22,7 @@ PREEMPTIONS = Counter(
 RESTARTS = Counter("rollcage_restarts_total", "Attempts after an episode's first", ["namespace"])
 START_SECONDS = Histogram(
     "rollcage_episode_start_seconds",
-    "From a pod's creation to the start of its policy",
+    "From a new pod's creation to the end of its setup",
     ["namespace"],
     buckets=_SECONDS,
 )
@@ -32,6 +32,7 @@ DURATION_SECONDS = Histogram(
     ["namespace", "outcome"],
     buckets=_SECONDS,
 )
+UNSTORED = Gauge("rollcage_unstored_results", "Records and pods on their way to the results store")
 LEADER = Gauge("rollcage_leader", "1 in the replica that holds the lease")
 
 

@@ -7,15 +7,24 @@ import time
 from collections.abc import Awaitable, Callable, Hashable, Iterable
 from typing import Any, TypeVar
 
+import aiohttp
+
 from rollcage.api import names
 from rollcage.api.base import Json
 from rollcage.api.files import DEFAULT_MODE, File, FileSource
+from rollcage.api.sandbox import SandboxSpec
+from rollcage.api.settings import Settings
 from rollcage.api.verdicts import Reason
 from rollcage.kube import kinds
 from rollcage.kube.client import Kube
 from rollcage.kube.kinds import Kind
-from rollcage.rules.containment import check_secret
+from rollcage.results.remote import RemoteStore
+from rollcage.rules.containment import check_secret, secret_keys_of
 from rollcage.rules.endings import CannotStart
+from rollcage.rules.views import Pod, annotation
+from rollcage.sandbox import tokens
+from rollcage.sandbox.access import Access
+from rollcage.sandbox.link import Link
 
 T = TypeVar("T")
 # A file's content and mode, by its path.
@@ -23,11 +32,12 @@ Contents = dict[str, tuple[bytes, int]]
 
 # A batch's episodes share each read, yet a deleted policy is back before the next step's pods.
 _SHARED_FOR_SECONDS = 2
+_STORE_PATIENCE_SECONDS = 15
 
 
 class Namespaces:
-    def __init__(self, kube: Kube) -> None:
-        self._kube = kube
+    def __init__(self, kube: Kube, settings: Settings) -> None:
+        self._kube, self._settings = kube, settings
         self._recent: dict[Hashable, tuple[float, asyncio.Future[Any]]] = {}
 
     async def read(self, kind: Kind, namespace: str, name: str) -> Json | None:
@@ -36,30 +46,55 @@ class Namespaces:
         )
 
     async def ensure(self, wanted: Json) -> Json:
-        """Creates the object if it is missing, and puts its spec back if that was changed."""
+        """Creates the object if it is missing, and puts its content back if that was changed."""
         metadata, kind = wanted["metadata"], kinds.BY_NAME[wanted["kind"]]
 
         async def ensure() -> Json:
             found = await self._kube.get(kind, metadata["namespace"], metadata["name"])
             if found is None:
                 return await self._kube.create(wanted)
-            if found.get("spec") != wanted.get("spec"):
-                return await self._kube.replace(found | {"spec": wanted["spec"]})
+            field = "spec" if "spec" in wanted else "data"
+            if found.get(field) != wanted[field] and not wanted.get("immutable"):
+                return await self._kube.replace(found | {field: wanted[field]})
             return found
 
         return await self._shared(("ensure", kind, metadata["namespace"], metadata["name"]), ensure)
 
     async def token_key(self, namespace: str) -> bytes:
-        secret = await self.ensure(
-            {
-                "apiVersion": "v1",
-                "kind": "Secret",
-                "metadata": {"name": names.TOKEN_KEY_SECRET, "namespace": namespace},
-                "immutable": True,
-                "data": {"key": base64.b64encode(secrets.token_bytes(32)).decode()},
-            }
-        )
-        return base64.b64decode(secret["data"]["key"])
+        def secret(name: str, **fields: object) -> Json:
+            metadata = {"name": name, "namespace": namespace}
+            return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, **fields}
+
+        async def ensure_both() -> bytes:
+            new = {"key": base64.b64encode(secrets.token_bytes(32)).decode()}
+            found = await self.ensure(secret(names.TOKEN_KEY_SECRET, immutable=True, data=new))
+            key = base64.b64decode(found["data"]["key"])
+            await self.ensure(secret(names.ACCESS_SECRET, data=self._access(key).secret_data()))
+            return key
+
+        return await self._shared(("key", namespace), ensure_both)
+
+    async def pod_token(self, pod: Pod) -> str:
+        key = await self.token_key(pod.json["metadata"]["namespace"])
+        return tokens.for_pod(key, annotation(pod.json, names.NONCE_ANNOTATION) or "")
+
+    async def store(self, namespace: str, http: aiohttp.ClientSession) -> RemoteStore:
+        key = await self.token_key(namespace)
+        gateway = Link(http, self._access(key).gateway_in_cluster, patience=_STORE_PATIENCE_SECONDS)
+        return RemoteStore(gateway, namespace, tokens.for_writing_results(key))
+
+    def _access(self, key: bytes) -> Access:
+        return Access.derive(key, self._settings.namespace, self._settings.gateway_name)
+
+    async def secret_values(self, namespace: str, spec: SandboxSpec) -> set[bytes] | None:
+        """All that a sandbox of this spec can read from Secrets. None if one of them is gone."""
+        values: set[bytes] = set()
+        for name, key in secret_keys_of(spec):
+            if (secret := await self.read(kinds.SECRET, namespace, name)) is None:
+                return None
+            data = secret.get("data", {})
+            values.update(base64.b64decode(data[each]) for each in data if key in (None, each))
+        return values
 
     async def check_secrets(self, namespace: str, wanted: Iterable[str]) -> None:
         for name in sorted(wanted):

@@ -17,6 +17,7 @@ from rollcage.rules import containment
 from rollcage.rules import pool as rules
 from rollcage.rules.endings import CannotStart
 from rollcage.rules.views import Pod, controller_of, is_deleting
+from rollcage.sandbox import tokens
 
 # The cause may be mended elsewhere, say by labelling a Secret, with no event to tell of it.
 _RETRY_REFUSED_SECONDS = 10
@@ -26,12 +27,9 @@ class PoolController:
     def __init__(self, cluster: Cluster, namespaces: Namespaces, events: Events) -> None:
         self.queue = WorkQueue("pools")
         self._cluster, self._namespaces, self._events = cluster, namespaces, events
-        cluster[kinds.POOL].listeners.append(self._on_pool)
+        self.queue.follow(cluster[kinds.POOL])
         for kind in (kinds.DEPLOYMENT, kinds.SERVICE, kinds.POD):
             cluster[kind].listeners.append(self._on_part)
-
-    def _on_pool(self, old: Json | None, new: Json | None) -> None:
-        self.queue.add(key_of(new or old or {}))
 
     def _on_part(self, old: Json | None, new: Json | None) -> None:
         metadata = (new or old or {})["metadata"]
@@ -63,7 +61,9 @@ class PoolController:
             containment.check_pool(spec, settings)
             secrets = containment.secrets_in(spec.pod_template)
             await self._namespaces.check_secrets(pool["metadata"]["namespace"], secrets)
-            for part in (rules.service(pool), rules.deployment(pool, spec, settings)):
+            key = await self._namespaces.token_key(pool["metadata"]["namespace"])
+            token_hash = tokens.digest(tokens.for_pool(key, pool["metadata"]["uid"]))
+            for part in (rules.service(pool, token_hash), rules.deployment(pool, spec, settings)):
                 await self._apply(pool, part)
         except ValidationError as error:
             return Reason.INVALID_SPEC, explain(error, "spec")

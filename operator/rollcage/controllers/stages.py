@@ -10,31 +10,28 @@ from datetime import datetime
 
 import aiohttp
 
-from rollcage.api.agent import CommandReport, CommandSpec
+from rollcage.api.agent import POLICY, REWARD, SETUP, CommandReport, CommandSpec
 from rollcage.api.episode import EpisodeSpec
 from rollcage.api.names import REWARD_FILE_VARIABLE
 from rollcage.api.sandbox import Reward, VerifierReward
 from rollcage.api.verdicts import Reason
 from rollcage.controllers.cluster import now
+from rollcage.controllers.fresh import FreshGrading
 from rollcage.controllers.namespaces import Contents, Namespaces
+from rollcage.controllers.progress import Progress
 from rollcage.kube.cache import Cache
 from rollcage.rules import pool
-from rollcage.rules.commands import StageResult, judge_grader, judge_policy, judge_setup
+from rollcage.rules.commands import (
+    StageResult,
+    judge_grader,
+    judge_policy,
+    judge_setup,
+    policy_command,
+)
 from rollcage.rules.endings import CannotStart, Ending, policy_failed, scoring_failed, start_failed
-from rollcage.sandbox.client import Agent, AgentError
+from rollcage.sandbox.client import Agent
+from rollcage.sandbox.link import Refused
 from rollcage.verifier import client as verifier
-
-
-@dataclass
-class Progress:
-    """What the stages have learned so far. It is lost with this process, and nothing needs it."""
-
-    output: bytes = b""
-    # This process saw the sandbox before any policy had, so the next answer can be believed.
-    untouched: bool = False
-    policy_started: bool = False
-    input_secured: bool = False
-    pool_trouble: str = ""
 
 
 @dataclass(frozen=True)
@@ -47,55 +44,52 @@ class Stages:
     namespaces: Namespaces
     pools: Cache
     http: aiohttp.ClientSession
+    fresh: FreshGrading
     # Has the episode reconciled, because its progress has changed.
     wake: Callable[[], None]
 
     async def prepare(self, seconds: float) -> StageResult:
         spec = self.spec
         try:
-            if not (spec.setup and await self.agent.report("setup")):
+            if not (spec.setup and await self.agent.report(SETUP)):
                 files = await self.namespaces.contents(self.namespace, spec.files, spec.files_from)
                 await self._write(files)
             if spec.setup:
                 setup = CommandSpec(argv=spec.setup, env=self.env, timeout_seconds=seconds)
-                if (result := judge_setup(await self._run("setup", setup))).ending:
+                if (result := judge_setup(await self._run(SETUP, setup))).ending:
                     return result
             await self._check()
         except CannotStart as refusal:
             return StageResult(refusal.ending)
-        except AgentError as error:
+        except Refused as error:
             return StageResult(start_failed(Reason.SETUP_FAILED, str(error)))
         self.progress.untouched = True
         return StageResult()
 
-    async def run_policy(self, started_at: datetime) -> StageResult:
+    async def run_policy(self, earliest_start: datetime) -> StageResult:
         spec = self.spec
-        command = CommandSpec(
-            argv=spec.command or [],
-            env=self.env,
-            timeout_seconds=spec.budget_seconds,
-            kill_all_after=not (spec.reward and spec.reward.keep_processes),
-        )
         try:
-            first = await self.agent.start("policy", command)
+            first = await self.agent.start(POLICY, policy_command(spec, self.env))
             if first.start_error and self.progress.untouched:
                 return StageResult(start_failed(Reason.SETUP_FAILED, first.start_error))
             self.progress.untouched, self.progress.policy_started = False, True
             self.wake()
-            report = await self.agent.wait("policy", spec.budget_seconds, self._keep_output)
-        except AgentError as error:
+            report = await self.agent.wait(POLICY, spec.budget_seconds, self._keep_output)
+        except Refused as error:
             return StageResult(policy_failed(Reason.CRASHED, str(error)))
-        return judge_policy(report, spec, (now() - started_at).total_seconds())
+        return judge_policy(report, spec, (now() - earliest_start).total_seconds())
 
     async def score(self) -> StageResult:
         reward = self.spec.reward or Reward()
         try:
             if reward.verifier:
                 return StageResult(await self._ask_verifier(reward.verifier))
+            if reward.fresh:
+                return await self.fresh.score(self.agent, reward.fresh)
             return StageResult(await self._grade(reward))
         except CannotStart as refusal:
             return StageResult(scoring_failed(Reason.REWARD_FILES_MISSING, str(refusal)))
-        except AgentError as error:
+        except Refused as error:
             return StageResult(policy_failed(Reason.INVALID_SUBMISSION, str(error)))
 
     async def _check(self) -> None:
@@ -104,10 +98,11 @@ class Stages:
         # A grader named by its path may be among the reward's files, or be built by the policy.
         grader = [name for name in (reward.command or [])[:1] if "/" not in name]
         programs = [*(self.spec.command or [])[:1], *grader]
-        await self.agent.check(programs, list(await self._reward_files(reward)), self.env)
+        writable = list(await self._reward_files(reward))
+        await self.agent.check(programs, writable, self.env)
 
     async def _grade(self, reward: Reward) -> Ending:
-        if not await self.agent.report("reward"):
+        if not await self.agent.report(REWARD):
             await self._write(await self._reward_files(reward))
         command = CommandSpec(
             argv=reward.command or [],
@@ -116,20 +111,21 @@ class Stages:
             kill_all_after=True,
             result_variable=REWARD_FILE_VARIABLE,
         )
-        return judge_grader(await self._run("reward", command))
+        return judge_grader(await self._run(REWARD, command))
 
     async def _ask_verifier(self, wanted: VerifierReward) -> Ending:
         try:
             content = await self.agent.read_file(wanted.input_file, verifier.MAX_INPUT_BYTES)
             text = content.decode()
-        except (AgentError, UnicodeDecodeError) as error:
+        except (Refused, UnicodeDecodeError) as error:
             return policy_failed(Reason.INVALID_SUBMISSION, f"{wanted.input_file}: {error}")
         self.progress.input_secured = True
 
         def say_why() -> None:
             found = self.pools.get((self.namespace, wanted.pool))
-            self.progress.pool_trouble = pool.in_words(wanted.pool, found)
-            self.wake()
+            if (trouble := pool.in_words(wanted.pool, found)) != self.progress.pool_trouble:
+                self.progress.pool_trouble = trouble
+                self.wake()
 
         endpoint = pool.endpoint(self.namespace, wanted.pool)
         ending = await verifier.score(self.http, endpoint, text, wanted.wait_seconds, say_why)

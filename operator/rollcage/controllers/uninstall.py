@@ -12,6 +12,7 @@ from rollcage.controllers.process import lease_for
 from rollcage.kube import kinds
 from rollcage.kube.client import Kube
 from rollcage.kube.credentials import Credentials
+from rollcage.rules.views import has_finalizer
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +27,7 @@ async def run(settings: Settings) -> None:
             for pod in pods:
                 await kube.delete(pod)
             for obj in [*pods, *await kube.list(kinds.EPISODE, namespace)]:
-                if names.FINALIZER in obj["metadata"].get("finalizers", []):
+                if has_finalizer(obj):
                     await kube.remove_finalizer(obj, names.FINALIZER)
             logger.info("deleted %d sandbox pods", len(pods), extra={"namespace": namespace})
         if lease := await kube.get(kinds.LEASE, settings.namespace, settings.lease_name):

@@ -8,8 +8,7 @@ from typing import Any, cast
 import kopf
 
 from rollcage.api import names
-from rollcage.api.base import Json
-from rollcage.controllers.cluster import Cluster
+from rollcage.controllers.cluster import Cluster, trimmed
 from rollcage.kube import kinds
 from rollcage.kube.client import ApiError, Unavailable
 from rollcage.kube.kinds import Kind
@@ -18,6 +17,7 @@ _LABEL_SELECTORS = {
     kinds.POD: f"{names.ROLE_LABEL} in ({names.SANDBOX_ROLE},{names.VERIFIER_ROLE})",
     kinds.DEPLOYMENT: names.POOL_LABEL,
     kinds.SERVICE: names.POOL_LABEL,
+    kinds.LEASE: f"{names.ROLE_LABEL}={names.CLIENT_ROLE}",
 }
 # A node that lacks a RuntimeClass's handler says so in these events and nowhere else.
 _FIELD_SELECTORS = {kinds.EVENT: "reason=FailedCreatePodSandBox"}
@@ -35,7 +35,7 @@ class Watches:
         for kind in self._cluster.caches:
             for namespace in self._scopes(kind):
                 for obj in await self._cluster.kube.list(kind, namespace, **_query(kind)):
-                    self._cluster[kind].put(_trimmed(kind, obj))
+                    self._cluster[kind].put(trimmed(kind, obj))
         namespaces = self._cluster.settings.namespaces
         return await kopf.spawn_tasks(
             registry=self._registry(),
@@ -79,18 +79,12 @@ class Watches:
         if event["type"] == "DELETED":
             self._cluster[param].drop(dict(event["object"]))
         else:
-            self._cluster[param].put(_trimmed(param, dict(event["object"])))
+            self._cluster[param].put(trimmed(param, dict(event["object"])))
 
 
 def _query(kind: Kind) -> dict[str, str]:
     selectors = {"labelSelector": _LABEL_SELECTORS, "fieldSelector": _FIELD_SELECTORS}
     return {name: by_kind[kind] for name, by_kind in selectors.items() if kind in by_kind}
-
-
-def _trimmed(kind: Kind, obj: Json) -> Json:
-    if kind is kinds.NODE:  # most of a node is its list of images
-        return obj | {"status": {"conditions": obj.get("status", {}).get("conditions", [])}}
-    return obj
 
 
 def _kopf_settings() -> kopf.OperatorSettings:

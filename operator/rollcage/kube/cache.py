@@ -1,8 +1,10 @@
 """The newest known state of each object, fed by watches, lists and our own writes."""
 
+import asyncio
+import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import AsyncIterator, Callable, Hashable, Iterable
 
 from rollcage.api.base import Json
 
@@ -31,6 +33,23 @@ class Cache:
         self._indexers = indexes
         self._indexed: dict[tuple[str, Hashable], set[Key]] = defaultdict(set)
         self._tombstones: dict[str, float] = {}
+        self._waiters: dict[Key, set[asyncio.Timeout]] = {}
+
+    def __len__(self) -> int:
+        return len(self._objects)
+
+    @contextlib.asynccontextmanager
+    async def until_changed(self, obj: Json) -> AsyncIterator[None]:
+        """Cuts its block short with TimeoutError, once the cache has anything but this object."""
+        key = key_of(obj)
+        async with asyncio.timeout(None if self.get(key) is obj else 0) as timeout:
+            (waiters := self._waiters.setdefault(key, set())).add(timeout)
+            try:
+                yield
+            finally:
+                waiters.discard(timeout)
+                if not waiters and self._waiters.get(key) is waiters:
+                    del self._waiters[key]
 
     def get(self, key: Key) -> Json | None:
         return self._objects.get(key)
@@ -61,6 +80,9 @@ class Cache:
             in_scope = namespace in (None, key_of(obj)[0])
             if in_scope and _version(obj) <= version and obj["metadata"]["uid"] not in alive:
                 self.drop(obj)
+        self.forget_old_deletions()
+
+    def forget_old_deletions(self) -> None:
         oldest = time.monotonic() - _TOMBSTONE_SECONDS
         self._tombstones = {uid: at for uid, at in self._tombstones.items() if at > oldest}
 
@@ -75,6 +97,9 @@ class Cache:
             self._objects[key_of(new)] = new
             for entry in self._entries(new):
                 self._indexed[entry].add(key_of(new))
+        for timeout in self._waiters.pop(key_of(new or old or {}), ()):
+            if not timeout.expired():
+                timeout.reschedule(0)
         for listener in self.listeners:
             listener(old, new)
 

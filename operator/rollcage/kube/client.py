@@ -1,8 +1,9 @@
 """A Kubernetes client on plain JSON, with time-outs and with patience for 429."""
 
 import asyncio
+import contextlib
 import json
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from typing import Any, Self
 
 import aiohttp
@@ -17,6 +18,8 @@ _CONNECTIONS = 32
 _TRIES = 6
 _MAX_RETRY_AFTER_SECONDS = 10
 _PAGE_SIZE = 500
+# Short, since a connection that died silently is noticed only when the watch should have ended.
+_WATCH_SECONDS = 60
 # So that a misspelt field in a podTemplate is an error, and not dropped.
 _STRICT = {"fieldValidation": "Strict"}
 _DRY_RUN = {True: {"dryRun": "All"}, False: {}}
@@ -36,11 +39,14 @@ class Unavailable(RollcageError):
 
 
 class Kube:
-    def __init__(self, credentials: Credentials, timeout: float = 30) -> None:
+    def __init__(
+        self, credentials: Credentials, timeout: float = 30, connections: int = _CONNECTIONS
+    ) -> None:
         self.credentials = credentials
         self.namespace = credentials.namespace
+        self.has_answered = False
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=_CONNECTIONS, ssl=credentials.tls()),
+            connector=aiohttp.TCPConnector(limit=connections),
             # Not a total, which would count the wait for a free connection.
             timeout=aiohttp.ClientTimeout(sock_connect=timeout, sock_read=timeout),
             headers={"User-Agent": f"rollcage/{__version__}"},
@@ -50,6 +56,9 @@ class Kube:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
         await self._session.close()
 
     async def get(self, kind: Kind, namespace: str | None, name: str) -> Json | None:
@@ -78,6 +87,31 @@ class Kube:
                 return items, int(page["metadata"]["resourceVersion"])
             params["continue"] = more
 
+    async def watch(
+        self, kind: Kind, namespace: str | None, query: Mapping[str, str]
+    ) -> AsyncIterator[tuple[str, Json]]:
+        """Each change and its object, until the API server ends the watch."""
+        params = {"watch": "1", "allowWatchBookmarks": "1", "timeoutSeconds": str(_WATCH_SECONDS)}
+        unfinished = b""
+        async for chunk in self.stream(
+            kind.path(namespace), {**query, **params}, _WATCH_SECONDS + 10
+        ):
+            *lines, unfinished = (unfinished + chunk).split(b"\n")
+            for event in map(json.loads, lines):
+                if event["type"] == "ERROR":
+                    raise _error(event["object"]["code"], json.dumps(event["object"]).encode())
+                yield event["type"], event["object"]
+
+    async def stream(
+        self, path: str, query: Mapping[str, str], silence_seconds: float | None
+    ) -> AsyncIterator[bytes]:
+        timeout = aiohttp.ClientTimeout(sock_connect=10, sock_read=silence_seconds)
+        async with self._open("GET", path, {}, params=query, timeout=timeout) as response:
+            if response.status != 200:
+                raise _error(response.status, await response.read())
+            async for chunk in response.content.iter_any():
+                yield chunk
+
     async def create(self, obj: Json, dry_run: bool = False) -> Json:
         path = BY_NAME[obj["kind"]].path(obj["metadata"].get("namespace"))
         return await self.request("POST", path, obj, params=_STRICT | _DRY_RUN[dry_run])
@@ -100,6 +134,13 @@ class Kube:
         headers = {"Content-Type": "application/merge-patch+json"}
         body = patch | {"metadata": metadata}
         return await self.request("PATCH", _path(obj), body, headers=headers)
+
+    async def merge_if_there(self, obj: Json, patch: Json) -> None:
+        try:
+            await self.merge(obj, patch)
+        except ApiError as error:
+            if error.status not in (404, 409) and "metadata.uid" not in str(error):
+                raise
 
     async def write_status(self, obj: Json, status: Json) -> Json:
         """Fails with 409 unless the object is still as it was read."""
@@ -135,6 +176,10 @@ class Kube:
             if error.status not in (404, 409):
                 raise
 
+    async def delete_unchanged(self, obj: Json) -> None:
+        guard = {field: obj["metadata"][field] for field in ("uid", "resourceVersion")}
+        await self.delete(obj, preconditions=guard)
+
     async def request(
         self,
         method: str,
@@ -165,26 +210,26 @@ class Kube:
         params: Mapping[str, str] | None,
         headers: Mapping[str, str] | None,
     ) -> tuple[int, int, bytes]:
-        server = self.credentials.configuration
+        data = None if body is None else json.dumps(body, ensure_ascii=False).encode()
+        async with self._open(method, path, headers or {}, params=params, data=data) as response:
+            wait = response.headers.get("Retry-After", "")
+            return response.status, int(wait) if wait.isdecimal() else 1, await response.read()
+
+    @contextlib.asynccontextmanager
+    async def _open(
+        self, method: str, path: str, headers: Mapping[str, str], **options: Any
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        server = self.credentials
+        headers = {"Content-Type": "application/json", **await server.headers(), **headers}
         try:
             async with self._session.request(
-                method,
-                server.host.rstrip("/") + path,
-                params=params,
-                data=None if body is None else json.dumps(body, ensure_ascii=False).encode(),
-                headers={
-                    "Content-Type": "application/json",
-                    **await self.credentials.headers(),
-                    **(headers or {}),
-                },
-                proxy=server.proxy,
-                server_hostname=server.tls_server_name,
+                method, server.url + path, headers=headers, **server.request_options, **options
             ) as response:
-                wait = response.headers.get("Retry-After", "")
-                return response.status, int(wait) if wait.isdecimal() else 1, await response.read()
+                self.has_answered = True
+                yield response
         except (aiohttp.ClientError, TimeoutError) as error:
             cause = str(error) or type(error).__name__
-            raise Unavailable(f"No answer from the API server at {server.host}: {cause}") from error
+            raise Unavailable(f"No answer from the API server at {server.url}: {cause}") from error
 
     async def _patch(self, path: str, *operations: Json) -> Json:
         headers = {"Content-Type": "application/json-patch+json"}

@@ -3,6 +3,7 @@
 import os
 import ssl
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +48,22 @@ class Credentials:
         namespace = loader.current_context["context"].get("namespace", "default")
         return cls(namespace, configuration, loader)
 
-    def tls(self) -> ssl.SSLContext:
+    @property
+    def in_pod(self) -> bool:
+        return self.loader is None
+
+    @property
+    def url(self) -> str:
+        return str(self.configuration.host).rstrip("/")
+
+    @cached_property
+    def request_options(self) -> dict[str, Any]:
+        """What aiohttp needs to reach the API server."""
+        settings = self.configuration
+        name = settings.tls_server_name
+        return {"ssl": self._tls(), "proxy": settings.proxy, "server_hostname": name}
+
+    def _tls(self) -> ssl.SSLContext:
         settings = self.configuration
         context = ssl.create_default_context(cafile=settings.ssl_ca_cert)
         # Python 3.13 turned this on, and many clusters' own authorities do not pass it.

@@ -19,14 +19,31 @@ RENEW_DEADLINE_SECONDS = 12
 _RENEW_EVERY_SECONDS = 2
 _POLL_SECONDS = 1
 _TRY_SECONDS = 5
+_OUTAGE_SECONDS = 6
+
+
+def renewed(holder: str, seconds: int) -> Json:
+    """The spec of a Lease, as of now."""
+    return {
+        "holderIdentity": holder,
+        "leaseDurationSeconds": seconds,
+        "renewTime": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+    }
 
 
 class Lease:
     def __init__(self, kube: Kube, namespace: str, name: str, identity: str) -> None:
         self.has_been_read = False
+        self._unbroken_since = time.monotonic()
         self._kube, self._namespace, self._name, self._identity = kube, namespace, name, identity
         self._seen: Json | None = None
         self._changed_at = self._renewed_at = 0.0
+
+    def seconds_without_outage(self) -> float:
+        """How long the API server has been answering this lease's renewals with no break."""
+        if time.monotonic() - self._renewed_at > _OUTAGE_SECONDS:
+            return 0
+        return time.monotonic() - self._unbroken_since
 
     async def acquire(self) -> None:
         while not await self._try():
@@ -57,8 +74,11 @@ class Lease:
         except (ApiError, Unavailable, TimeoutError) as error:
             if not (isinstance(error, ApiError) and error.status == 409):
                 logger.warning("cannot reach the lease: %r", error)
+            self._unbroken_since = time.monotonic()
             return False
         if taken:
+            if time.monotonic() - self._renewed_at > _OUTAGE_SECONDS:
+                self._unbroken_since = time.monotonic()
             self._renewed_at = began
         return taken
 
@@ -71,11 +91,7 @@ class Lease:
         expired = time.monotonic() - self._changed_at > DURATION_SECONDS
         if spec.get("holderIdentity", "") not in ("", self._identity) and not expired:
             return False
-        ours = {
-            "holderIdentity": self._identity,
-            "leaseDurationSeconds": DURATION_SECONDS,
-            "renewTime": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
-        }
+        ours = renewed(self._identity, DURATION_SECONDS)
         if lease:
             await self._kube.replace(lease | {"spec": ours})
         else:

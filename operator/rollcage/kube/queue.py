@@ -6,7 +6,7 @@ import random
 from collections import Counter
 from collections.abc import Awaitable, Callable
 
-from rollcage.kube.cache import Key
+from rollcage.kube.cache import Cache, Key, key_of
 from rollcage.kube.client import ApiError, Unavailable
 
 logger = logging.getLogger(__name__)
@@ -28,6 +28,10 @@ class WorkQueue:
 
     def __len__(self) -> int:
         return len(self._waiting)
+
+    def follow(self, cache: Cache, delay: float = 0) -> None:
+        """Adds the key of each object that changes."""
+        cache.listeners.append(lambda old, new: self.add(key_of(new or old or {}), delay))
 
     def add(self, key: Key, delay: float = 0) -> None:
         """Of several delays for one key, the shortest holds."""

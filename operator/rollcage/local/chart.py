@@ -16,12 +16,21 @@ def runtime_class(name: str, handler: str) -> dict[str, object]:
     return {**kind, "metadata": {"name": name}, "handler": handler}
 
 
-def install(kubeconfig: Path, *, runtime_classes: list[str], sandbox: Mapping[str, object]) -> None:
-    """The first of `runtime_classes` is the default. `sandbox` adds to the values of that name."""
+def install(
+    kubeconfig: Path,
+    *,
+    runtime_classes: list[str],
+    sandbox: Mapping[str, object],
+    results: Mapping[str, object] | None = None,
+) -> None:
+    """The first of `runtime_classes` is the default. The others add to the values so named."""
+    # The tag never changes, so this is what rolls the pods when their source does.
+    source = {"podAnnotations": {"rollcage.dev/source": images.fingerprint("operator")}}
     values = {
         "images": {target: images.name(target) for target in ("operator", "agent", "verifier")},
-        # The tag never changes, so this is what rolls the operator when its source does.
-        "operator": {"podAnnotations": {"rollcage.dev/source": images.fingerprint("operator")}},
+        "operator": source,
+        "gateway": source,
+        "results": results or {},
         "sandbox": {
             "runtimeClassName": runtime_classes[0],
             "allowedRuntimeClasses": runtime_classes,

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import json
+import os
 import shutil
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ from rollcage.local.models import download_models
 from rollcage.local.shell import Say, run, succeeds, wait_until
 
 _KUBECTL = ("kubectl", f"--kubeconfig={layout.KUBECONFIG}", "--request-timeout=20s")
+_GATEWAY_USER = 65532
 _STARTED = layout.STATE / "started"
 
 
@@ -34,7 +36,11 @@ def up(say: Say, *, models: Sequence[str] = ()) -> Path:
         run(*_KUBECTL, "apply", "-f", "-", stdin="\n".join(map(json.dumps, classes)))
         dns = [{"ipBlock": {"cidr": f"{layout.CONTROL_PLANE_IP}/32"}}]
         chart.install(
-            layout.KUBECONFIG, runtime_classes=["gvisor", "runc"], sandbox={"dnsPeers": dns}
+            layout.KUBECONFIG,
+            runtime_classes=["gvisor", "runc"],
+            sandbox={"dnsPeers": dns},
+            # Both nodes see this folder, and nothing here provisions volumes.
+            results={"volume": {"hostPath": {"path": str(layout.RESULTS)}}},
         )
     if models:
         add_verifier(models, say)
@@ -98,6 +104,8 @@ def _start() -> None:
     shutil.rmtree(layout.LOGS, ignore_errors=True)
     for folder in (layout.STOPPED, layout.RUNNING, layout.LOGS, layout.MODELS):
         folder.mkdir(parents=True, exist_ok=True)
+    layout.RESULTS.mkdir()
+    os.chown(layout.RESULTS, _GATEWAY_USER, _GATEWAY_USER)
     pki.create()
     pki.write_kubeconfig(layout.INNER_KUBECONFIG, layout.CONTROL_PLANE_IP, layout.API_PORT)
     pki.write_kubeconfig(layout.KUBECONFIG, "127.0.0.1", processes.launch())

@@ -21,6 +21,7 @@ KUBECONFIG = CACHE / "kubeconfig"
 # Removed by `down`.
 STATE = CACHE / "cluster"
 PKI = STATE / "pki"
+RESULTS = STATE / "results"
 INNER_KUBECONFIG = STATE / "kubeconfig"
 # A file here, named after a component, keeps that component stopped.
 STOPPED = STATE / "stopped"

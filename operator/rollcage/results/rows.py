@@ -5,16 +5,23 @@ from rollcage.api.base import Json
 from rollcage.kube import kinds
 from rollcage.kube.client import Kube
 from rollcage.rules.batch import episode_index
-from rollcage.rules.views import controller_of
+from rollcage.rules.pod_template import short_hash
+from rollcage.rules.store_keys import folder_of
+from rollcage.rules.views import annotation, condition, controller_of, label
 
 FORMAT_VERSION = 1
 
 
 def row(episode: Json) -> Json:
     metadata, spec, status = episode["metadata"], episode["spec"], episode["status"]
+    step = annotation(episode, names.STEP_ANNOTATION) or ""
+    complete = condition(episode, "Complete") if "outcome" in status else {}
     return {
         "version": FORMAT_VERSION,
-        "batch": metadata.get("labels", {}).get(names.BATCH_LABEL),
+        "run": annotation(episode, names.RUN_ANNOTATION),
+        "step": int(step) if step.isdecimal() else None,
+        "batch": label(episode, names.BATCH_LABEL),
+        "index": episode_index(episode),
         "episode": metadata["name"],
         "task": spec.get("taskId", metadata["name"]),
         "rollout": spec["rollout"],
@@ -28,6 +35,11 @@ def row(episode: Json) -> Json:
         "trainable": status.get("trainable", False),
         "preemptions": status["preemptions"],
         "restarts": status["restarts"],
+        "createdAt": metadata["creationTimestamp"],
+        "finishedAt": complete.get("lastTransitionTime"),
+        # The same for every rollout of a task.
+        "specHash": short_hash({k: v for k, v in spec.items() if k not in ("rollout", "seed")}),
+        "folder": folder_of(episode),
         "attempts": status.get("attempts", []),
     }
 

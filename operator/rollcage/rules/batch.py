@@ -12,10 +12,12 @@ from itertools import islice
 from rollcage.api import names
 from rollcage.api.base import Json
 from rollcage.api.batch import BatchPhase, BatchSpec, BatchStatus, DeletedEpisodes, Totals
+from rollcage.api.episode import EpisodePhase
 from rollcage.api.verdicts import Outcome, Reason
 from rollcage.rules import indexes
 from rollcage.rules.conditions import with_condition
-from rollcage.rules.views import is_deleting, owner_reference
+from rollcage.rules.store_keys import folder_of
+from rollcage.rules.views import is_deleting, label, owner_reference
 
 # Leaves room in a 63-character label for the suffixes that make an episode's name unique.
 _NAME_PREFIX_CHARACTERS = 44
@@ -44,6 +46,7 @@ def episode_manifest(batch: Json, spec: BatchSpec, index: int) -> Json:
     task_index, rollout = divmod(index, spec.rollouts_per_task)
     task = spec.tasks[task_index]
     digest = hashlib.sha256(json.dumps([spec.seed, spec.step, task.id, rollout]).encode()).digest()
+    client = label(batch, names.CLIENT_LABEL)
     seed = int.from_bytes(digest[:4]) >> 1  # 31 bits, which every generator accepts
     return {
         "apiVersion": names.API_VERSION,
@@ -53,9 +56,15 @@ def episode_manifest(batch: Json, spec: BatchSpec, index: int) -> Json:
             "namespace": batch["metadata"]["namespace"],
             "labels": {
                 **kueue_labels(batch),
+                **({names.CLIENT_LABEL: client} if client else {}),
                 names.BATCH_LABEL: batch["metadata"]["name"],
                 names.EPISODE_LABEL: episode_name(batch, spec, index),
                 names.INDEX_LABEL: str(index),
+            },
+            "annotations": {
+                names.RESULTS_ANNOTATION: folder_of(batch),
+                **({names.RUN_ANNOTATION: spec.run} if spec.run else {}),
+                **({} if spec.step is None else {names.STEP_ANNOTATION: str(spec.step)}),
             },
             "ownerReferences": [owner_reference(batch)],
             "finalizers": [names.FINALIZER],
@@ -99,7 +108,8 @@ def decide(
     room = (spec.parallelism or spec.episodes) - sum("outcome" not in each for each in staying)
     next_indexes = list(islice(to_come, max(room, 1)))
     finished = totals.finished == spec.episodes
-    phase = BatchPhase.FINISHED if finished else BatchPhase.RUNNING
+    unfinished = BatchPhase.HELD if spec.hold else BatchPhase.RUNNING
+    phase = BatchPhase.FINISHED if finished else unfinished
     reason, message = phase.value, ""
     if finished:
         message = ", ".join(f"{count} {outcome}" for outcome, count in totals.outcomes.items())
@@ -109,6 +119,7 @@ def decide(
         **dict(totals),
         phase=phase,
         episodes=spec.episodes,
+        ready=sum(each.get("phase") == EpisodePhase.READY for each in staying) if spec.hold else 0,
         created=next_indexes[0] if next_indexes else spec.episodes,
         deleted=gone,
         finished_at=now if finished else None,

@@ -1,14 +1,15 @@
-"""What the end of setup, of the policy and of the grader means for the episode."""
+"""An attempt's commands, and what the end of each means for the episode."""
 
 import json
 import math
 from dataclasses import dataclass
 
-from rollcage.api.agent import CommandReport
+from rollcage.api.agent import CommandReport, CommandSpec
+from rollcage.api.episode import EpisodeSpec
 from rollcage.api.names import REWARD_FILE_VARIABLE
 from rollcage.api.sandbox import OnBudgetExceeded, SandboxSpec
 from rollcage.api.verdicts import Outcome, Reason
-from rollcage.rules.endings import Ending, budget_exceeded, policy_failed, start_failed
+from rollcage.rules.endings import Ending, budget_exceeded, last_line, policy_failed, start_failed
 
 # Two operators' clocks may differ by this much.
 _CLOCK_SLACK_SECONDS = 5
@@ -22,6 +23,29 @@ class StageResult:
     ending: Ending | None = None
     exit_code: int | None = None
     over_budget: bool = False
+    grader_preemptions: int = 0
+
+
+def variables(episode_name: str, spec: EpisodeSpec, attempt: int) -> dict[str, str]:
+    """Given to each command by the agent. In the pod's spec, $(...) in them would be expanded."""
+    return {
+        **(spec.env or {}),
+        "ROLLCAGE_TASK_ID": spec.task_id or episode_name,
+        "ROLLCAGE_ROLLOUT": str(spec.rollout),
+        "ROLLCAGE_ATTEMPT": str(attempt),
+        "ROLLCAGE_SEED": str(spec.seed),
+    }
+
+
+def policy_command(spec: SandboxSpec, env: dict[str, str]) -> CommandSpec:
+    """For a driven episode, the operator and the SDK both send this, and the first one counts."""
+    return CommandSpec(
+        argv=spec.command,
+        driven=spec.command is None or None,
+        env=env,
+        timeout_seconds=spec.budget_seconds,
+        kill_all_after=not (spec.reward and spec.reward.keep_processes and not spec.reward.fresh),
+    )
 
 
 def judge_setup(report: CommandReport) -> StageResult:
@@ -30,13 +54,13 @@ def judge_setup(report: CommandReport) -> StageResult:
     how = report.start_error or f"exit status {report.exit_code}"
     if report.timed_out or report.out_of_memory:
         how = "out of time" if report.timed_out else "out of memory"
-    last_line = report.output.decode(errors="replace").strip().rpartition("\n")[2]
-    message = f"setup failed ({how})" + (f": {last_line}" if last_line else "")
+    printed = last_line(report.output.decode(errors="replace"))
+    message = f"setup failed ({how})" + (f": {printed}" if printed else "")
     return StageResult(start_failed(Reason.SETUP_FAILED, message))
 
 
 def judge_policy(report: CommandReport, spec: SandboxSpec, seconds_seen: float) -> StageResult:
-    """`seconds_seen` is the time since the attempt was marked Running, by the operator's clock."""
+    """`seconds_seen` is the time since the policy could first start, by the operator's clock."""
     if report.start_error:
         return StageResult(policy_failed(Reason.CRASHED, report.start_error))
     if report.timed_out and seconds_seen < spec.budget_seconds - _CLOCK_SLACK_SECONDS:

@@ -137,12 +137,17 @@ def forbidden(what: str) -> CannotStart:
 
 
 def secrets_of(spec: SandboxSpec) -> set[str]:
+    return {name for name, _ in secret_keys_of(spec)}
+
+
+def secret_keys_of(spec: SandboxSpec) -> set[tuple[str, str | None]]:
+    """Each Secret that the sandbox can read, and the key, or None for all of them."""
     sources = [*(spec.files_from or []), *((spec.reward and spec.reward.files_from) or [])]
-    return (
-        {key.name for key in (spec.secret_env or {}).values()}
-        | {source.secret for source in sources if source.secret}
-        | secrets_in(spec.pod_template)
-    )
+    return {
+        *((key.name, key.key) for key in (spec.secret_env or {}).values()),
+        *((source.secret, source.key) for source in sources if source.secret),
+        *((name, None) for name in secrets_in(spec.pod_template)),
+    }
 
 
 def secrets_in(template: Any, field: str = "") -> set[str]:

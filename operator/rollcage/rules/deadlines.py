@@ -6,6 +6,8 @@ from rollcage.api.sandbox import SandboxSpec
 
 # The deadline can never be raised, so a pod that starts while no operator runs needs some spare.
 _SPARE_SECONDS = 600
+# A waiting pod is given up this long before it is too old, so that nobody starts in it meanwhile.
+MARGIN_SECONDS = 30
 
 
 def life_needed(spec: SandboxSpec, allowance: int) -> int:
@@ -16,8 +18,13 @@ def life_needed(spec: SandboxSpec, allowance: int) -> int:
     return spec.budget_seconds + scoring + allowance
 
 
-def at_creation(spec: SandboxSpec, allowance: int) -> int:
-    return spec.start_timeout_seconds + _SPARE_SECONDS + life_needed(spec, allowance)
+def life_to_claim(spec: SandboxSpec, allowance: int) -> int:
+    return spec.start_timeout_seconds + MARGIN_SECONDS + life_needed(spec, allowance)
+
+
+def at_creation(spec: SandboxSpec, allowance: int, warm_seconds: int | None = None) -> int:
+    """`warm_seconds` is for a pod that will be held, or be a spare."""
+    return life_to_claim(spec, allowance) + (warm_seconds or _SPARE_SECONDS)
 
 
 def once_started(spec: SandboxSpec, allowance: int, pod_age: float) -> int:

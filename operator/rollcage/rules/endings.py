@@ -42,6 +42,10 @@ def scoring_failed(reason: Reason, message: str) -> Ending:
     return Ending(Outcome.SCORING_FAILED, reason, message)
 
 
+def cancelled(message: str, reason: Reason = Reason.REQUESTED) -> Ending:
+    return Ending(Outcome.CANCELLED, reason, message)
+
+
 def budget_exceeded(spec: SandboxSpec, score: float | None = None) -> Ending:
     message = f"the policy was stopped after its budget of {spec.budget_seconds} s"
     return Ending(Outcome.BUDGET_EXCEEDED, None, message, score)
@@ -59,6 +63,10 @@ def worth(ending: Ending, spec: SandboxSpec) -> tuple[bool, float | None]:
 
 def shorten_message(message: str | None) -> str | None:
     return message[:_MESSAGE_CHARACTERS] if message else None
+
+
+def last_line(output: str) -> str:
+    return output.strip().rpartition("\n")[2]
 
 
 def shorten_output(output: bytes) -> str | None:

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import Enum, auto
 
+from rollcage.api import names
 from rollcage.api.episode import Attempt, EpisodePhase, EpisodeSpec, EpisodeStatus
 from rollcage.api.verdicts import PREEMPTIONS, Outcome, Reason
 from rollcage.rules import deadlines
 from rollcage.rules.blame import fate
-from rollcage.rules.commands import StageResult
+from rollcage.rules.commands import StageResult, parse_reward
 from rollcage.rules.conditions import with_condition
 from rollcage.rules.endings import (
     Ending,
@@ -19,13 +20,15 @@ from rollcage.rules.endings import (
     worth,
 )
 from rollcage.rules.starting import Wait, judge_start
-from rollcage.rules.views import Node, Pod
+from rollcage.rules.views import Node, Pod, annotation, label
 
 RESTARTING = "Restarting"
 _MAX_BACKOFF_SECONDS = 60
+_MAX_REPLACEMENT_BACKOFF_SECONDS = 8
 # Events drive nearly everything. These catch what only the passing of time changes.
 _STARTING_REVISIT_SECONDS = 15
 _RUNNING_REVISIT_SECONDS = 60
+_QUICK_SCORING_SECONDS = 5
 
 
 class Step(Enum):
@@ -56,7 +59,9 @@ class Seen:
     # None only if a live read found none, or if the status has no pod's UID yet.
     pod: Pod | None = None
     node: Node = Node()  # noqa: RUF009 (it is frozen)
-    cancelled: bool = False
+    cancellation: Ending | None = None
+    held: bool = False
+    trainer_reward: str | None = None
     # Why the pod could not be created.
     refusal: Wait | Ending | None = None
     sandbox_warning: str = ""
@@ -64,8 +69,10 @@ class Seen:
     # Of the stage that belongs to the status's phase.
     result: StageResult | None = None
     output: bytes = b""
-    # The verifier's input has been read, so scoring no longer needs the pod.
+    # What is to be scored has been read, so this process no longer needs the pod.
     input_secured: bool = False
+    # It is in the results store too, so no other process needs the pod either.
+    input_stored: bool = False
     pool_trouble: str = ""
 
 
@@ -78,18 +85,42 @@ class Plan:
     revisit_in: float | None = None
 
 
-def pod_name(episode: str, attempt: int) -> str:
-    return f"{episode}-a{attempt}"
+def pod_name(episode: str, attempt: int, replacements: int = 0) -> str:
+    return f"{episode}-a{attempt}" + (f"-r{replacements}" if replacements else "")
+
+
+def pod_number(status: EpisodeStatus) -> int:
+    return status.restarts + status.replacements
 
 
 def current_attempt(episode: str, status: EpisodeStatus) -> Attempt:
     return status.attempts[-1] if status.attempts else Attempt(pod=pod_name(episode, 0))
 
 
-def may_release(episode: str, status: EpisodeStatus, pod: str) -> bool:
-    """A pod may go once its end is in the stored status."""
-    ended = (pod_name(episode, attempt) for attempt in range(status.restarts))
-    return status.phase is EpisodePhase.FINISHED or pod in ended
+def may_release(status: EpisodeStatus, pod: Pod) -> bool:
+    """A pod may go once the stored status has no more use for it. An older status only keeps it."""
+    if status.phase is EpisodePhase.FINISHED or pod.number < pod_number(status):
+        return True
+    if pod.number > pod_number(status) or not status.attempts:
+        return False
+    attempt = status.attempts[-1]
+    return attempt.pod_uid not in (None, pod.uid) or bool(attempt.submission_stored)
+
+
+def earliest_start(spec: EpisodeSpec, status: EpisodeStatus) -> datetime | None:
+    """A trainer can start in a Ready sandbox before the operator has heard of its release."""
+    attempt = status.attempts[-1]
+    return (attempt.ready_at if spec.command is None else None) or attempt.started_at
+
+
+def seconds_until_worth_storing(old: EpisodeStatus, new: EpisodeStatus, now: datetime) -> float:
+    """Scoring is often over at once, and a leader that never heard of it would begin it alike."""
+    if (old.phase, new.phase) != (EpisodePhase.RUNNING, EpisodePhase.SCORING):
+        return 0
+    attempt = new.attempts[-1]
+    if attempt.submission_stored or attempt.policy_ended_at is None:
+        return 0
+    return _QUICK_SCORING_SECONDS - (now - attempt.policy_ended_at).total_seconds()
 
 
 def decide(name: str, spec: EpisodeSpec, status: EpisodeStatus, seen: Seen, limits: Limits) -> Plan:
@@ -110,12 +141,19 @@ class _Turn:
         self.name, self.spec, self.status, self.seen, self.limits = name, spec, status, seen, limits
         attempt = current_attempt(name, status)
         # A pod of the same name with another UID is not the one that this attempt ran in.
-        self.pod = seen.pod if seen.pod and attempt.pod_uid in (None, seen.pod.uid) else None
+        is_ours = seen.pod and attempt.pod_uid in (None, seen.pod.uid)
+        self.pod = seen.pod if is_ours and not attempt.submission_stored else None
+        # A trainer starts in a Ready sandbox as soon as it has released it, and tells nobody.
+        self.may_have_started = attempt.started_at is not None or (
+            status.phase is EpisodePhase.READY and spec.command is None and not seen.held
+        )
         self.attempt = _describe(attempt, self.pod) if self.pod else attempt
 
     def plan(self) -> Plan:
-        if self.seen.cancelled:
-            return self._end(Ending(Outcome.CANCELLED, Reason.REQUESTED, "the episode was deleted"))
+        if self.seen.cancellation:
+            return self._end(self.seen.cancellation)
+        if self.attempt.submission_stored:
+            return self._scoring(None)
         # The pod's fate comes before any result, which its death may have caused.
         lost = self._fate()
         if self.status.phase is EpisodePhase.SCORING and (self.seen.input_secured or not lost):
@@ -126,6 +164,8 @@ class _Turn:
             return self._creating()
         if self.status.phase is EpisodePhase.RUNNING:
             return self._running()
+        if self.status.phase is EpisodePhase.READY:
+            return self._begin(self.pod)
         return self._starting(self.pod)
 
     def _fate(self) -> Ending | None:
@@ -136,20 +176,27 @@ class _Turn:
             self.pod,
             self.seen.node,
             self.seen.now,
-            policy_started=self.attempt.started_at is not None,
+            policy_started=self.may_have_started,
             node_lost_seconds=self.limits.node_lost_seconds,
         )
 
     def _creating(self) -> Plan:
         if isinstance(self.seen.refusal, Ending):
             return self._end(self.seen.refusal)
-        if self.status.restarts and (last_end := self.status.attempts[-2].ended_at):
-            backoff = min(2 ** (self.status.restarts - 1), _MAX_BACKOFF_SECONDS)
-            left = (last_end + timedelta(seconds=backoff) - self.seen.now).total_seconds()
-            if left > 0:
-                return Plan(self.status, revisit_in=left)
+        if (left := self._backoff_left()) > 0:
+            return Plan(self.status, revisit_in=left)
         status = self._waiting_for(self.seen.refusal) if self.seen.refusal else self.status
         return Plan(status, Step.CREATE_POD)
+
+    def _backoff_left(self) -> float:
+        status = self.status
+        if since := self.attempt.replaced_at:
+            backoff = min(status.replacements - 1, _MAX_REPLACEMENT_BACKOFF_SECONDS)
+        elif status.restarts and (since := status.attempts[-2].ended_at):
+            backoff = min(2 ** (status.restarts - 1), _MAX_BACKOFF_SECONDS)
+        else:
+            return 0
+        return (since + timedelta(seconds=backoff) - self.seen.now).total_seconds()
 
     def _starting(self, pod: Pod) -> Plan:
         seen, timeout = self.seen, self.spec.start_timeout_seconds
@@ -164,10 +211,16 @@ class _Turn:
 
     def _begin(self, pod: Pod) -> Plan:
         now = self.seen.now
-        life_left = pod.deadline_seconds - pod.age(now)
-        if life_left < deadlines.life_needed(self.spec, self.limits.allowance_seconds):
-            message = "the pod had waited too long for an operator to give it a whole budget"
+        spare = pod.life_left(now) - deadlines.life_needed(self.spec, self.limits.allowance_seconds)
+        spare -= deadlines.MARGIN_SECONDS if self.seen.held else 0
+        if spare <= 0:
+            message = "the pod had waited too long to be given a whole budget"
             return self._end(disrupted(Reason.UNOBSERVED, message))
+        if self.seen.held:
+            status = self.status
+            if status.phase is not EpisodePhase.READY:
+                status = self._in_phase(EpisodePhase.READY, self.attempt.but(ready_at=now))
+            return Plan(status, revisit_in=self._sooner_if_node_is_down(spare))
         status = self._in_phase(EpisodePhase.RUNNING, self.attempt.but(started_at=now))
         return self._go_on(status)
 
@@ -180,16 +233,25 @@ class _Turn:
             over_budget=result.over_budget or None,
             output=shorten_output(self.seen.output),
         )
+        if result.ending and result.ending.outcome is Outcome.COMPLETED:
+            attempt, _, number = (self.seen.trainer_reward or "").partition(":")
+            score = parse_reward(number) if attempt == str(self.status.restarts) else None
+            return self._end(Ending(Outcome.COMPLETED, score=score))
         if result.ending:
             return self._end(result.ending)
         return self._go_on(self._in_phase(EpisodePhase.SCORING, self.attempt))
 
     def _scoring(self, lost: Ending | None) -> Plan:
         if not self.seen.result or not (ending := self.seen.result.ending):
+            if self.seen.input_stored and not lost and not self.attempt.submission_stored:
+                return self._go_on(self._with(self.attempt.but(submission_stored=True)))
             wait = Wait(Reason.VERIFIER_UNAVAILABLE, self.seen.pool_trouble)
             return self._go_on(self._waiting_for(wait) if wait.message else self.status)
         if ending.outcome is Outcome.COMPLETED and self.attempt.over_budget:
             ending = budget_exceeded(self.spec, ending.score)
+        self.attempt = self.attempt.but(
+            grader_preemptions=self.seen.result.grader_preemptions or None
+        )
         taken_away = lost if lost and lost.reason in PREEMPTIONS else None
         return self._finish(self._record(taken_away or ending), ending)
 
@@ -204,6 +266,9 @@ class _Turn:
         return min(seconds, max(left, 1))
 
     def _end(self, ending: Ending) -> Plan:
+        was_waiting = self.seen.held or self.status.phase is EpisodePhase.READY
+        if ending.outcome is Outcome.DISRUPTED and was_waiting and not self.may_have_started:
+            return self._replace(ending)
         status = self._record(ending)
         if ending.outcome is not Outcome.DISRUPTED or status.restarts >= self.spec.max_restarts:
             return self._finish(status, ending)
@@ -215,6 +280,14 @@ class _Turn:
         )
         wait = Wait(RESTARTING, f"{ending.reason}: {ending.message}")
         return Plan(_say(status, wait, self.seen.now), revisit_in=0)
+
+    def _replace(self, ending: Ending) -> Plan:
+        now, replacements = self.seen.now, self.status.replacements + 1
+        name = pod_name(self.name, self.status.restarts, replacements)
+        status = self._with(Attempt(pod=name, replaced_at=now))
+        status = status.but(phase=EpisodePhase.PENDING, replacements=replacements)
+        wait = Wait(RESTARTING, f"the held pod is replaced. {ending.reason}: {ending.message}")
+        return Plan(_say(status, wait, now), revisit_in=0)
 
     def _record(self, ending: Ending) -> EpisodeStatus:
         printed = self.seen.output
@@ -230,7 +303,8 @@ class _Turn:
             **{field: shorten_output(printed)},
         )
         status = self._with(attempt)
-        return status.but(preemptions=sum(a.reason in PREEMPTIONS for a in status.attempts))
+        lost = ((a.reason in PREEMPTIONS) + (a.grader_preemptions or 0) for a in status.attempts)
+        return status.but(preemptions=sum(lost))
 
     def _finish(self, status: EpisodeStatus, ending: Ending) -> Plan:
         trainable, reward = worth(ending, self.spec)
@@ -252,7 +326,11 @@ class _Turn:
 
 def _describe(attempt: Attempt, pod: Pod) -> Attempt:
     return attempt.but(
+        pod=pod.name,
         pod_uid=pod.uid,
+        address=pod.address or attempt.address,
+        nonce=annotation(pod.json, names.NONCE_ANNOTATION),
+        pool=label(pod.json, names.CLAIMED_LABEL),
         node=pod.node,
         created_at=pod.created_at,
         image_digest=pod.sandbox.get("imageID") or attempt.image_digest,

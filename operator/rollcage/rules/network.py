@@ -38,14 +38,22 @@ _GLOBAL_IPV6 = "2000::/3"
 
 
 def isolation_policy(namespace: str, settings: Settings) -> Json:
-    """Nothing leaves a sandbox, and only the operator gets in."""
-    operator = _pods(settings.namespace, {names.ROLE_LABEL: names.OPERATOR_ROLE})
+    """Nothing leaves a sandbox. Rollcage gets in, and so do trainers in the same namespace."""
     spec = {
         "podSelector": {"matchLabels": {names.ROLE_LABEL: names.SANDBOX_ROLE}},
         "policyTypes": ["Ingress", "Egress"],
-        "ingress": [{"from": [operator], "ports": [_tcp(names.AGENT_PORT)]}],
+        "ingress": [{"from": _callers(settings), "ports": [_tcp(names.AGENT_PORT)]}],
     }
     return _policy(ISOLATION_POLICY, namespace, spec)
+
+
+def _callers(settings: Settings) -> list[Json]:
+    roles = (names.OPERATOR_ROLE, names.GATEWAY_ROLE)
+    not_ours = {"key": names.ROLE_LABEL, "operator": "DoesNotExist"}
+    return [
+        *(_pods(settings.namespace, {names.ROLE_LABEL: role}) for role in roles),
+        {"podSelector": {"matchExpressions": [not_ours]}},
+    ]
 
 
 def egress_policy(

@@ -8,6 +8,7 @@ from rollcage.api.pool import PoolSpec, PoolStatus
 from rollcage.api.settings import Settings
 from rollcage.rules.conditions import with_condition
 from rollcage.rules.containment import CACHE_VOLUME
+from rollcage.rules.endings import last_line
 from rollcage.rules.pod_template import merge, short_hash
 from rollcage.rules.sandbox_pod import DO_NOT_EVICT, GPU_TOLERATION, NO_GPUS, contained
 from rollcage.rules.views import Pod, condition, owner_reference
@@ -25,9 +26,9 @@ def endpoint(namespace: str, pool: str) -> str:
     return f"http://{workload_name(pool)}.{namespace}.svc:{names.VERIFIER_PORT}"
 
 
-def service(pool: Json) -> Json:
+def service(pool: Json, token_hash: str) -> Json:
     spec = {"selector": _labels(pool), "ports": [{"name": "http", "port": names.VERIFIER_PORT}]}
-    return _owned(pool, "v1", "Service", spec)
+    return _owned(pool, "v1", "Service", spec, {names.TOKEN_HASH_ANNOTATION: token_hash})
 
 
 def deployment(pool: Json, spec: PoolSpec, settings: Settings) -> Json:
@@ -51,7 +52,7 @@ def deployment(pool: Json, spec: PoolSpec, settings: Settings) -> Json:
         "strategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}},
         "template": merge(template, spec.pod_template),
     }
-    return _owned(pool, "apps/v1", "Deployment", workload)
+    return _owned(pool, "apps/v1", "Deployment", workload, {})
 
 
 def status_of(
@@ -91,12 +92,9 @@ def _why_not_ready(workload: Json | None, pods: list[Pod]) -> tuple[str, str]:
         for container in pod.containers:
             states = (container.get("state", {}), container.get("lastState", {}))
             if end := next((s["terminated"] for s in states if "terminated" in s), None):
-                last_line = end.get("message", "").strip().rpartition("\n")[2]
-                is_oom = end.get("reason") == "OOMKilled"
-                return (
-                    "LoadFailed",
-                    "out of memory; raise resources.memory" if is_oom else last_line,
-                )
+                if end.get("reason") == "OOMKilled":
+                    return "LoadFailed", "out of memory; raise resources.memory"
+                return "LoadFailed", last_line(end.get("message", ""))
             if (waiting := states[0].get("waiting", {})).get("message"):
                 return waiting["reason"], waiting["message"]
     return "Starting", "no replica has loaded the model yet"
@@ -139,12 +137,12 @@ def _labels(pool: Json) -> dict[str, str]:
     return {names.ROLE_LABEL: names.VERIFIER_ROLE, names.POOL_LABEL: pool["metadata"]["name"]}
 
 
-def _owned(pool: Json, api_version: str, kind: str, spec: Json) -> Json:
+def _owned(pool: Json, api_version: str, kind: str, spec: Json, annotations: Json) -> Json:
     metadata = {
         "name": workload_name(pool["metadata"]["name"]),
         "namespace": pool["metadata"]["namespace"],
         "labels": _labels(pool),
-        "annotations": {names.SPEC_HASH_ANNOTATION: short_hash(spec)},
+        "annotations": annotations | {names.SPEC_HASH_ANNOTATION: short_hash([spec, annotations])},
         "ownerReferences": [owner_reference(pool)],
     }
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec}

@@ -1,19 +1,23 @@
-"""The pod of one attempt."""
+"""A sandbox's pod: for an attempt, as a spare, or only to pull an image."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 from rollcage.api import names
 from rollcage.api.base import Json
-from rollcage.api.episode import EpisodeSpec, EpisodeStatus
+from rollcage.api.episode import EpisodeStatus
 from rollcage.api.quantities import amount
-from rollcage.api.sandbox import Capacity, Resources
+from rollcage.api.sandbox import Capacity, Resources, SandboxSpec
 from rollcage.api.settings import Placement, SandboxSettings, Settings
 from rollcage.api.verdicts import Reason
-from rollcage.rules import deadlines
 from rollcage.rules.batch import kueue_labels
 from rollcage.rules.containment import AGENT_FOLDER, AGENT_VOLUME
 from rollcage.rules.endings import CannotStart
-from rollcage.rules.episode import current_attempt
-from rollcage.rules.pod_template import merge
-from rollcage.rules.views import owner_reference
+from rollcage.rules.episode import pod_number
+from rollcage.rules.pod_template import merge, short_hash
+from rollcage.rules.views import label, owner_reference
 
 # "void", unlike "none" or no value, makes NVIDIA's runtime ignore the image's own variables.
 NO_GPUS = {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}
@@ -24,63 +28,114 @@ DO_NOT_EVICT = {
 }
 
 _AGENT = f"{AGENT_FOLDER}/agent"
+# Stands in a blueprint for what each pod has of its own.
+_TOKEN_HASH = "ROLLCAGE-TOKEN-SHA256"
 # The agent ends at once on SIGTERM. This is for one that the policy has frozen.
 _GRACE_SECONDS = 2
 _PROBE_FAILURES = 6
 _PROBES_IN_ALLOWANCE = 9
 
 
-def pod_manifest(
-    episode: Json,
-    spec: EpisodeSpec,
-    status: EpisodeStatus,
-    settings: Settings,
-    *,
-    token_hash: str,
-    egress_label: str | None,
-) -> Json:
-    metadata, sandbox = episode["metadata"], settings.sandbox
-    labels = {
-        **kueue_labels(episode),
-        names.ROLE_LABEL: names.SANDBOX_ROLE,
-        names.EPISODE_LABEL: metadata["name"],
-        names.ATTEMPT_LABEL: str(status.restarts),
-    }
-    if batch := metadata.get("labels", {}).get(names.BATCH_LABEL):
-        labels[names.BATCH_LABEL] = batch
-    if egress_label:
-        labels[names.EGRESS_LABEL] = egress_label
-    if is_protected(spec, sandbox):
-        labels[names.PROTECTED_LABEL] = "true"
-    placement = _placement(spec.capacity, status, sandbox)
+@dataclass(frozen=True)
+class Blueprint:
+    """All that is fixed when a sandbox's pod is created, but for its token and its deadline."""
+
+    labels: dict[str, str]
+    annotations: dict[str, str]
+    spec: Json
+
+    @cached_property
+    def shape(self) -> str:
+        return short_hash([self.labels, self.annotations, self.spec])
+
+
+def blueprint(
+    owner: Json, spec: SandboxSpec, settings: Settings, egress_label: str | None, preemptions: int
+) -> Blueprint:
+    sandbox = settings.sandbox
+    placement = _placement(spec.capacity, preemptions, sandbox)
+    is_copied = not spec.agent_in_image and not sandbox.agent_image_volume
     pod = {
-        "apiVersion": "v1",
-        "kind": "Pod",
         "metadata": {
-            "name": current_attempt(metadata["name"], status).pod,
-            "namespace": metadata["namespace"],
-            "labels": labels,
-            "annotations": DO_NOT_EVICT
-            | {"kubectl.kubernetes.io/default-container": names.SANDBOX_CONTAINER},
-            "ownerReferences": [owner_reference(episode)],
-            "finalizers": [names.FINALIZER],
+            "labels": {
+                **kueue_labels(owner),
+                names.ROLE_LABEL: names.SANDBOX_ROLE,
+                **({names.EGRESS_LABEL: egress_label} if egress_label else {}),
+            },
+            "annotations": {"kubectl.kubernetes.io/default-container": names.SANDBOX_CONTAINER},
         },
         "spec": {
             **contained(settings),
             "runtimeClassName": spec.runtime_class_name or sandbox.runtime_class_name,
             "priorityClassName": sandbox.priority_class_name,
             "restartPolicy": "Never",
-            "activeDeadlineSeconds": deadlines.at_creation(spec, sandbox.allowance_seconds),
             "terminationGracePeriodSeconds": _GRACE_SECONDS,
             "nodeSelector": placement.node_selector,
             "tolerations": placement.tolerations + ([GPU_TOLERATION] if spec.resources.gpu else []),
-            "volumes": [{"name": AGENT_VOLUME, "emptyDir": {}}],
-            "initContainers": [_installer(spec, settings)],
-            "containers": [_sandbox(spec, sandbox, token_hash)],
+            "volumes": [] if spec.agent_in_image else [_agent_volume(settings)],
+            "initContainers": [_installer(spec, settings)] if is_copied else [],
+            "containers": [_sandbox(spec, sandbox)],
         },
     }
-    merged: Json = merge(pod, spec.pod_template)
-    return merged
+    merged = merge(pod, spec.pod_template)
+    metadata = merged["metadata"]
+    return Blueprint(metadata["labels"], metadata["annotations"], merged["spec"])
+
+
+def manifest(
+    plan: Blueprint,
+    metadata: Json,
+    *,
+    nonce: str,
+    token_hash: str,
+    deadline_seconds: int,
+    preferred_nodes: Sequence[str] = (),
+) -> Json:
+    text = json.dumps(plan.spec).replace(_TOKEN_HASH, token_hash)
+    secret = {names.NONCE_ANNOTATION: nonce, names.TOKEN_HASH_ANNOTATION: token_hash}
+    own = {"labels": plan.labels, "annotations": plan.annotations | secret}
+    terms = [
+        {"weight": 1, "preference": {"matchFields": [_node_named(node)]}}
+        for node in preferred_nodes
+    ]
+    preference = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": terms}}
+    spec = {"activeDeadlineSeconds": deadline_seconds} | ({"affinity": preference} if terms else {})
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": merge(metadata, own),
+        "spec": merge(spec, json.loads(text)),
+    }
+
+
+def attempt_metadata(
+    episode: Json, spec: SandboxSpec, status: EpisodeStatus, sandbox: SandboxSettings
+) -> Json:
+    """What makes a pod, new or spare, this attempt's."""
+    labels = {
+        names.EPISODE_LABEL: episode["metadata"]["name"],
+        names.ATTEMPT_LABEL: str(status.restarts),
+        names.POD_NUMBER_LABEL: str(pod_number(status)),
+    }
+    if batch := label(episode, names.BATCH_LABEL):
+        labels[names.BATCH_LABEL] = batch
+    if is_protected(spec, sandbox):
+        labels[names.PROTECTED_LABEL] = "true"
+    own = ((spec.pod_template or {}).get("metadata") or {}).get("annotations") or {}
+    return {
+        "labels": labels,
+        "annotations": DO_NOT_EVICT | own,
+        "ownerReferences": [owner_reference(episode)],
+        "finalizers": [names.FINALIZER],
+    }
+
+
+def only_pulling(pod: Json) -> Json:
+    """The same pod, ending as soon as it has started. Nothing of its image runs."""
+    for container in pod["spec"]["containers"]:
+        if container["name"] == names.SANDBOX_CONTAINER:
+            container["command"] = [_AGENT, "noop"]
+    return pod
 
 
 def contained(settings: Settings) -> Json:
@@ -93,7 +148,7 @@ def contained(settings: Settings) -> Json:
     }
 
 
-def is_protected(spec: EpisodeSpec, sandbox: SandboxSettings) -> bool:
+def is_protected(spec: SandboxSpec, sandbox: SandboxSettings) -> bool:
     return sandbox.disruption_budget if spec.disruption_budget is None else spec.disruption_budget
 
 
@@ -114,18 +169,26 @@ def disruption_budget(namespace: str) -> Json:
     }
 
 
-def variables(episode_name: str, spec: EpisodeSpec, attempt: int) -> dict[str, str]:
-    """Given to each command by the agent. In the pod's spec, $(...) in them would be expanded."""
-    return {
-        **(spec.env or {}),
-        "ROLLCAGE_TASK_ID": spec.task_id or episode_name,
-        "ROLLCAGE_ROLLOUT": str(spec.rollout),
-        "ROLLCAGE_ATTEMPT": str(attempt),
-        "ROLLCAGE_SEED": str(spec.seed),
-    }
+def _node_named(name: str) -> Json:
+    return {"key": "metadata.name", "operator": "In", "values": [name]}
 
 
-def _installer(spec: EpisodeSpec, settings: Settings) -> Json:
+def _agent_volume(settings: Settings) -> Json:
+    image = {"reference": settings.images.agent, "pullPolicy": settings.images.pull_policy}
+    source = {"image": image} if settings.sandbox.agent_image_volume else {"emptyDir": {}}
+    return {"name": AGENT_VOLUME, **source}
+
+
+def _how_to_start(spec: SandboxSpec) -> Json:
+    flags = ["--token-sha256", _TOKEN_HASH]
+    if not spec.entrypoint:
+        return {"command": [_AGENT, "serve", *flags]}
+    # Kubernetes does not say what an image's entrypoint is, so only the runtime can start it.
+    hook = {"postStart": {"exec": {"command": [_AGENT, "detach", *flags]}}}
+    return {"lifecycle": hook, "stdin": True}
+
+
+def _installer(spec: SandboxSpec, settings: Settings) -> Json:
     return {
         "name": "install-agent",
         "image": settings.images.agent,
@@ -143,19 +206,20 @@ def _installer(spec: EpisodeSpec, settings: Settings) -> Json:
     }
 
 
-def _sandbox(spec: EpisodeSpec, sandbox: SandboxSettings, token_hash: str) -> Json:
+def _sandbox(spec: SandboxSpec, sandbox: SandboxSettings) -> Json:
     secrets = [
         {"name": name, "valueFrom": {"secretKeyRef": key.to_json()}}
         for name, key in (spec.secret_env or {}).items()
     ]
+    mount = {"name": AGENT_VOLUME, "mountPath": AGENT_FOLDER, "readOnly": True}
     period = sandbox.allowance_seconds // _PROBES_IN_ALLOWANCE
     return {
         "name": names.SANDBOX_CONTAINER,
         "image": spec.image,
-        "command": [_AGENT, "serve", "--token-sha256", token_hash],
+        **_how_to_start(spec),
         "env": secrets + ([] if spec.resources.gpu else [NO_GPUS]),
         "resources": _resources(spec.resources, sandbox),
-        "volumeMounts": [{"name": AGENT_VOLUME, "mountPath": AGENT_FOLDER, "readOnly": True}],
+        "volumeMounts": [] if spec.agent_in_image else [mount],
         "securityContext": {
             "allowPrivilegeEscalation": False,
             "capabilities": {"drop": ["NET_RAW", "MKNOD"]},
@@ -191,9 +255,7 @@ def _resources(wanted: Resources, sandbox: SandboxSettings) -> Json:
     }
 
 
-def _placement(
-    capacity: Capacity | None, status: EpisodeStatus, sandbox: SandboxSettings
-) -> Placement:
+def _placement(capacity: Capacity | None, preemptions: int, sandbox: SandboxSettings) -> Placement:
     if capacity is None:
         return Placement(node_selector={}, tolerations=[])
     spot, on_demand = sandbox.capacity.spot, sandbox.capacity.on_demand
@@ -205,5 +267,5 @@ def _placement(
         if capacity is not unused and not placement.node_selector:
             message = f"capacity: {capacity} needs the chart's sandbox.capacity.{name}.nodeSelector"
             raise CannotStart(Reason.INVALID_SPEC, message)
-    moved = capacity is Capacity.SPOT_THEN_ON_DEMAND and status.preemptions > 0
+    moved = capacity is Capacity.SPOT_THEN_ON_DEMAND and preemptions > 0
     return on_demand if capacity is Capacity.ON_DEMAND or moved else spot

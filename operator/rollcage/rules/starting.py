@@ -49,13 +49,13 @@ def judge_start(
         return Wait("SchedulingGated", "a scheduling gate, such as Kueue's, holds the pod")
     if _NO_SUCH_HANDLER.search(sandbox_warning):
         return start_failed(Reason.RUNTIME_CLASS_MISSING, f"node {pod.node}: {sandbox_warning}")
-    obstacle = _obstacle(pod, now)
-    if not obstacle and sandbox_warning and "podIP" not in pod.status:
-        obstacle = Wait(Reason.CONTAINER_FAILED, sandbox_warning)
-    if isinstance(obstacle, Ending) or waited < timeout:
-        return obstacle
-    if obstacle:
-        return start_failed(Reason(obstacle.reason), f"after {timeout} s: {obstacle.message}")
+    found = obstacle(pod, now)
+    if not found and sandbox_warning and "podIP" not in pod.status:
+        found = Wait(Reason.CONTAINER_FAILED, sandbox_warning)
+    if isinstance(found, Ending) or waited < timeout:
+        return found
+    if found:
+        return start_failed(Reason(found.reason), f"after {timeout} s: {found.message}")
     if not pod.node:
         return start_failed(Reason.UNSCHEDULABLE, f"no scheduler placed the pod in {timeout} s")
     if pod.address:
@@ -65,7 +65,7 @@ def judge_start(
     return start_failed(Reason.START_TIMEOUT, f"not running after {timeout} s: {cause}")
 
 
-def _obstacle(pod: Pod, now: datetime) -> Wait | Ending | None:
+def obstacle(pod: Pod, now: datetime) -> Wait | Ending | None:
     if not pod.node and (scheduled := condition(pod.json, "PodScheduled")).get("message"):
         return Wait(Reason.UNSCHEDULABLE, scheduled["message"])
     for container in pod.containers:

@@ -4,12 +4,30 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from rollcage.api.base import Json
-from rollcage.api.names import SANDBOX_CONTAINER
+from rollcage.api.names import FINALIZER, POD_NUMBER_LABEL, SANDBOX_CONTAINER
 
 
 def condition(obj: Json, kind: str) -> Json:
     conditions: list[Json] = obj.get("status", {}).get("conditions") or []
     return next((found for found in conditions if found["type"] == kind), {})
+
+
+def holds(obj: Json, kind: str) -> bool:
+    return condition(obj, kind).get("status") == "True"
+
+
+def label(obj: Json, name: str) -> str | None:
+    labels: dict[str, str] = obj["metadata"].get("labels", {})
+    return labels.get(name)
+
+
+def annotation(obj: Json, name: str) -> str | None:
+    annotations: dict[str, str] = obj["metadata"].get("annotations", {})
+    return annotations.get(name)
+
+
+def has_finalizer(obj: Json) -> bool:
+    return FINALIZER in obj["metadata"].get("finalizers", [])
 
 
 def is_deleting(obj: Json) -> bool:
@@ -64,6 +82,16 @@ class Pod:
         return str(self.json["metadata"]["uid"])
 
     @property
+    def number(self) -> int:
+        text = label(self.json, POD_NUMBER_LABEL) or ""
+        return int(text) if text.isdecimal() else -1
+
+    @property
+    def image(self) -> str:
+        containers = self.json["spec"]["containers"]
+        return next((c["image"] for c in containers if c["name"] == SANDBOX_CONTAINER), "")
+
+    @property
     def created_at(self) -> datetime:
         return datetime.fromisoformat(self.json["metadata"]["creationTimestamp"])
 
@@ -108,6 +136,13 @@ class Pod:
     def address(self) -> str | None:
         """Its IP, while the agent's container runs."""
         return self.status.get("podIP") if "running" in self.sandbox.get("state", {}) else None
+
+    @property
+    def is_usable(self) -> bool:
+        return bool(self.address) and not self.terminal and not is_deleting(self.json)
+
+    def life_left(self, now: datetime) -> float:
+        return self.deadline_seconds - self.age(now)
 
     def age(self, now: datetime) -> float:
         """Seconds as activeDeadlineSeconds counts them: since a kubelet accepted the pod."""

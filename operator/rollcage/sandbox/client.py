@@ -1,64 +1,68 @@
-"""Talks to one agent. Every call can be repeated, so each is retried until it is cancelled.
-
-A lost connection proves nothing about the sandbox. Whoever watches the pod decides when it is gone.
-"""
+"""The routes of one agent."""
 
 import asyncio
 import json
+import re
+import struct
 import time
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import IO, Literal, Self
 
 import aiohttp
 from pydantic import ValidationError
 from yarl import URL
 
 from rollcage.api.agent import CommandReport, CommandSpec
+from rollcage.api.files import DEFAULT_MODE
 from rollcage.api.names import AGENT_PORT
-from rollcage.errors import RollcageError
+from rollcage.sandbox.link import CHUNK_BYTES, Link, Refused, copy_body, read_body
 
-TOKEN_HEADER = "X-Rollcage-Token"
+Stream = Literal["stdout", "stderr"]
 
+DURING_HEADER = "X-Rollcage-During"
+MODE_HEADER = "X-Rollcage-Mode"
 # Also how stale the last output can be when a node dies without notice.
 _POLL_SECONDS = 10
-_MAX_REPLY_BYTES = 1 << 20
-_MAX_RETRY_SECONDS = 2
 # The agent may spend 10 s killing what a command left. Past this, its own timer is not believed.
 _OVERRUN_SLACK_SECONDS = 20
+_MAX_JOURNAL_BYTES = 32 << 20
+# A frame's kind, its offset in its stream, and its length.
+_FRAME = struct.Struct(">BQI")
+_STREAMS: dict[int, Stream] = {1: "stdout", 2: "stderr"}
+_LAST_FRAME = 3
 
 
-class AgentError(RollcageError):
-    """The agent answered, and the answer was no."""
-
-    def __init__(self, code: str, message: str) -> None:
-        super().__init__(message)
-        self.code = code
-
-
-def new_session() -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0),
-        timeout=aiohttp.ClientTimeout(total=_POLL_SECONDS + 50, sock_connect=5),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        auto_decompress=False,
-    )
+def pod_url(address: str) -> URL:
+    return URL.build(scheme="http", host=address, port=AGENT_PORT)
 
 
 class Agent:
-    def __init__(
-        self, session: aiohttp.ClientSession, address: str, token: str, port: int = AGENT_PORT
-    ) -> None:
-        self._session, self._token = session, token
-        self._base = URL.build(scheme="http", host=address, port=port, path="/v1")
+    def __init__(self, link: Link) -> None:
+        self.link = link
+
+    @classmethod
+    def at(cls, session: aiohttp.ClientSession, address: str, token: str) -> Self:
+        return cls(Link(session, pod_url(address)).below("v1", token))
+
+    def during(self, command_id: str) -> Self:
+        """The same agent, refusing everything once that command has ended."""
+        headers = {**self.link.headers, DURING_HEADER: command_id}
+        return type(self)(replace(self.link, headers=headers))
 
     async def start(self, command_id: str, spec: CommandSpec) -> CommandReport:
         """Only reports, if a command with this id was ever started."""
-        return _parse(await self._call("PUT", f"commands/{command_id}", json=spec.to_json()))
+        return _parse(await self.link.fetch("PUT", f"commands/{command_id}", body=_encode(spec)))
+
+    async def stop(self, command_id: str) -> CommandReport:
+        return _parse(await self.link.fetch("DELETE", f"commands/{command_id}"))
 
     async def report(self, command_id: str, wait: int = 0) -> CommandReport | None:
         try:
-            return _parse(await self._call("GET", f"commands/{command_id}", params={"wait": wait}))
-        except AgentError as error:
+            params = {"wait": wait}
+            return _parse(await self.link.fetch("GET", f"commands/{command_id}", params=params))
+        except Refused as error:
             if error.code == "NotFound":
                 return None
             raise
@@ -70,7 +74,7 @@ class Agent:
         while True:
             asked_at = time.monotonic()
             if (report := await self.report(command_id, _POLL_SECONDS)) is None:
-                raise AgentError("BadReply", f"the agent has forgotten the command {command_id}")
+                raise Refused("BadReply", f"the agent has forgotten the command {command_id}")
             on_output(report.output)
             if report.ended:
                 return report
@@ -78,56 +82,112 @@ class Agent:
                 return report.but(ended=True, timed_out=True, exit_code=137)
             await asyncio.sleep(asked_at + 1 - time.monotonic())
 
-    async def write_file(self, path: str, content: bytes, mode: int) -> None:
-        await self._call("PUT", "files", params={"path": path, "mode": f"{mode:o}"}, data=content)
+    async def follow(
+        self, command_id: str, spec: CommandSpec, on_output: Callable[[Stream, bytes], None]
+    ) -> CommandReport:
+        """Runs the command once, and hands over each retained byte once, over any connections."""
+        offsets = dict.fromkeys(_STREAMS.values(), 0)
+        room = dict.fromkeys(offsets, spec.output_limit or 0)
 
-    async def read_file(self, path: str, limit: int) -> bytes:
-        return await self._call("GET", "files", limit, params={"path": path})
+        async def read(response: aiohttp.ClientResponse) -> CommandReport:
+            while True:
+                kind, offset, payload = await _next_frame(response)
+                if kind == _LAST_FRAME:
+                    await response.content.readany()  # the end, which frees the connection
+                    return _parse(payload)
+                if stream := _STREAMS.get(kind):
+                    offsets[stream] = offset + len(payload)
+                    room[stream] -= len(payload)
+                    if room[stream] < 0:
+                        raise Refused("BadReply", "the agent sent more output than it may keep")
+                    on_output(stream, payload)
+
+        route = f"commands/{command_id}"
+        return await self.link.call(
+            "POST", route, read, body=_encode(spec), params=offsets.copy, resumes=True
+        )
+
+    async def send_stdin(self, command_id: str, offset: int, data: bytes, last: bool) -> bool:
+        """False once the command takes no more."""
+        params = {"offset": offset, **({"last": 1} if last else {})}
+        route = f"commands/{command_id}/stdin"
+        while True:
+            try:
+                answer = await self.link.fetch("PUT", route, params=params, body=data)
+                return b"true" not in answer
+            except Refused as error:
+                if error.code != "NotFound":
+                    raise
+            await asyncio.sleep(0.02)  # the request that starts it is still on its way
+
+    async def write_file(
+        self, path: str, content: bytes | IO[bytes], mode: int | None, **options: str | None
+    ) -> None:
+        params = _query(path=path, mode=None if mode is None else f"{mode:o}", **options)
+        await self.link.fetch("PUT", "files", params=params, body=content)
+
+    async def read_file(self, path: str, limit: int, user: str | None = None) -> bytes:
+        read = partial(read_body, limit=limit)
+        return await self.link.call("GET", "files", read, params=_query(path=path, user=user))
+
+    async def save_file(self, path: str, into: IO[bytes], limit: int, user: str | None) -> int:
+        """Returns its mode."""
+
+        async def read(response: aiohttp.ClientResponse) -> int:
+            await copy_body(response, into, limit)
+            mode = re.fullmatch("[0-7]{1,3}", response.headers.get(MODE_HEADER, ""))
+            return int(mode[0], 8) if mode else DEFAULT_MODE
+
+        return await self.link.call("GET", "files", read, params=_query(path=path, user=user))
+
+    async def save_archive(
+        self, into: IO[bytes], limit: int, **choice: str | Sequence[str] | None
+    ) -> None:
+        """`choice` has path or include, and may have exclude and user."""
+        # The agent's limit is on contents. Headers and padding come on top.
+        read = partial(copy_body, into=into, limit=2 * limit + (1 << 20))
+        await self.link.call("GET", "archive", read, params=_query(limit=str(limit), **choice))
+
+    async def unpack(
+        self, archive: IO[bytes], path: str | None = None, user: str | None = None
+    ) -> None:
+        await self.link.fetch("PUT", "archive", params=_query(path=path, user=user), body=archive)
+
+    async def journal(self) -> bytes:
+        return await self.link.call("GET", "journal", partial(read_body, limit=_MAX_JOURNAL_BYTES))
 
     async def check(self, programs: list[str], writable: list[str], env: Mapping[str, str]) -> None:
         body = {"programs": programs, "writable": writable, "env": env}
-        await self._call("POST", "checks", json=body)
+        await self.link.fetch("POST", "checks", body=json.dumps(body).encode())
 
-    async def _call(
-        self, method: str, route: str, limit: int = _MAX_REPLY_BYTES, **options: Any
-    ) -> bytes:
-        delay = 0.05
-        while True:
-            try:
-                async with self._session.request(
-                    method,
-                    self._base / route,
-                    headers={TOKEN_HEADER: self._token},
-                    allow_redirects=False,
-                    **options,
-                ) as response:
-                    # 401 comes from another sandbox, which now has this one's address.
-                    if response.status != 401:
-                        return await _read(response, limit)
-            except (aiohttp.ClientError, TimeoutError):
-                pass
-            await asyncio.sleep(delay)
-            delay = min(delay * 2, _MAX_RETRY_SECONDS)
+
+def _encode(spec: CommandSpec) -> bytes:
+    # Not pydantic's own JSON, which refuses the lone surrogates that a model can write.
+    fields = spec.model_dump(by_alias=True, exclude_none=True)
+    return json.dumps(fields, ensure_ascii=False).encode(errors="replace")
+
+
+def _query(**fields: str | Sequence[str] | None) -> list[tuple[str, str]]:
+    given = ((name, value) for name, value in fields.items() if value is not None)
+    return [
+        (name, item)
+        for name, value in given
+        for item in ([value] if isinstance(value, str) else value)
+    ]
+
+
+async def _next_frame(response: aiohttp.ClientResponse) -> tuple[int, int, bytes]:
+    try:
+        kind, offset, length = _FRAME.unpack(await response.content.readexactly(_FRAME.size))
+        if length > CHUNK_BYTES:
+            raise Refused("BadReply", "the agent sent an oversized frame")
+        return kind, offset, await response.content.readexactly(length)
+    except asyncio.IncompleteReadError as error:
+        raise aiohttp.ClientPayloadError("the output ended before the command") from error
 
 
 def _parse(reply: bytes) -> CommandReport:
     try:
         return CommandReport.model_validate_json(reply, extra="ignore")
     except ValidationError as error:
-        raise AgentError("BadReply", "the agent's reply makes no sense") from error
-
-
-async def _read(response: aiohttp.ClientResponse, limit: int) -> bytes:
-    body = bytearray()
-    async for chunk in response.content.iter_any():
-        body += chunk
-        if len(body) > limit:
-            raise AgentError("TooLarge", f"larger than {limit} bytes")
-    if response.status == 200:
-        return bytes(body)
-    try:
-        refusal = json.loads(body)
-        code, message = str(refusal["code"]), str(refusal["message"])
-    except (ValueError, KeyError, TypeError, RecursionError):
-        code, message = "BadReply", f"the agent answered {response.status}"
-    raise AgentError(code, message)
+        raise Refused("BadReply", "the agent's reply makes no sense") from error

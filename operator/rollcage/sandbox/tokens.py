@@ -1,12 +1,32 @@
-"""Each attempt's token, derived from its namespace's key. The pod holds only a hash of it."""
+"""Tokens, derived from their namespace's key. What a token opens holds only a hash of it."""
 
 import hashlib
 import hmac
 
 
-def derive(key: bytes, episode_uid: str, attempt: int) -> str:
-    return hmac.new(key, f"v1/{episode_uid}/{attempt}".encode(), "sha256").hexdigest()
+def for_pod(key: bytes, nonce: str) -> str:
+    return _derive(key, f"pod/{nonce}")
+
+
+def for_pool(key: bytes, pool_uid: str) -> str:
+    return _derive(key, f"pool/{pool_uid}")
+
+
+def for_reading_results(key: bytes) -> str:
+    return _derive(key, "results/read")
+
+
+def for_writing_results(key: bytes) -> str:
+    return _derive(key, "results/write")
 
 
 def digest(token: str) -> str:
-    return hashlib.sha256(token.encode()).hexdigest()
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+
+
+def opens(token: str, token_hash: str | None) -> bool:
+    return hmac.compare_digest(digest(token).encode(), (token_hash or "").encode())
+
+
+def _derive(key: bytes, subject: str) -> str:
+    return hmac.new(key, f"v1/{subject}".encode(), "sha256").hexdigest()

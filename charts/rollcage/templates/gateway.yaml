@@ -1,0 +1,85 @@
+{{- define "rollcage.rules.gateway" }}
+- apiGroups: [""]
+  resources: [pods, services]
+  verbs: [list, watch] # where to forward to, and the hash of the token that opens it
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [rollcage-access]
+  verbs: [list, watch]
+{{- end }}
+{{- define "rollcage.rules.gatewayUser" }}
+- apiGroups: [""]
+  resources: [services/proxy]
+  resourceNames: ["{{ include "rollcage.name" . }}-gateway:http"]
+  verbs: [get, create, update, delete]
+{{- end }}
+{{- $name := printf "%s-gateway" (include "rollcage.name" .) }}
+{{- $results := .Values.results }}
+{{- $ownClaim := and (not $results.url) (not $results.volume) }}
+{{- if and $ownClaim (gt (int .Values.gateway.replicas) 1) }}
+{{- fail "gateway.replicas above 1 needs results.url or results.volume: the chart's own claim mounts on one node." }}
+{{- end }}
+{{- $selector := dict "app.kubernetes.io/instance" .Release.Name "rollcage.dev/role" "gateway" }}
+{{- $labels := merge (include "rollcage.labels" . | fromYaml) $selector }}
+{{- $metadata := dict "name" $name "namespace" .Release.Namespace "labels" $labels }}
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{ merge (dict "annotations" .Values.gateway.serviceAccountAnnotations) $metadata | toJson }}
+{{ include "rollcage.grant" (dict "root" . "account" $name "name" $name "namespaces" .Values.namespaces "rules" (include "rollcage.rules.gateway" .)) }}
+{{ include "rollcage.grant" (dict "root" . "subjects" .Values.gateway.users "name" (printf "%s-user" $name) "namespaces" (list .Release.Namespace) "rules" (include "rollcage.rules.gatewayUser" .)) }}
+---
+apiVersion: v1
+kind: Service
+metadata: {{ toJson $metadata }}
+spec:
+  selector: {{ toJson $selector }}
+  ports:
+    - {name: http, port: 8080, targetPort: http}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{ toJson $metadata }}
+spec:
+  replicas: {{ .Values.gateway.replicas }}
+  strategy:
+    # A second pod could wait for ever for a claim that the first has on another node.
+    rollingUpdate: {{ ternary (dict "maxSurge" 0 "maxUnavailable" 1) (dict "maxSurge" 1 "maxUnavailable" 0) $ownClaim | toJson }}
+  selector:
+    matchLabels: {{ toJson $selector }}
+  template:
+    metadata:
+      labels: {{ toJson $labels }}
+      annotations: {{ toJson .Values.gateway.podAnnotations }}
+    spec:
+      {{- include "rollcage.pod" . | nindent 6 }}
+      serviceAccountName: {{ $name }}
+      priorityClassName: {{ include "rollcage.name" . }}-operator
+      terminationGracePeriodSeconds: 10
+      containers:
+        - name: gateway
+          {{- include "rollcage.container" (dict "root" . "resources" .Values.gateway.resources "env" $results.env) | nindent 10 }}
+          args: [gateway, {{ printf "--store=%s" ($results.url | default "/results") | quote }}, --log-level={{ .Values.operator.logLevel }}]
+          {{- with $results.envFromSecret }}
+          envFrom:
+            - secretRef: {name: {{ . | quote }}}
+          {{- end }}
+          {{- include "rollcage.probes" "/healthz" | nindent 10 }}
+      {{- if not $results.url }}
+          volumeMounts:
+            - {name: results, mountPath: /results}
+      volumes:
+        - {{ merge (dict "name" "results") ($results.volume | default (dict "persistentVolumeClaim" (dict "claimName" $name))) | toJson }}
+      {{- end }}
+{{- if $ownClaim }}
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {{ merge (dict "annotations" (dict "helm.sh/resource-policy" "keep")) $metadata | toJson }}
+spec:
+  accessModes: [ReadWriteOnce]
+  {{- with $results.claim.storageClassName }}
+  storageClassName: {{ . | quote }}
+  {{- end }}
+  resources:
+    requests: {storage: {{ $results.claim.size | quote }}}
+{{- end }}

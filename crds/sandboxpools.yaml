@@ -1,0 +1,501 @@
+# Generated from operator/rollcage/api by `make generate`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: sandboxpools.rollcage.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: rollcage.dev
+  scope: Namespaced
+  names:
+    kind: SandboxPool
+    plural: sandboxpools
+    singular: sandboxpool
+    shortNames:
+    - spool
+    - spools
+    categories:
+    - rollcage
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+    additionalPrinterColumns:
+    - name: Wanted
+      type: integer
+      jsonPath: .spec.replicas
+    - name: Ready
+      type: integer
+      jsonPath: .status.ready
+    - name: Claimed
+      type: integer
+      jsonPath: .status.claimed
+    - name: Status
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Image
+      type: string
+      jsonPath: .spec.template.image
+      priority: 1
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Running sandboxes that episodes claim, instead of waiting for new pods.
+        required:
+        - spec
+        x-kubernetes-validations:
+        - rule: self.metadata.name.matches('^.{1,63}$')
+          message: 'metadata.name is a label''s value: 63 characters at most'
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: What to keep warm. A change to the template rolls the spares.
+            properties:
+              replicas:
+                description: How many spares to keep.
+                maximum: 10000
+                minimum: 0
+                type: integer
+                default: 1
+              maxStarting:
+                description: The most spares that start at once.
+                maximum: 10000
+                minimum: 1
+                type: integer
+                default: 16
+              template:
+                properties:
+                  image:
+                    maxLength: 1024
+                    minLength: 1
+                    type: string
+                    description: The task's image, unmodified. It keeps its ENV, WORKDIR and USER.
+                  env:
+                    additionalProperties:
+                      type: string
+                    type: object
+                    description: Variables for setup, the policy and the grader.
+                  secretEnv:
+                    additionalProperties:
+                      properties:
+                        name:
+                          description: A Secret in the same namespace, labelled rollcage.dev/sandbox-secret=true.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                        key:
+                          description: The key that holds the value.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                      required:
+                      - name
+                      - key
+                      type: object
+                    type: object
+                    description: Variables whose values come from Secrets.
+                  files:
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                    description: 'Files by path, written before setup: a string, {base64, mode} or {text,
+                      mode}.'
+                  filesFrom:
+                    items:
+                      description: One key of a ConfigMap or a Secret, as a file.
+                      properties:
+                        path:
+                          description: Where the file goes in the sandbox.
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                        configMap:
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                          description: A ConfigMap in the same namespace.
+                        secret:
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                          description: A Secret in the same namespace, labelled rollcage.dev/sandbox-secret=true.
+                        key:
+                          description: The key that holds the content.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        mode:
+                          maximum: 511
+                          minimum: 0
+                          type: integer
+                          description: Permission bits. 0644 if omitted.
+                      required: &id001
+                      - path
+                      - key
+                      type: object
+                      x-kubernetes-validations: &id002
+                      - message: give one of configMap and secret
+                        rule: has(self.configMap) != has(self.secret)
+                    maxItems: 32
+                    type: array
+                    description: More files, from ConfigMaps and Secrets.
+                  setup:
+                    items:
+                      type: string
+                    minItems: 1
+                    type: array
+                    description: Runs before the budget starts. If it fails, the episode is StartFailed.
+                  command:
+                    items:
+                      type: string
+                    minItems: 1
+                    type: array
+                    description: The policy. The episode is scored when it ends, whatever its exit status.
+                      If omitted, a trainer drives the sandbox through the SDK.
+                  reward:
+                    description: How the episode is scored. Without it, an episode is Completed with no
+                      number.
+                    properties:
+                      files:
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: object
+                        description: Files by path, such as the tests. They are absent until the policy
+                          has ended.
+                      filesFrom:
+                        items:
+                          description: One key of a ConfigMap or a Secret, as a file.
+                          properties:
+                            path:
+                              description: Where the file goes in the sandbox.
+                              maxLength: 4096
+                              minLength: 1
+                              type: string
+                            configMap:
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                              description: A ConfigMap in the same namespace.
+                            secret:
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                              description: A Secret in the same namespace, labelled rollcage.dev/sandbox-secret=true.
+                            key:
+                              description: The key that holds the content.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            mode:
+                              maximum: 511
+                              minimum: 0
+                              type: integer
+                              description: Permission bits. 0644 if omitted.
+                          required: *id001
+                          type: object
+                          x-kubernetes-validations: *id002
+                        maxItems: 32
+                        type: array
+                        description: More such files, from ConfigMaps and Secrets.
+                      command:
+                        items:
+                          type: string
+                        minItems: 1
+                        type: array
+                        description: The grader. Its reward is the number, or JSON with `reward`, that
+                          it writes to $ROLLCAGE_REWARD_FILE. If it writes nothing, exit status 0 gives
+                          1 and any other gives 0.
+                      timeoutSeconds:
+                        maximum: 604800
+                        minimum: 1
+                        type: integer
+                        description: How long the grader may run. 60 if omitted.
+                      keepProcesses:
+                        type: boolean
+                        description: Leave background processes running for the grader. Otherwise all
+                          are killed first.
+                      fresh:
+                        properties:
+                          carry:
+                            description: 'Paths or globs to copy from the policy''s sandbox: 64 MiB at
+                              most. ** crosses folders.'
+                            items:
+                              maxLength: 4096
+                              minLength: 1
+                              type: string
+                            maxItems: 64
+                            minItems: 1
+                            type: array
+                          exclude:
+                            items:
+                              maxLength: 4096
+                              minLength: 1
+                              type: string
+                            maxItems: 64
+                            type: array
+                            description: What to leave behind. A glob with no / matches at any depth,
+                              as conftest.py does.
+                        required:
+                        - carry
+                        type: object
+                        description: Run the grader in a new sandbox of the same spec, which gets nothing
+                          else of the policy's.
+                      verifier:
+                        properties:
+                          pool:
+                            description: A GPUVerifierPool in the same namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                          inputFile:
+                            description: 'The file that the policy writes for it: UTF-8 text, 1 MiB at
+                              most.'
+                            maxLength: 4096
+                            minLength: 1
+                            type: string
+                          waitSeconds:
+                            description: How long the pool may stay unavailable before the episode is
+                              ScoringFailed.
+                            maximum: 604800
+                            minimum: 1
+                            type: integer
+                            default: 300
+                        required:
+                        - pool
+                        - inputFile
+                        type: object
+                        description: Score a file on a GPUVerifierPool instead.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give one of command and verifier
+                      rule: '!(has(self.command) && has(self.verifier))'
+                    - message: fresh is for a command, not a verifier
+                      rule: '!(has(self.fresh) && has(self.verifier))'
+                  runtimeClassName:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                    description: The isolation to run under. The chart's default (gvisor) if omitted;
+                      there is no fall-back.
+                  entrypoint:
+                    type: boolean
+                    description: Run the image's own ENTRYPOINT and CMD, as PID 1. The sandbox lives as
+                      long as they do.
+                  agentInImage:
+                    type: boolean
+                    description: The image has the agent at /.rollcage/agent, so no init container is
+                      needed.
+                  artifacts:
+                    items:
+                      maxLength: 4096
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                    description: 'Paths or globs to keep in the results store when the episode ends: 64
+                      MiB at most.'
+                  resources:
+                    properties:
+                      cpu:
+                        minimum: 0.001
+                        pattern: ^([1-9][0-9]*(\.[0-9]+)?|0?\.[0-9]*[1-9][0-9]*)m?$
+                        x-kubernetes-preserve-unknown-fields: true
+                        description: Cores to request. The limit is this or the chart's `sandbox.cpuLimit`,
+                          if that is more.
+                      memory:
+                        minimum: 1000000
+                        pattern: ^(([1-9][0-9]*(\.[0-9]+)?|0?\.[0-9]*[1-9][0-9]*)(k|M|G|T|Ki|Mi|Gi|Ti)|[1-9][0-9]{6,})$
+                        x-kubernetes-int-or-string: true
+                        description: Memory, as request and limit. The chart's default if omitted.
+                      disk:
+                        minimum: 1000000
+                        pattern: ^(([1-9][0-9]*(\.[0-9]+)?|0?\.[0-9]*[1-9][0-9]*)(k|M|G|T|Ki|Mi|Gi|Ti)|[1-9][0-9]{6,})$
+                        x-kubernetes-int-or-string: true
+                        description: Writable disk, as request and limit. The chart's default if omitted.
+                      gpu:
+                        description: Whole NVIDIA GPUs. With 0, none is visible, whatever the image's
+                          variables say.
+                        maximum: 64
+                        minimum: 0
+                        type: integer
+                        default: 0
+                    type: object
+                    description: What the sandbox is given.
+                    default: {}
+                  network:
+                    properties:
+                      egress:
+                        description: Where the sandbox may connect. A Service or the internet also opens
+                          the cluster's DNS.
+                        items:
+                          properties:
+                            cidr:
+                              maxLength: 49
+                              type: string
+                              description: A range of addresses, such as 10.2.0.0/16.
+                            service:
+                              properties:
+                                name:
+                                  description: The Service's name. It must select pods.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                  type: string
+                                namespace:
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                  type: string
+                                  description: The episode's own if omitted.
+                              required:
+                              - name
+                              type: object
+                              description: The pods behind a Service in the cluster, such as the model's
+                                endpoint.
+                            internet:
+                              type: boolean
+                              description: 'Every public address: not the private, link-local or other
+                                special ranges.'
+                            ports:
+                              items:
+                                maximum: 65535
+                                minimum: 1
+                                type: integer
+                              maxItems: 32
+                              minItems: 1
+                              type: array
+                              description: Only these TCP ports. For a Service they are its own ports,
+                                not its pods'.
+                          type: object
+                          x-kubernetes-validations:
+                          - message: 'give one of cidr, service and internet: true'
+                            rule: '[has(self.cidr), has(self.service), has(self.internet) && self.internet].exists_one(given,
+                              given)'
+                        maxItems: 32
+                        type: array
+                    type: object
+                    description: What the sandbox can reach. Nothing, if omitted.
+                  budgetSeconds:
+                    description: How long the policy may run. Scheduling, pulls and setup are not counted.
+                    maximum: 604800
+                    minimum: 1
+                    type: integer
+                    default: 600
+                  onBudgetExceeded:
+                    enum:
+                    - Exclude
+                    - Score
+                    - Fail
+                    type: string
+                    description: 'Exclude: no reward, not trainable. Score: grade what is there. Fail:
+                      `failureReward`.'
+                    default: Exclude
+                  startTimeoutSeconds:
+                    description: How long scheduling, pulls and setup may take for each attempt. Time
+                      spent waiting for quota or behind a scheduling gate is not counted.
+                    maximum: 604800
+                    minimum: 1
+                    type: integer
+                    default: 300
+                  maxRestarts:
+                    description: How often the episode starts again after the cluster took its pod away.
+                    maximum: 20
+                    minimum: 0
+                    type: integer
+                    default: 3
+                  failureReward:
+                    description: The reward of a PolicyFailed episode.
+                    type: number
+                    default: 0
+                  capacity:
+                    enum:
+                    - Spot
+                    - OnDemand
+                    - SpotThenOnDemand
+                    type: string
+                    description: Which nodes to use, by the chart's selectors. SpotThenOnDemand moves
+                      after a preemption.
+                  disruptionBudget:
+                    type: boolean
+                    description: Make drains wait for the episode. The chart's default (false) if omitted.
+                  podTemplate:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: '{metadata, spec}, merged into the pod last: nodeSelector, tolerations,
+                      volumes and so on. Fields that would weaken the sandbox are refused.'
+                type: object
+                description: An EpisodeSandbox's spec. Any episode in the namespace whose pod would be
+                  the same claims a spare, and then gets its own `env`, `files` and `setup`.
+            required:
+            - template
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .template.image
+              message: is required
+              rule: has(self.template.image)
+          status:
+            description: How many spares there are.
+            properties:
+              replicas:
+                description: Spares that exist, ready or not.
+                type: integer
+                default: 0
+              ready:
+                description: Spares that an episode could claim now.
+                type: integer
+                default: 0
+              claimed:
+                description: Pods from this pool that episodes are using.
+                type: integer
+                default: 0
+              conditions:
+                description: 'Ready: the pool is full. If it is not, its message says why.'
+                items:
+                  properties:
+                    type:
+                      description: What the condition is about.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      type: string
+                    reason:
+                      description: Why, in one word.
+                      type: string
+                    message:
+                      description: Why, in a sentence.
+                      type: string
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+            type: object
+            default: {}

@@ -1,0 +1,50 @@
+"""`rollcage exec` and `rollcage cancel`."""
+
+import asyncio
+import sys
+
+from rollcage.api import names
+from rollcage.cli import display
+from rollcage.cli.target import Target, bare, find, not_found
+from rollcage.results.follow import is_complete
+from rollcage.sdk.client import AsyncClient
+from rollcage.sdk.commands import ExecOptions
+
+# As timeout(1) has it.
+EXIT_TIMED_OUT = 124
+
+
+def execute(target: Target, episode: str, command: list[str], options: ExecOptions) -> int:
+    async def run() -> int:
+        client = AsyncClient(target.namespace, kubeconfig=target.kubeconfig, context=target.context)
+        async with client:
+            process = await (await client.attach(bare(episode))).start(command, **options)
+            try:
+                async for stream, data in process:
+                    (out := getattr(sys, stream).buffer).write(data)
+                    out.flush()
+            finally:
+                done = await process.cancel()
+        if done.truncated:
+            display.say("The middle of the output was left out.")
+        return EXIT_TIMED_OUT if done.exit_code is None else done.exit_code
+
+    return asyncio.run(run())
+
+
+def cancel(target: Target, given: list[str], message: str) -> None:
+    async def run() -> None:
+        async with target.connect() as kube:
+            found = {name: await find(kube, name) for name in given}
+            if missing := next((name for name, obj in found.items() if obj is None), None):
+                raise not_found(missing, kube.namespace)
+            for obj in filter(None, found.values()):
+                label = f"{obj['kind']} {obj['metadata']['name']}"
+                if is_complete(obj):
+                    display.say(f"{label} has already finished.")
+                else:
+                    annotations = {names.CANCEL_ANNOTATION: message}
+                    await kube.merge(obj, {"metadata": {"annotations": annotations}})
+                    display.say(f"Cancelled {label}")
+
+    asyncio.run(run())

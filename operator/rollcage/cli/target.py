@@ -1,0 +1,52 @@
+"""The cluster and namespace that a command is for, and the names that it is given."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from rollcage.api.base import Json
+from rollcage.errors import RollcageError
+from rollcage.kube import kinds
+from rollcage.kube.client import Kube
+from rollcage.kube.credentials import Credentials
+from rollcage.rules.views import condition
+
+RUNNABLE = (kinds.BATCH, kinds.EPISODE)
+
+
+@dataclass(frozen=True)
+class Target:
+    kubeconfig: Path | None = None
+    context: str | None = None
+    namespace: str | None = None
+
+    @contextlib.asynccontextmanager
+    async def connect(self) -> AsyncIterator[Kube]:
+        async with Kube(await Credentials.load(self.kubeconfig, self.context)) as kube:
+            kube.namespace = self.namespace or kube.namespace
+            yield kube
+
+
+def bare(name: str) -> str:
+    """Less the kind, which `kubectl get -o name` puts first."""
+    return name.rpartition("/")[2]
+
+
+async def find(kube: Kube, name: str) -> Json | None:
+    for kind in RUNNABLE:
+        if bare(name) and (found := await kube.get(kind, kube.namespace, bare(name))):
+            return found
+    return None
+
+
+def not_found(name: str, namespace: str) -> RollcageError:
+    return RollcageError(
+        f"There is no batch or episode {bare(name)!r} in the namespace {namespace}."
+    )
+
+
+def raise_if_refused(obj: Json) -> None:
+    if obj["status"]["phase"] == "Failed":
+        cause = condition(obj, "Complete")["message"]
+        raise RollcageError(f"{obj['metadata']['name']} cannot run:\n{cause}")

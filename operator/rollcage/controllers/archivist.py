@@ -1,0 +1,185 @@
+"""Gets each episode's record, commands and artifacts into the results store.
+
+A verdict never waits for this. A pod does, while it lives, and so does a TTL. Nothing is written to
+the cluster as proof: storing twice is harmless, so a new leader stores again what is still there.
+"""
+
+import asyncio
+import contextlib
+import json
+import logging
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
+from typing import IO
+
+import aiohttp
+from pydantic import ValidationError
+
+from rollcage.api.base import Json
+from rollcage.api.episode import EpisodeSpec
+from rollcage.controllers import collect, metrics
+from rollcage.controllers.cluster import Cluster, graded_key
+from rollcage.controllers.events import Events
+from rollcage.controllers.namespaces import Namespaces
+from rollcage.errors import RollcageError
+from rollcage.kube import kinds
+from rollcage.kube.cache import key_of
+from rollcage.kube.client import ApiError
+from rollcage.results.redaction import Redactor
+from rollcage.results.remote import RemoteStore
+from rollcage.results.rows import row
+from rollcage.rules import store_keys
+from rollcage.rules.views import Pod, has_finalizer
+from rollcage.sandbox.client import Agent
+
+logger = logging.getLogger(__name__)
+
+_UPLOADS_AT_ONCE = 16
+_COLLECTIONS_AT_ONCE = 32
+_COLLECTION_SECONDS = 60
+_RETRY_SECONDS = 2
+
+
+class Archivist:
+    def __init__(
+        self, cluster: Cluster, namespaces: Namespaces, events: Events, http: aiohttp.ClientSession
+    ) -> None:
+        # Called with an episode or a batch, when a job for it has ended.
+        self.listeners: list[Callable[[Json], None]] = []
+        self._cluster, self._namespaces = cluster, namespaces
+        self._events, self._http = events, http
+        # By the UID of the episode or batch, then by what is stored. A finished job is None.
+        self._jobs: dict[str, dict[str, asyncio.Task[None] | None]] = {}
+        self._running: set[asyncio.Task[None]] = set()
+        self._collecting: dict[str, asyncio.Timeout] = {}
+        self._secrets: dict[str, set[bytes]] = {}
+        self._uploads = asyncio.Semaphore(_UPLOADS_AT_ONCE)
+        self._collections = asyncio.Semaphore(_COLLECTIONS_AT_ONCE)
+        metrics.UNSTORED.set_function(lambda: len(self._running))
+        for kind in (kinds.EPISODE, kinds.BATCH):
+            cluster[kind].listeners.append(self._on_owner)
+        cluster[kinds.POD].listeners.append(self._on_pod)
+
+    async def note_secrets(self, episode: Json, spec: EpisodeSpec) -> None:
+        """Their values as the pod gets them, since a Secret can change while an episode runs."""
+        if values := await self._namespaces.secret_values(key_of(episode)[0], spec):
+            self._secrets.setdefault(episode["metadata"]["uid"], set()).update(values)
+
+    def has_pod(self, episode: Json, pod: Pod) -> bool:
+        """Each of these starts the work if need be, and says whether it is done."""
+        return self._has(episode, pod.uid, partial(self._store_pod, episode, pod))
+
+    def has_episode(self, episode: Json) -> bool:
+        key, uid = key_of(episode), episode["metadata"]["uid"]
+        is_grader = bool(graded_key(episode)[1])
+        return (
+            (is_grader or self._has(episode, "record", partial(self._store_record, episode)))
+            and not any(self._jobs.get(uid, {}).values())
+            and not any(map(has_finalizer, self._cluster[kinds.POD].where("episode", key)))
+            and not self._cluster[kinds.EPISODE].where("graded", key)
+        )
+
+    def has_batch(self, batch: Json, episodes: list[Json]) -> bool:
+        summary = {
+            "version": 1,
+            "metadata": {f: batch["metadata"][f] for f in ("name", "uid", "creationTimestamp")},
+            "spec": {k: v for k, v in batch["spec"].items() if k not in ("tasks", "template")},
+            "status": batch["status"],
+        }
+        key = store_keys.batch(store_keys.folder_of(batch))
+        return all(map(self.has_episode, episodes)) and self._has(
+            batch, "record", lambda: self._put(batch, key, json.dumps(summary).encode())
+        )
+
+    def _has(self, owner: Json, what: str, job: Callable[[], Coroutine[None, None, None]]) -> bool:
+        jobs = self._jobs.setdefault(owner["metadata"]["uid"], {})
+
+        def end(task: asyncio.Task[None]) -> None:
+            self._running.discard(task)
+            jobs[what] = None
+            if not task.cancelled() and task.exception():
+                logger.error("storing results failed", exc_info=task.exception())
+                del jobs[what]
+            for listener in self.listeners:
+                task.get_loop().call_later(0 if what in jobs else _RETRY_SECONDS, listener, owner)
+
+        if what not in jobs:
+            jobs[what] = task = asyncio.create_task(job())
+            self._running.add(task)
+            task.add_done_callback(end)
+        return jobs[what] is None
+
+    def _on_owner(self, old: Json | None, new: Json | None) -> None:
+        if old and not (new and new["metadata"]["uid"] == old["metadata"]["uid"]):
+            if "outcome" not in old["status"] and "fresh" in old["spec"].get("reward", {}):
+                self._has(old, "clean-up", partial(self._delete_submissions, old))
+            self._jobs.pop(old["metadata"]["uid"], None)
+            self._secrets.pop(old["metadata"]["uid"], None)
+
+    def _on_pod(self, old: Json | None, new: Json | None) -> None:
+        if old and not (new and Pod(new).is_usable):
+            timeout = self._collecting.pop(Pod(old).uid, None)
+            if timeout and not timeout.expired():
+                timeout.reschedule(0)
+
+    async def _store_record(self, episode: Json) -> None:
+        record = (await self._redactor(episode)).record(row(episode))
+        key = store_keys.record(record["folder"], record["episode"])
+        await self._put(episode, key, json.dumps(record).encode())
+        await self._delete_submissions(episode)
+
+    async def _delete_submissions(self, episode: Json) -> None:
+        if "fresh" in episode["spec"].get("reward", {}):
+            for attempt in range(episode["status"]["restarts"] + 1):
+                key = store_keys.submission(episode, attempt)
+                await self._until_done(episode, partial(RemoteStore.delete, key=key))
+
+    async def _store_pod(self, episode: Json, pod: Pod) -> None:
+        token = await self._namespaces.pod_token(pod)
+        agent = Agent.at(self._http, pod.address or "", token)
+        found = collect.Collection(episode, await self._redactor(episode))
+        async with self._collections:
+            current = self._cluster[kinds.POD].get(key_of(pod.json))
+            seconds = _COLLECTION_SECONDS if current and Pod(current).is_usable else 0
+            try:
+                async with asyncio.timeout(seconds) as self._collecting[pod.uid]:
+                    await found.take_from(agent)
+            except TimeoutError:
+                found.problems.append("the sandbox ended, or was too slow, before all was read")
+            finally:
+                self._collecting.pop(pod.uid, None)
+        for problem in found.problems:
+            self._events.emit(episode, "NotStored", problem, warning=True)
+        graded = graded_key(episode)[1]
+        name, prefix = (graded, store_keys.GRADER_PREFIX) if graded else (key_of(episode)[1], "")
+        with contextlib.closing(found):
+            for file, content in found.files().items():
+                key = store_keys.file(store_keys.folder_of(episode), name, prefix + file)
+                await self._put(episode, key, content)
+
+    async def _redactor(self, episode: Json) -> Redactor:
+        noted = self._secrets.get(episode["metadata"]["uid"], set())
+        values = None
+        with contextlib.suppress(ValidationError):
+            spec = EpisodeSpec.from_stored(episode["spec"])
+            values = await self._namespaces.secret_values(key_of(episode)[0], spec)
+        if values is None and not noted:
+            return Redactor(None)
+        return Redactor.of(noted | (values or set()))
+
+    async def _put(self, owner: Json, key: str, content: bytes | IO[bytes]) -> None:
+        await self._until_done(owner, lambda store: store.put(key, content))
+
+    async def _until_done(self, owner: Json, act: Callable[[RemoteStore], Awaitable[None]]) -> None:
+        """Gives up only with a namespace that is being deleted, where no token can be had."""
+        namespace = key_of(owner)[0]
+        while True:
+            try:
+                async with self._uploads:
+                    return await act(await self._namespaces.store(namespace, self._http))
+            except RollcageError as error:
+                is_gone = self._cluster[kinds.BY_NAME[owner["kind"]]].get(key_of(owner)) is None
+                if isinstance(error, ApiError) and error.status in (403, 404) and is_gone:
+                    return None
+                logger.warning("results wait: %s", error, extra={"namespace": namespace})
+            await asyncio.sleep(_RETRY_SECONDS)

@@ -1,0 +1,98 @@
+"""What follows an attempt's end and an episode's: its pods go, it is stored, and its TTL runs."""
+
+from datetime import datetime
+
+from rollcage.api.base import Json
+from rollcage.api.batch import BatchStatus
+from rollcage.api.episode import EpisodePhase, EpisodeStatus
+from rollcage.controllers.cluster import Cluster, batch_key, graded_key, now
+from rollcage.controllers.orders import Owners
+from rollcage.controllers.services import Services
+from rollcage.kube import kinds
+from rollcage.kube.cache import Key, key_of
+from rollcage.kube.queue import WorkQueue
+from rollcage.rules import episode as rules
+from rollcage.rules.conditions import with_condition
+from rollcage.rules.views import Pod, condition, controller_of, has_finalizer, holds, is_deleting
+
+STORED = "Stored"
+
+
+async def mark_stored(
+    cluster: Cluster, obj: Json, model: type[BatchStatus | EpisodeStatus]
+) -> None:
+    status = model.from_stored(obj["status"])
+    conditions = with_condition(status.conditions, STORED, True, STORED, "", now())
+    await cluster.write_status(obj, status.but(conditions=conditions))
+
+
+async def expire(cluster: Cluster, queue: WorkQueue, obj: Json) -> None:
+    if (ttl := obj["spec"].get("ttlSecondsAfterFinished")) is None:
+        return
+    finished_at = (
+        obj["status"].get("finishedAt") or condition(obj, "Complete")["lastTransitionTime"]
+    )
+    if (left := ttl - (now() - datetime.fromisoformat(finished_at)).total_seconds()) > 0:
+        queue.add(key_of(obj), left)
+    else:  # guarded, in case the TTL has just been raised
+        await cluster.kube.delete_unchanged(obj)
+
+
+class CleanUp:
+    def __init__(self, services: Services, owners: Owners, queue: WorkQueue) -> None:
+        self._cluster, self._archivist = services.cluster, services.archivist
+        self._owners, self._queue = owners, queue
+        self._archivist.listeners.append(self._on_stored)
+        self._cluster[kinds.EPISODE].listeners.append(self._on_episode)
+
+    def _on_stored(self, owner: Json) -> None:
+        if owner["kind"] == kinds.EPISODE.name:
+            self._queue.add(key_of(owner))
+
+    def _on_episode(self, old: Json | None, new: Json | None) -> None:
+        if old and not new and (graded := graded_key(old))[1]:
+            self._queue.add(graded)
+
+    async def after(self, key: Key) -> None:
+        for pod in self._cluster[kinds.POD].where("episode", key):
+            await self._release_if_counted(key, Pod(pod))
+        episode = self._cluster[kinds.EPISODE].get(key)
+        if episode and episode["status"]["phase"] == EpisodePhase.FINISHED:
+            await self._retire(episode)
+
+    async def _retire(self, episode: Json) -> None:
+        if batch_key(episode)[1]:
+            batch = self._cluster[kinds.BATCH].get(batch_key(episode))
+            if not (batch and holds(batch, STORED)):
+                self._archivist.has_episode(episode)
+        elif holds(episode, STORED):
+            await expire(self._cluster, self._queue, episode)
+        elif not self._archivist.has_episode(episode) or is_deleting(episode):
+            return
+        elif not graded_key(episode)[1]:
+            await mark_stored(self._cluster, episode, EpisodeStatus)
+        elif await self._owners.is_idle_grader(episode):
+            await self._cluster.kube.delete(episode)
+
+    async def _release_if_counted(self, key: Key, pod: Pod) -> None:
+        owner = controller_of(pod.json, kinds.EPISODE.name)
+        dead_node = not self._cluster.is_on_healthy_node(pod)
+        if not has_finalizer(pod.json) and (not owner or (is_deleting(pod.json) and not dead_node)):
+            return
+        episode = await self._cluster.find(kinds.EPISODE, key, owner["uid"]) if owner else None
+        if episode:
+            if not _may_release(episode, pod):
+                return
+            is_last = (episode["status"].get("attempts") or [{}])[-1].get("podUid") == pod.uid
+            can_be_read = is_last and pod.is_usable and not dead_node and not is_deleting(episode)
+            if can_be_read and not self._archivist.has_pod(episode, pod):
+                return
+        if dead_node:  # no kubelet will confirm that it has stopped
+            await self._cluster.kube.delete(pod.json, gracePeriodSeconds=0)
+        elif not is_deleting(pod.json):
+            await self._cluster.kube.delete(pod.json)
+        await self._cluster.remove_finalizer(pod.json)
+
+
+def _may_release(episode: Json, pod: Pod) -> bool:
+    return rules.may_release(EpisodeStatus.from_stored(episode["status"]), pod)

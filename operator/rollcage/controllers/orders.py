@@ -1,0 +1,83 @@
+"""What others want of an episode: its batch, its trainer, or the episode that it grades for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from rollcage.api import names
+from rollcage.api.base import Json
+from rollcage.api.verdicts import Reason
+from rollcage.controllers.cluster import Cluster
+from rollcage.kube import kinds
+from rollcage.kube.cache import Key, key_of
+from rollcage.rules import grading
+from rollcage.rules.endings import Ending, cancelled
+from rollcage.rules.views import annotation, controller_of, is_deleting
+
+
+@dataclass(frozen=True)
+class Orders:
+    cancellation: Ending | None = None
+    held: bool = False
+
+
+class Owners:
+    def __init__(self, cluster: Cluster, wake: Callable[[Key], None]) -> None:
+        self._cluster, self._wake = cluster, wake
+        cluster[kinds.BATCH].listeners.append(self._on_batch)
+        cluster[kinds.EPISODE].listeners.append(self._on_episode)
+        cluster[kinds.LEASE].listeners.append(self._on_lease)
+
+    async def orders_for(self, episode: Json, live: bool = False) -> Orders:
+        """With `live`, a release that the cache has not seen yet is not missed."""
+        namespace = key_of(episode)[0]
+        if is_deleting(episode):
+            return Orders(cancelled("the episode was deleted"))
+        if await self.is_idle_grader(episode):
+            return Orders(cancelled("its episode no longer needs it"))
+        chain = [episode]
+        if owner := controller_of(episode, kinds.BATCH.name):
+            key = namespace, owner["name"]
+            if live:
+                await self._cluster.read_live(kinds.BATCH, key)
+            if (batch := await self._cluster.find(kinds.BATCH, key, owner["uid"])) is None:
+                return Orders(cancelled("its batch was deleted"))
+            chain.append(batch)
+        for obj in chain:
+            if (message := annotation(obj, names.CANCEL_ANNOTATION)) is not None:
+                return Orders(cancelled(message or "it was cancelled"))
+            lease = annotation(obj, names.LEASE_ANNOTATION)
+            if lease and not await self._cluster.find(kinds.LEASE, (namespace, lease)):
+                message = f"its trainer stopped renewing the Lease {lease}"
+                return Orders(cancelled(message, Reason.LEASE_EXPIRED))
+        return Orders(held=chain[-1]["spec"].get("hold", False))
+
+    async def is_idle_grader(self, episode: Json) -> bool:
+        if not (owner := controller_of(episode, kinds.EPISODE.name)):
+            return False
+        key = key_of(episode)[0], owner["name"]
+        graded = await self._cluster.find(kinds.EPISODE, key, owner["uid"])
+        return graded is None or not grading.is_wanted(episode, graded)
+
+    def _on_batch(self, old: Json | None, new: Json | None) -> None:
+        if old and _what_is_ordered(old) != _what_is_ordered(new):
+            self._wake_all("batch", key_of(old))
+
+    def _on_episode(self, old: Json | None, new: Json | None) -> None:
+        self._wake_all("graded", key_of(new or old or {}))
+
+    def _on_lease(self, old: Json | None, new: Json | None) -> None:
+        if old and not new:
+            self._wake_all("lease", key_of(old))
+            for batch in self._cluster[kinds.BATCH].where("lease", key_of(old)):
+                self._wake_all("batch", key_of(batch))
+
+    def _wake_all(self, index: str, key: Key) -> None:
+        for episode in self._cluster[kinds.EPISODE].where(index, key):
+            self._wake(key_of(episode))
+
+
+def _what_is_ordered(batch: Json | None) -> object:
+    if batch is None:
+        return None
+    wanted = (names.CANCEL_ANNOTATION, names.LEASE_ANNOTATION)
+    return batch["spec"].get("hold"), [annotation(batch, name) for name in wanted]

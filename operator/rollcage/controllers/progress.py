@@ -1,0 +1,16 @@
+"""What an attempt's stages have learned so far. It is lost with this process."""
+
+from dataclasses import dataclass
+from typing import IO
+
+
+@dataclass
+class Progress:
+    output: bytes = b""
+    # This process saw the sandbox before any policy had, so the next answer can be believed.
+    untouched: bool = False
+    policy_started: bool = False
+    input_secured: bool = False
+    input_stored: bool = False
+    submission: IO[bytes] | None = None
+    pool_trouble: str = ""

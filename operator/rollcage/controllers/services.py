@@ -1,0 +1,20 @@
+"""What the controllers share."""
+
+import aiohttp
+
+from rollcage.controllers.archivist import Archivist
+from rollcage.controllers.cluster import Cluster
+from rollcage.controllers.events import Events
+from rollcage.controllers.images import Images
+from rollcage.controllers.launch import Launcher
+from rollcage.controllers.namespaces import Namespaces
+
+
+class Services:
+    def __init__(self, cluster: Cluster, http: aiohttp.ClientSession) -> None:
+        self.cluster, self.http = cluster, http
+        self.events = Events(cluster.kube)
+        self.namespaces = Namespaces(cluster.kube, cluster.settings)
+        self.images = Images(cluster)
+        self.launcher = Launcher(cluster, self.namespaces, self.images)
+        self.archivist = Archivist(cluster, self.namespaces, self.events, http)

@@ -1,0 +1,117 @@
+"""Forwards to sandbox pods and verifier pools. The address always comes from the API server."""
+
+import asyncio
+import contextlib
+import json
+
+import aiohttp
+from aiohttp import WSMsgType, web
+from yarl import URL
+
+from rollcage.api import names
+from rollcage.gateway import answers
+from rollcage.kube.cache import Cache
+from rollcage.rules import pool
+from rollcage.rules.views import annotation
+from rollcage.sandbox.client import DURING_HEADER, MODE_HEADER, pod_url
+from rollcage.sandbox.link import ANSWER_HEADER, TOKEN_HEADER
+
+Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
+
+_PASSED_ON = (TOKEN_HEADER, DURING_HEADER, "Content-Length")
+_SCORING_SECONDS = 120
+_PING_SECONDS = 30
+
+
+class Forwarder:
+    def __init__(self, session: aiohttp.ClientSession, pods: Cache, services: Cache) -> None:
+        self._session, self._pods, self._services = session, pods, services
+
+    async def to_sandbox(self, request: web.Request) -> web.StreamResponse:
+        where = request.match_info
+        pod = self._pods.get((where["namespace"], where["name"]))
+        if not pod or not answers.has_token(request, annotation(pod, names.TOKEN_HASH_ANNOTATION)):
+            return answers.unauthorized()
+        if not pod["address"]:
+            return answers.not_now("the sandbox is not running")
+        url = (pod_url(pod["address"]) / "v1" / where["route"]).with_query(request.query)
+        headers = {name: request.headers[name] for name in _PASSED_ON if name in request.headers}
+        try:
+            if request.headers.get("Upgrade", "").lower() == "websocket":
+                return await self._tunnel(request, url, headers)
+            return await self._relay(request, url, headers)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            return answers.not_now(f"no answer from the sandbox: {error!r}")
+
+    async def to_verifier(self, request: web.Request) -> web.Response:
+        where = request.match_info
+        service = self._services.get((where["namespace"], pool.workload_name(where["name"])))
+        token_hash = annotation(service, names.TOKEN_HASH_ANNOTATION) if service else None
+        if not service or not answers.has_token(request, token_hash):
+            return answers.unauthorized()
+        try:
+            host = service["spec"]["clusterIP"]
+            async with self._session.post(
+                URL.build(scheme="http", host=host, port=names.VERIFIER_PORT, path="/classify"),
+                data=await request.read(),
+                # A Service balances connections, not requests.
+                headers={"Content-Type": "application/json", "Connection": "close"},
+                timeout=aiohttp.ClientTimeout(sock_connect=5, sock_read=_SCORING_SECONDS),
+                allow_redirects=False,
+            ) as reply:
+                body = await reply.read()
+        except (aiohttp.ClientError, TimeoutError) as error:
+            return answers.not_now(f"no replica answers: {error!r}")
+        if reply.status == 200:
+            return web.Response(body=body, headers=answers.ANSWER)
+        message = body.decode(errors="replace")
+        with contextlib.suppress(ValueError, LookupError, TypeError):
+            message = json.loads(body)["error"]["message"]
+        if reply.status in (400, 413, 422):
+            return answers.refuse(reply.status, "InputRefused", message)
+        return answers.not_now(message)
+
+    async def _relay(
+        self, request: web.Request, url: URL, headers: dict[str, str]
+    ) -> web.StreamResponse:
+        body = request.content if request.body_exists else None
+        async with self._session.request(
+            request.method, url, headers=headers, data=body, allow_redirects=False
+        ) as reply:
+            if ANSWER_HEADER not in reply.headers:
+                return answers.not_now("what listens in the sandbox is not its agent")
+            passed = answers.ANSWER | {MODE_HEADER: reply.headers.get(MODE_HEADER, "")}
+            if reply.content.is_eof():  # most are short, and go out in one write
+                whole = await reply.read()
+                return web.Response(status=reply.status, body=whole, headers=passed)
+            response = web.StreamResponse(status=reply.status, headers=passed)
+            try:
+                await response.prepare(request)
+                async for chunk in reply.content.iter_any():
+                    await response.write(chunk)
+            except (aiohttp.ClientError, TimeoutError, ConnectionError):
+                answers.cut_off(request)
+            return response
+
+    async def _tunnel(
+        self, request: web.Request, url: URL, headers: dict[str, str]
+    ) -> web.StreamResponse:
+        try:
+            inner = await self._session.ws_connect(url, headers=headers)
+        except aiohttp.WSServerHandshakeError as error:
+            return answers.refuse(error.status, "Failed", "the agent refused the tunnel")
+        async with inner:
+            outer = web.WebSocketResponse(heartbeat=_PING_SECONDS, compress=False)
+            await outer.prepare(request)
+            await asyncio.gather(_pump(outer, inner), _pump(inner, outer))
+        return outer
+
+
+async def _pump(source: Socket, sink: Socket) -> None:
+    with contextlib.suppress(ConnectionError):
+        async for message in source:
+            if message.type is WSMsgType.BINARY:
+                await sink.send_bytes(message.data)
+            elif message.type is WSMsgType.TEXT:
+                await sink.send_str(message.data)
+    await sink.close()

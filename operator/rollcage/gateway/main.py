@@ -1,0 +1,87 @@
+"""The gateway's process. It keeps no state, so clients lose nothing when it restarts."""
+
+import asyncio
+import signal
+
+import aiohttp
+from aiohttp import web
+
+from rollcage.api import names
+from rollcage.api.base import Json
+from rollcage.api.settings import Settings
+from rollcage.gateway.forwarding import Forwarder
+from rollcage.gateway.results import Results
+from rollcage.kube import kinds
+from rollcage.kube.cache import Cache
+from rollcage.kube.client import Kube
+from rollcage.kube.credentials import Credentials
+from rollcage.kube.mirror import Mirror
+from rollcage.results.store import Store
+from rollcage.rules.views import Pod
+from rollcage.sandbox.link import new_session
+
+_MAX_SCORING_REQUEST_BYTES = 8 << 20
+# No segment starts with a dot, so none leads out of its namespace's folder.
+_KEY = "[a-z0-9][-a-z0-9.]*(?:/[a-z0-9][-a-z0-9.]*)*"
+
+
+def application(
+    session: aiohttp.ClientSession, store: Store, pods: Cache, services: Cache, secrets: Cache
+) -> web.Application:
+    async def alive(_: web.Request) -> web.Response:
+        return web.Response(text="ok")
+
+    forwarder, results = Forwarder(session, pods, services), Results(store, secrets)
+    agent_route = "/v1/sandboxes/{namespace}/{name}/v1/{route:[a-z][-/\\w]*}"
+    results_route = f"/v1/results/{{namespace}}/{{key:{_KEY}}}"
+    app = web.Application(client_max_size=_MAX_SCORING_REQUEST_BYTES)
+    app.add_routes(
+        [
+            web.get("/healthz", alive),
+            web.route("*", agent_route, forwarder.to_sandbox),
+            web.post("/v1/verifiers/{namespace}/{name}/classify", forwarder.to_verifier),
+            *(web.route(verb, results_route, results.serve) for verb in ("GET", "PUT", "DELETE")),
+        ]
+    )
+    return app
+
+
+def as_target(pod: Json) -> Json:
+    """All that the gateway keeps of a pod."""
+    is_own_address = not pod["spec"].get("hostNetwork") and not Pod(pod).terminal
+    kept = ("namespace", "name", "uid", "resourceVersion", "annotations")
+    return {
+        "metadata": {key: value for key, value in pod["metadata"].items() if key in kept},
+        "address": Pod(pod).address if is_own_address else None,
+    }
+
+
+async def run(settings: Settings, store_url: str, host: str, port: int) -> None:
+    store, pods, services, secrets = Store(store_url), Cache(), Cache(), Cache()
+    sandboxes = {"labelSelector": f"{names.ROLE_LABEL}={names.SANDBOX_ROLE}"}
+    access = {"fieldSelector": f"metadata.name={names.ACCESS_SECRET}"}
+    async with Kube(await Credentials.load(), connections=0) as kube, new_session() as session:
+        mirrors = [
+            mirror
+            for scope in settings.scopes
+            for mirror in (
+                Mirror(kube, pods, kinds.POD, scope, sandboxes, as_target),
+                Mirror(kube, services, kinds.SERVICE, scope, {"labelSelector": names.POOL_LABEL}),
+                Mirror(kube, secrets, kinds.SECRET, scope, access),
+            )
+        ]
+        await asyncio.gather(*(mirror.fill() for mirror in mirrors))
+        runner = web.AppRunner(
+            application(session, store, pods, services, secrets),
+            access_log=None,
+            handler_cancellation=True,
+            shutdown_timeout=1,
+        )
+        await runner.setup()
+        await web.TCPSite(runner, host, port, backlog=1024).start()
+        following = asyncio.gather(*(mirror.follow() for mirror in mirrors))
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, following.cancel)
+        try:
+            await following
+        except asyncio.CancelledError:
+            await runner.cleanup()

@@ -1,0 +1,86 @@
+"""Serves the results store. Only the gateway holds its volume or its credentials."""
+
+import contextlib
+import json
+import logging
+from collections.abc import AsyncIterator
+
+from aiohttp import web
+
+from rollcage.api import names
+from rollcage.gateway import answers
+from rollcage.kube.cache import Cache
+from rollcage.results.store import Store, StoreUnavailable
+from rollcage.sandbox import tokens
+from rollcage.sandbox.access import Access
+
+logger = logging.getLogger(__name__)
+
+# Anything longer goes to the store in parts.
+_WHOLE_BYTES = 1 << 20
+
+
+class Results:
+    def __init__(self, store: Store, secrets: Cache) -> None:
+        self._store, self._secrets = store, secrets
+
+    async def serve(self, request: web.Request) -> web.StreamResponse:
+        namespace, key = request.match_info["namespace"], request.match_info["key"]
+        if not self._may(request, namespace):
+            return answers.unauthorized()
+        try:
+            if request.method == "PUT":
+                await self._store.put(namespace, key, await _content(request))
+            elif request.method == "DELETE":
+                await self._store.delete(namespace, key)
+            elif "/" in key:
+                return await _send(request, self._store.chunks(namespace, key))
+            else:
+                return await _send(request, self._lines(namespace, key))
+        except FileNotFoundError:
+            return answers.refuse(404, "NotFound", f"{key} is not in the results store")
+        except StoreUnavailable as error:
+            logger.warning("%s", error)
+            return answers.not_now(str(error))
+        return web.Response(headers=answers.ANSWER)
+
+    def _may(self, request: web.Request, namespace: str) -> bool:
+        if (secret := self._secrets.get((namespace, names.ACCESS_SECRET))) is None:
+            return False
+        access = Access.of(secret)
+        may_read = request.method == "GET" and bool(access.read_token)
+        return answers.has_token(request, access.write_token_hash) or (
+            may_read and answers.has_token(request, tokens.digest(access.read_token))
+        )
+
+    async def _lines(self, namespace: str, name: str) -> AsyncIterator[bytes]:
+        async for record in self._store.records(namespace, name):
+            yield json.dumps(record).encode() + b"\n"
+
+
+async def _content(request: web.Request) -> bytes | AsyncIterator[bytes]:
+    start = b""
+    while len(start) < _WHOLE_BYTES:
+        if not (chunk := await request.content.readany()):
+            return start
+        start += chunk
+
+    async def everything() -> AsyncIterator[bytes]:
+        yield start
+        async for chunk in request.content.iter_any():
+            yield chunk
+
+    return everything()
+
+
+async def _send(request: web.Request, chunks: AsyncIterator[bytes]) -> web.StreamResponse:
+    first = await anext(chunks, b"")  # while a failure can still be the answer
+    response = web.StreamResponse(headers=answers.ANSWER)
+    with contextlib.suppress(StoreUnavailable, ConnectionError):
+        await response.prepare(request)
+        await response.write(first)
+        async for chunk in chunks:
+            await response.write(chunk)
+        return response
+    answers.cut_off(request)
+    return response

@@ -1,0 +1,59 @@
+"""Keeps a cache equal to a list in the API, with one watch. For clients, which have no kopf."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Mapping
+from typing import NoReturn
+
+from rollcage.api.base import Json
+from rollcage.kube.cache import Cache
+from rollcage.kube.client import ApiError, Kube, Unavailable
+from rollcage.kube.kinds import Kind
+
+logger = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 1
+
+
+class Mirror:
+    def __init__(
+        self,
+        kube: Kube,
+        cache: Cache,
+        kind: Kind,
+        namespace: str | None,
+        query: Mapping[str, str],
+        trim: Callable[[Json], Json] = lambda obj: obj,
+    ) -> None:
+        self._kube, self._cache, self._kind = kube, cache, kind
+        self._namespace, self._query, self._trim = namespace, query, trim
+        self._version: str | None = None
+
+    async def fill(self) -> None:
+        listed, version = await self._kube.snapshot(self._kind, self._namespace, self._query)
+        for obj in listed:
+            self._cache.put(self._trim(obj))
+        self._cache.prune(listed, version, self._namespace)
+        self._version = str(version)
+
+    async def follow(self) -> NoReturn:
+        while True:
+            try:
+                if self._version is None:
+                    await self.fill()
+                await self._watch()
+                self._cache.forget_old_deletions()
+            except (ApiError, Unavailable) as error:
+                logger.debug("the watch of %s broke: %s", self._kind.plural, error)
+                self._version = None
+                await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _watch(self) -> None:
+        query = {**self._query, "resourceVersion": self._version or ""}
+        async for change, obj in self._kube.watch(self._kind, self._namespace, query):
+            self._version = obj["metadata"]["resourceVersion"]
+            if change == "DELETED":
+                self._cache.put(self._trim(obj))  # its last state may have come with this alone
+                self._cache.drop(obj)
+            elif change != "BOOKMARK":
+                self._cache.put(self._trim(obj))

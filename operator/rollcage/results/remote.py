@@ -1,0 +1,35 @@
+"""One namespace's results, through the gateway."""
+
+import json
+from functools import partial
+from typing import IO
+
+from rollcage.api.base import Json
+from rollcage.sandbox.link import Link, Refused, copy_body, read_body
+
+_MAX_RECORDS_BYTES = 4 << 30
+
+
+class RemoteStore:
+    def __init__(self, gateway: Link, namespace: str, token: str) -> None:
+        self._link = gateway.below(f"v1/results/{namespace}", token)
+
+    async def put(self, key: str, content: bytes | IO[bytes]) -> None:
+        await self._link.fetch("PUT", key, body=content)
+
+    async def delete(self, key: str) -> None:
+        await self._link.fetch("DELETE", key)
+
+    async def save(self, key: str, into: IO[bytes]) -> bool:
+        """False if there is no such file."""
+        try:
+            await self._link.call("GET", key, partial(copy_body, into=into, limit=None))
+        except Refused as error:
+            if error.code != "NotFound":
+                raise
+            return False
+        return True
+
+    async def records(self, name: str) -> list[Json]:
+        lines = await self._link.call("GET", name, partial(read_body, limit=_MAX_RECORDS_BYTES))
+        return [json.loads(line) for line in lines.splitlines()]

@@ -1,0 +1,83 @@
+"""The results store itself: a folder, or a bucket in S3, GCS or Azure."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from pathlib import Path
+
+import obstore
+from obstore.exceptions import BaseError
+from obstore.store import LocalStore, ObjectStore, from_url
+
+from rollcage.api.base import Json
+from rollcage.errors import RollcageError
+from rollcage.rules import store_keys
+
+LAYOUT_VERSION = "v1"
+_READS_AT_ONCE = 64
+
+
+class StoreUnavailable(RollcageError):
+    """The store did not answer, or refused."""
+
+
+class Store:
+    def __init__(self, url: str) -> None:
+        """Credentials and endpoints come from the provider's usual variables."""
+        self._store: ObjectStore
+        with _translated(f"Cannot open the results store {url}"):
+            if "://" not in url:
+                self._store = LocalStore(Path(url).absolute())
+            elif url.startswith("file://"):
+                self._store = from_url(url)
+            else:  # callers try again by themselves, and can say why they wait
+                quick = {"max_retries": 2, "retry_timeout": timedelta(seconds=10)}
+                self._store = from_url(url, retry_config=quick)  # type: ignore[call-overload]
+
+    async def put(self, namespace: str, key: str, content: bytes | AsyncIterator[bytes]) -> None:
+        with _translated(f"Cannot write {key}"):
+            await obstore.put_async(self._store, _path(namespace, key), content, max_concurrency=2)
+
+    async def delete(self, namespace: str, key: str) -> None:
+        with _translated(f"Cannot delete {key}"), suppress(FileNotFoundError):
+            await obstore.delete_async(self._store, _path(namespace, key))
+
+    async def chunks(self, namespace: str, key: str) -> AsyncIterator[bytes]:
+        """Raises FileNotFoundError before the first."""
+        with _translated(f"Cannot read {key}", unless=FileNotFoundError):
+            found = await obstore.get_async(self._store, _path(namespace, key))
+            async for chunk in found.stream(min_chunk_size=1 << 20):
+                yield bytes(chunk)
+
+    async def records(self, namespace: str, name: str) -> AsyncIterator[Json]:
+        """Of the newest batch or lone episode that had this name, in no order."""
+        with _translated(f"Cannot read the results of {name}"):
+            found = await obstore.list_with_delimiter_async(self._store, _path(namespace, name))
+            if not found["common_prefixes"]:
+                return
+            prefix = store_keys.records(max(found["common_prefixes"]))
+            async for page in obstore.list(self._store, prefix, chunk_size=_READS_AT_ONCE):
+                for record in await asyncio.gather(*(self._read(each["path"]) for each in page)):
+                    yield record
+
+    async def _read(self, path: str) -> Json:
+        found = await obstore.get_async(self._store, path)
+        record: Json = json.loads(bytes(await found.bytes_async()))
+        return record
+
+
+def _path(namespace: str, key: str) -> str:
+    return f"{LAYOUT_VERSION}/{namespace}/{key}"
+
+
+@contextmanager
+def _translated(doing: str, unless: type[Exception] = StoreUnavailable) -> Iterator[None]:
+    try:
+        yield
+    except unless:
+        raise
+    except (BaseError, OSError, ValueError) as error:
+        # After its first paragraph, obstore's message is a dump for debugging.
+        raise StoreUnavailable(f"{doing}: {str(error).partition(chr(10) * 2)[0]}") from error

@@ -1,0 +1,68 @@
+"""`reward.fresh`. The grading sandbox is an episode of its own, which the operator drives.
+
+So it starts, restarts and is blamed by the same rules as any other.
+"""
+
+from dataclasses import replace
+
+from rollcage.api import names
+from rollcage.api.base import Json
+from rollcage.api.episode import EpisodeSpec, EpisodeStatus
+from rollcage.api.sandbox import OnBudgetExceeded, Reward
+from rollcage.api.verdicts import Outcome, Reason
+from rollcage.rules.batch import kueue_labels
+from rollcage.rules.commands import StageResult
+from rollcage.rules.endings import Ending, policy_failed, scoring_failed
+from rollcage.rules.store_keys import folder_of
+from rollcage.rules.views import owner_reference
+
+_NAME_PREFIX_CHARACTERS = 42
+# The grading sandbox's "policy" is the copying of the submission.
+_COPY_SECONDS = 300
+_MIN_RESTARTS = 3
+_KEPT_REASONS = (Reason.REWARD_TIMEOUT, Reason.INVALID_REWARD)
+
+
+def grader_name(episode: Json, attempt: int) -> str:
+    prefix = episode["metadata"]["name"][:_NAME_PREFIX_CHARACTERS].rstrip("-.")
+    return f"{prefix}-{episode['metadata']['uid'][:8]}-grader-{attempt}"
+
+
+def grader_manifest(episode: Json, spec: EpisodeSpec, attempt: int) -> Json:
+    own = spec.but(
+        task_id=spec.task_id or episode["metadata"]["name"],
+        command=None,
+        reward=(spec.reward or Reward()).but(fresh=None),
+        budget_seconds=_COPY_SECONDS,
+        on_budget_exceeded=OnBudgetExceeded.EXCLUDE,
+        max_restarts=max(spec.max_restarts, _MIN_RESTARTS),
+        ttl_seconds_after_finished=None,
+    )
+    metadata = {
+        "name": grader_name(episode, attempt),
+        "namespace": episode["metadata"]["namespace"],
+        "labels": kueue_labels(episode),
+        "annotations": {names.RESULTS_ANNOTATION: folder_of(episode)},
+        "ownerReferences": [owner_reference(episode)],
+    }
+    identity = {"apiVersion": names.API_VERSION, "kind": episode["kind"]}
+    return {**identity, "metadata": metadata, "spec": own.to_json()}
+
+
+def is_wanted(grader: Json, episode: Json) -> bool:
+    status = episode["status"]
+    is_current = grader["metadata"]["name"] == grader_name(episode, status["restarts"])
+    return bool(is_current) and "outcome" not in status
+
+
+def judge(grader: EpisodeStatus) -> StageResult:
+    cause = f"{grader.reason or grader.outcome}: {grader.message}"
+    if grader.outcome is Outcome.COMPLETED:
+        ending = Ending(Outcome.COMPLETED, score=grader.reward)
+    elif grader.outcome is Outcome.POLICY_FAILED:
+        ending = policy_failed(Reason.INVALID_SUBMISSION, f"it broke its grader. {cause}")
+        if grader.reason in _KEPT_REASONS:
+            ending = replace(ending, reason=Reason(grader.reason), message=grader.message)
+    else:
+        ending = scoring_failed(Reason.GRADER_UNAVAILABLE, f"the grading sandbox failed. {cause}")
+    return StageResult(ending, grader_preemptions=grader.preemptions)

@@ -1,0 +1,47 @@
+"""Where results lie in the store, below v1/NAMESPACE/.
+
+NAME/CREATED-UID/                 a batch or a lone episode. The newest of one name sorts last
+    batch.json
+    records/EPISODE.json
+    files/EPISODE/commands.jsonl, artifacts.tar.gz, and the same after "grader-"
+"""
+
+import re
+
+from rollcage.api import names
+from rollcage.api.base import Json
+from rollcage.rules.views import annotation
+
+COMMANDS = "commands.jsonl"
+ARTIFACTS = "artifacts.tar.gz"
+GRADER_PREFIX = "grader-"
+
+_FOLDER = re.compile(r"[a-z0-9][-a-z0-9.]{0,62}/[0-9]{14}-[-a-f0-9]{36}")
+
+
+def folder_of(obj: Json) -> str:
+    if _FOLDER.fullmatch(given := annotation(obj, names.RESULTS_ANNOTATION) or ""):
+        return given
+    metadata = obj["metadata"]
+    created = re.sub(r"\D", "", metadata["creationTimestamp"])
+    return f"{metadata['name']}/{created}-{metadata['uid']}"
+
+
+def batch(folder: str) -> str:
+    return f"{folder}/batch.json"
+
+
+def records(folder: str) -> str:
+    return f"{folder}/records"
+
+
+def record(folder: str, episode: str) -> str:
+    return f"{records(folder)}/{episode}.json"
+
+
+def file(folder: str, episode: str, name: str) -> str:
+    return f"{folder}/files/{episode}/{name}"
+
+
+def submission(episode: Json, attempt: int) -> str:
+    return file(folder_of(episode), episode["metadata"]["name"], f"submission-{attempt}.tar")

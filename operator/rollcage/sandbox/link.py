@@ -1,0 +1,158 @@
+"""Requests to an agent or the gateway. Each can be repeated, so each is retried.
+
+A lost connection proves nothing about the sandbox. Whoever watches the pod decides when it is gone.
+"""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import IO, Any, Self, TypeVar
+
+import aiohttp
+from yarl import URL
+
+from rollcage.errors import AccessDenied, RollcageError, Unreachable
+from rollcage.kube.credentials import Credentials
+
+T = TypeVar("T")
+Reader = Callable[[aiohttp.ClientResponse], Awaitable[T]]
+
+TOKEN_HEADER = "X-Rollcage-Token"
+# Tells an answer from whatever a proxy on the way says when it gets none.
+ANSWER_HEADER = "X-Rollcage-Agent"
+CHUNK_BYTES = 256 << 10
+
+_MAX_REPLY_BYTES = 1 << 20
+_FIRST_RETRY_SECONDS = 0.02
+_MAX_RETRY_SECONDS = 2
+_SILENCE_SECONDS = 60
+
+
+class Refused(RollcageError):
+    """The other end answered, and the answer was no."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class _NoAnswer(Exception):
+    pass
+
+
+def new_session() -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0),
+        timeout=aiohttp.ClientTimeout(sock_connect=5, sock_read=_SILENCE_SECONDS),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        auto_decompress=False,
+        skip_auto_headers=("Accept-Encoding", "Accept", "User-Agent"),
+    )
+
+
+async def copy_body(response: aiohttp.ClientResponse, into: IO[bytes], limit: int | None) -> None:
+    into.seek(0)
+    into.truncate()
+    async for chunk in response.content.iter_any():
+        if limit is not None and into.tell() + len(chunk) > limit:
+            raise Refused("TooLarge", f"larger than {limit} bytes")
+        into.write(chunk)
+    into.seek(0)
+
+
+async def read_body(response: aiohttp.ClientResponse, limit: int = _MAX_REPLY_BYTES) -> bytes:
+    body = bytearray()
+    async for chunk in response.content.iter_any():
+        body += chunk
+        if len(body) > limit:
+            raise Refused("TooLarge", f"larger than {limit} bytes")
+    return bytes(body)
+
+
+def refusal(body: bytes, otherwise: str) -> Refused:
+    try:
+        said = json.loads(body)
+        return Refused(str(said["code"]), str(said["message"]))
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return Refused("BadReply", otherwise)
+
+
+@dataclass(frozen=True)
+class Link:
+    session: aiohttp.ClientSession
+    base: URL
+    headers: Mapping[str, str] = field(default_factory=dict)
+    # Given if the way leads through the API server's proxy.
+    credentials: Credentials | None = None
+    # Seconds of failures after which a call is Unreachable. None tries until it is cancelled.
+    patience: float | None = None
+
+    def below(self, path: str, token: str) -> Self:
+        return replace(self, base=self.base / path, headers={**self.headers, TOKEN_HEADER: token})
+
+    async def fetch(self, method: str, path: str, **options: Any) -> bytes:
+        return await self.call(method, path, read_body, **options)
+
+    async def call(
+        self,
+        method: str,
+        path: str,
+        read: Reader[T],
+        *,
+        body: bytes | IO[bytes] | None = None,
+        params: Any = None,
+        resumes: bool = False,
+    ) -> T:
+        """With `resumes`, `params` is called for each try, and any answer renews the patience."""
+        delay, failing_since = _FIRST_RETRY_SECONDS, None
+        while True:
+            try:
+                async with self.session.request(
+                    method,
+                    self.base / path,
+                    params=params() if resumes else params,
+                    data=body if body is None or isinstance(body, bytes) else _chunks(body),
+                    allow_redirects=False,
+                    **await self.options(),
+                ) as response:
+                    await self._check(response)
+                    if resumes:
+                        delay, failing_since = _FIRST_RETRY_SECONDS, None
+                    return await read(response)
+            except (aiohttp.ClientError, TimeoutError, _NoAnswer) as error:
+                failing_since = failing_since or time.monotonic()
+                if self.patience is not None and time.monotonic() - failing_since >= self.patience:
+                    cause = str(error) or type(error).__name__
+                    message = f"No answer from {self.base} in {self.patience:.0f} s: {cause}"
+                    raise Unreachable(message) from error
+            await asyncio.sleep(delay)
+            delay = min(delay * 2, _MAX_RETRY_SECONDS)
+
+    async def options(self) -> dict[str, Any]:
+        if self.credentials is None:
+            return {"headers": self.headers}
+        headers = {**self.headers, **await self.credentials.headers()}
+        return {"headers": headers, **self.credentials.request_options}
+
+    async def _check(self, response: aiohttp.ClientResponse) -> None:
+        status, is_answer = response.status, ANSWER_HEADER in response.headers
+        if status == 200 and is_answer:
+            return
+        said = refusal(await read_body(response), f"the answer was {status}")
+        # An agent's 401 comes from another sandbox, which now has this one's address.
+        if is_answer and status != 401:
+            raise said
+        if self.credentials and status == 401:
+            await self.credentials.refresh()
+        if self.credentials and status == 403:
+            raise AccessDenied(f"{said}. The chart's gateway.users says who may use the gateway.")
+        raise _NoAnswer(str(said))
+
+
+async def _chunks(file: IO[bytes]) -> AsyncIterator[bytes]:
+    offset = 0  # its own, since the sending of an earlier try may not have stopped yet
+    while file.seek(offset) == offset and (chunk := file.read(CHUNK_BYTES)):
+        offset += len(chunk)
+        yield chunk

@@ -1,0 +1,123 @@
+"""One attempt of an episode, as a client sees it: its agent while it lives, and why it is gone."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from typing import NoReturn
+
+from rollcage.api.agent import POLICY
+from rollcage.api.base import Json
+from rollcage.api.episode import EpisodePhase, EpisodeSpec
+from rollcage.api.verdicts import Outcome
+from rollcage.results.rows import row
+from rollcage.rules.commands import policy_command, variables
+from rollcage.sandbox.client import Agent
+from rollcage.sandbox.link import Refused
+from rollcage.sdk.connection import Connection
+from rollcage.sdk.errors import SandboxLost, StartFailed, translated
+from rollcage.sdk.outcomes import Result
+
+# The operator usually gives its verdict within milliseconds of the policy's end.
+_VERDICT_SECONDS = 10
+
+
+def last_attempt(episode: Json) -> Json:
+    attempts: list[Json] = episode["status"].get("attempts") or [{}]
+    return attempts[-1]
+
+
+def is_up(episode: Json) -> bool:
+    return episode["status"]["phase"] in (EpisodePhase.READY, EpisodePhase.RUNNING)
+
+
+def verdict_as_loss(episode: Json) -> SandboxLost:
+    result = Result.of(row(episode))
+    kind = StartFailed if result.outcome == Outcome.START_FAILED else SandboxLost
+    message = result.message or "the episode has ended"
+    return kind(result.outcome, result.reason or result.outcome, message, result)
+
+
+def loss_of(episode: Json, nonce: str) -> SandboxLost | None:
+    """Why the pod with this nonce is no longer the episode's, if it is not."""
+    if last_attempt(episode).get("nonce") == nonce:
+        return verdict_as_loss(episode) if "outcome" in episode["status"] else None
+    for attempt in episode["status"].get("attempts", []):
+        if attempt.get("nonce") == nonce:
+            return SandboxLost(attempt["outcome"], attempt["reason"], attempt.get("message", ""))
+    return SandboxLost(Outcome.DISRUPTED.value, "Replaced", "the held pod was replaced")
+
+
+class Attempt:
+    def __init__(self, connection: Connection, episode: Json) -> None:
+        self.connection, self.episode = connection, episode
+        self.number: int = episode["status"]["restarts"]
+        self.nonce: str = last_attempt(episode)["nonce"]
+        self.is_gone = asyncio.Event()
+        # The trainer itself has ended the policy.
+        self.was_finished = False
+        self._pod = last_attempt(episode)
+        self._loss: SandboxLost | None = None
+        self._agent: Agent | None = None
+        self._calls: set[asyncio.Timeout] = set()
+        self._unsubscribe = connection.subscribe(episode["metadata"]["uid"], self._on_change)
+        self._on_change(None, connection.current(episode))
+
+    @contextlib.asynccontextmanager
+    async def agent(self) -> AsyncIterator[Agent]:
+        """The block is cut short with SandboxLost as soon as the sandbox is known to be gone."""
+        if self._loss:
+            self.raise_loss()
+        try:
+            async with asyncio.timeout(None) as call:
+                self._calls.add(call)
+                try:
+                    yield self._agent or await self._begin()
+                finally:
+                    self._calls.discard(call)
+        except TimeoutError:
+            if not call.expired():
+                raise
+            self.raise_loss()
+        except Refused as refused:
+            if refused.code != "Ended":
+                raise translated(refused) from None
+            await self.raise_ended()
+
+    async def check(self) -> None:
+        """Raises SandboxLost unless the sandbox answers, and its policy may go on."""
+        async with self.agent() as agent:
+            await agent.report(POLICY)
+
+    async def raise_ended(self) -> NoReturn:
+        """The policy's time is over. The verdict will say why."""
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self.is_gone.wait(), _VERDICT_SECONDS)
+        if self._loss:
+            self.raise_loss()
+        raise SandboxLost(None, "Ended", "its budget is spent, or it is being scored")
+
+    def raise_loss(self) -> NoReturn:
+        assert self._loss
+        raise type(self._loss)(*self._loss.args) from None  # a new one, with its own traceback
+
+    async def _begin(self) -> Agent:
+        """The operator does this too. Whoever is first starts the budget."""
+        agent = await self.connection.agent(self._pod)
+        if "command" not in self.episode["spec"]:
+            spec = EpisodeSpec.from_stored(self.episode["spec"])
+            env = variables(self.episode["metadata"]["name"], spec, self.number)
+            await agent.start(POLICY, policy_command(spec, env))
+        self._agent = agent.during(POLICY)
+        return self._agent
+
+    def _on_change(self, _: Json | None, new: Json | None) -> None:
+        self.episode = new or self.episode
+        if new is None and self.connection.is_closed:
+            self._loss = SandboxLost(None, "ClientClosed", "its client was closed")
+        else:
+            self._loss = loss_of(new, self.nonce) if new else verdict_as_loss(self.episode)
+        if self._loss:
+            self._unsubscribe()
+            self.is_gone.set()
+            for call in self._calls:
+                call.reschedule(0)

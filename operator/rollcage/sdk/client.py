@@ -1,0 +1,209 @@
+"""The client: sandboxes on demand, whole steps, and steps kept ready ahead of the trainer."""
+
+import asyncio
+import itertools
+import json
+import secrets
+from collections import deque
+from collections.abc import AsyncGenerator, Iterable
+from pathlib import Path
+from typing import Any, Self
+
+from rollcage.api.base import Json
+from rollcage.api.episode import EpisodePhase
+from rollcage.errors import InvalidSpec, RollcageError, Unreachable
+from rollcage.kube import kinds
+from rollcage.kube.credentials import Credentials
+from rollcage.sdk import specs
+from rollcage.sdk.attempt import Attempt, last_attempt, loss_of, verdict_as_loss
+from rollcage.sdk.connection import Connection, Options, Route
+from rollcage.sdk.errors import SandboxLost
+from rollcage.sdk.opening import Opening
+from rollcage.sdk.sandbox import HANDLE_VERSION, AsyncSandbox
+from rollcage.sdk.step import AsyncStep
+from rollcage.sdk.verifier import AsyncVerifier
+
+
+class AsyncClient:
+    def __init__(
+        self,
+        namespace: str | None = None,
+        *,
+        kubeconfig: str | Path | None = None,
+        context: str | None = None,
+        route: Route = "auto",
+        gateway_url: str | None = None,
+        lease_seconds: int = 60,
+        patience_seconds: float = 180,
+    ) -> None:
+        """`patience_seconds` is how long a call tries again while nothing answers it."""
+        self._options = Options(
+            namespace, kubeconfig, context, route, gateway_url, lease_seconds, patience_seconds
+        )
+        self._connection: Connection | None = None
+        self._connecting = asyncio.Lock()
+
+    async def __aenter__(self) -> Self:
+        await self._connect()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Cancels whatever this client started and has not finished, unless it is detached."""
+        if self._connection and not self._connection.is_closed:
+            await self._connection.close()
+
+    def sandbox(
+        self, *, name: str | None = None, detached: bool = False, **spec: Any
+    ) -> Opening[AsyncSandbox]:
+        """A new sandbox, once it is set up. `spec` has an EpisodeSandbox's fields in snake case.
+
+        A `detached` one outlives this client, until its budget is spent.
+        """
+        wanted = specs.episode_spec(spec)
+
+        async def start() -> AsyncSandbox:
+            connection = await self._connect()
+            given = name or f"sandbox-{secrets.token_hex(5)}"
+            episode = await connection.create(kinds.EPISODE, given, wanted.to_json(), detached)
+            connection.episodes.put(episode)
+            try:
+                return await _once_running(connection, episode)
+            except (asyncio.CancelledError, Unreachable):
+                connection.spawn(connection.cancel(episode, "its trainer stopped waiting for it"))
+                raise
+
+        return Opening(start())
+
+    def attach(self, handle: str, *, adopt: bool = False) -> Opening[AsyncSandbox]:
+        """The sandbox of a `handle`, or an episode's current one by the episode's name.
+
+        With `adopt`, it now ends with this client, and no longer with the one that started it.
+        """
+
+        async def attach() -> AsyncSandbox:
+            connection = await self._connect()
+            wanted = _read_handle(handle, connection.namespace)
+            episode = await connection.get(kinds.EPISODE, wanted["name"])
+            if episode is None or wanted.get("uid") not in (None, episode["metadata"]["uid"]):
+                message = f"there is no episode {wanted['name']} in {connection.namespace}"
+                raise SandboxLost(None, "NotFound", message)
+            if "nonce" in wanted and (loss := loss_of(episode, wanted["nonce"])):
+                raise loss
+            if "nonce" not in wanted and episode["status"]["phase"] == EpisodePhase.READY:
+                raise InvalidSpec(f"{wanted['name']} is held. Release its batch first.")
+            await connection.follow(episode)
+            connection.episodes.put(episode)
+            if adopt:
+                await connection.adopt(episode)
+            if "nonce" in wanted:
+                return AsyncSandbox(Attempt(connection, episode))
+            return await _once_running(connection, episode)
+
+        return Opening(attach())
+
+    def batch(
+        self,
+        tasks: Iterable[specs.Task],
+        *,
+        name: str | None = None,
+        detached: bool = False,
+        **spec: Any,
+    ) -> Opening[AsyncStep]:
+        """Starts a step. `spec` has a RolloutBatch's fields, and its template's, in snake case."""
+        wanted = specs.batch_spec(tasks, spec)
+
+        async def start() -> AsyncStep:
+            connection = await self._connect()
+            number = "" if wanted.step is None else f"{wanted.step}-"
+            given = name or f"step-{number}{secrets.token_hex(4)}"
+            batch = await connection.create(kinds.BATCH, given, wanted.to_json(), detached)
+            return AsyncStep(connection, batch, wanted)
+
+        return Opening(start())
+
+    async def steps(
+        self, batches: Iterable[Iterable[specs.Task]], *, prefetch: int = 1, **spec: Any
+    ) -> AsyncGenerator[AsyncStep, None]:
+        """A step for each list of tasks, with the next `prefetch` set up and held meanwhile.
+
+        Their `step` counts up from the one given, or from 0.
+        """
+        if prefetch < 0 or spec.keys() & {"name", "hold"}:
+            raise InvalidSpec("prefetch cannot be negative, and `steps` sets name and hold itself")
+        connection, source = await self._connect(), iter(batches)
+        numbers = itertools.count(spec.pop("step", 0))
+        ahead: deque[AsyncStep] = deque()
+
+        async def top_up(count: int, after: AsyncStep | None = None) -> None:
+            if after:  # starting the next steps' pods any sooner would slow this one's
+                await after.is_under_way.wait()
+            while len(ahead) < count:
+                if (tasks := await asyncio.to_thread(next, source, None)) is None:
+                    return
+                ahead.append(await self.batch(tasks, hold=True, step=next(numbers), **spec))
+
+        filling = connection.spawn(top_up(1))
+        try:
+            while True:
+                await filling
+                await top_up(1)
+                if not ahead:
+                    return
+                async with ahead.popleft() as step:
+                    filling = connection.spawn(top_up(prefetch, step))
+                    yield step
+                step.is_under_way.set()
+        finally:
+            filling.cancel()
+            if not connection.is_closed:
+                await asyncio.gather(*(step.close() for step in ahead))
+
+    def verifier(self, name: str) -> AsyncVerifier:
+        return AsyncVerifier(self._connect, name)
+
+    async def _connect(self) -> Connection:
+        async with self._connecting:
+            if self._connection is None:
+                path = self._options.kubeconfig
+                login = await Credentials.load(Path(path) if path else None, self._options.context)
+                self._connection = Connection(self._options, login)
+        if self._connection.is_closed:
+            raise RollcageError("The client is closed.")
+        return self._connection
+
+
+async def _once_running(connection: Connection, episode: Json) -> AsyncSandbox:
+    def has_begun(current: Json) -> bool:
+        return "startedAt" in last_attempt(current)
+
+    # An operator would have said something by then, if only that the episode waits.
+    seconds = episode["spec"]["startTimeoutSeconds"] + connection.options.patience_seconds
+    try:
+        async with asyncio.timeout(seconds):
+            episode = await connection.episode_when(episode, lambda e: "attempts" in e["status"])
+    except TimeoutError:
+        name = episode["metadata"]["name"]
+        raise Unreachable(f"No operator has taken up {name}. Try `rollcage doctor`.") from None
+    episode = await connection.episode_when(episode, has_begun)
+    if not has_begun(episode):
+        raise verdict_as_loss(episode)
+    return AsyncSandbox(Attempt(connection, episode))
+
+
+def _read_handle(handle: str, namespace: str) -> Json:
+    if not handle.lstrip().startswith("{"):
+        return {"name": handle}
+    try:
+        fields: Json = json.loads(handle)
+        version, own = fields["version"], fields["namespace"]
+        wanted = {name: str(fields[name]) for name in ("name", "uid", "nonce")}
+    except (ValueError, KeyError):
+        raise InvalidSpec("handle: not what `sandbox.handle` gives") from None
+    if version != HANDLE_VERSION:
+        raise InvalidSpec(f"handle: version {version} needs a newer Rollcage")
+    if own != namespace:
+        raise InvalidSpec(f"handle: it is for the namespace {own}, and this client for {namespace}")
+    return wanted

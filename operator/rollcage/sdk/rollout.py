@@ -1,0 +1,91 @@
+"""Drives one episode of a batch with the trainer's policy, again after each disruption."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Any
+
+from rollcage.api.base import Json
+from rollcage.results.rows import row
+from rollcage.sdk.attempt import Attempt, is_up, last_attempt
+from rollcage.sdk.connection import Connection
+from rollcage.sdk.errors import SandboxLost
+from rollcage.sdk.outcomes import Result
+from rollcage.sdk.sandbox import AsyncSandbox
+
+logger = logging.getLogger(__name__)
+
+AsyncPolicy = Callable[[AsyncSandbox], Awaitable[Any]]
+
+# A policy whose sandbox is gone has this long to catch SandboxLost and return.
+_GRACE_SECONDS = 2
+
+
+async def roll_out(connection: Connection, episode: Json, policy: AsyncPolicy | None) -> Result:
+    tried: set[str] = set()
+    own: dict[str, Any] = {}
+
+    def needs_driving(current: Json) -> bool:
+        is_ours = policy is not None and "command" not in current["spec"]
+        return is_ours and is_up(current) and last_attempt(current)["nonce"] not in tried
+
+    while True:
+        episode = await connection.episode_when(episode, needs_driving)
+        if policy is None or not needs_driving(episode) or connection.current(episode) is None:
+            is_of_last_attempt = last_attempt(episode).get("nonce") in tried
+            return replace(Result.of(row(episode)), **(own if is_of_last_attempt else {}))
+        attempt = Attempt(connection, episode)
+        tried.add(attempt.nonce)
+        own = await _run(attempt, policy)
+        episode = attempt.episode
+
+
+async def _run(attempt: Attempt, policy: AsyncPolicy) -> dict[str, Any]:
+    box = AsyncSandbox(attempt)
+    own: dict[str, Any] = {"transcript": box.transcript}
+    has_returned = False
+    try:
+        own["value"] = await _while_it_lives(attempt, box, policy)
+        has_returned = True
+        await box.finish()
+    except Exception as error:
+        if (has_returned and isinstance(error, SandboxLost)) or await _is_lost(attempt, error):
+            return own
+        own["error"] = error
+        logger.warning("the policy of %s failed, so it gets no reward", box.name, exc_info=error)
+        # Only its type: the text may hold the trainer's secrets, and statuses are widely read.
+        await box.cancel(f"its trainer's policy raised {type(error).__name__}")
+    return own
+
+
+async def _while_it_lives(attempt: Attempt, box: AsyncSandbox, policy: AsyncPolicy) -> Any:
+    async def cut_short() -> None:
+        await attempt.is_gone.wait()
+        if not attempt.was_finished:
+            limit.reschedule(asyncio.get_running_loop().time() + _GRACE_SECONDS)
+
+    try:
+        async with asyncio.timeout(None) as limit:
+            watching = asyncio.create_task(cut_short())
+            try:
+                return await policy(box)
+            finally:
+                watching.cancel()
+    except TimeoutError:
+        if not limit.expired():
+            raise
+        attempt.raise_loss()
+
+
+async def _is_lost(attempt: Attempt, error: Exception) -> bool:
+    """A dying sandbox can cause any exception, such as a broken connection to one of its ports."""
+    if attempt.was_finished and not isinstance(error, SandboxLost):
+        return False
+    try:
+        await attempt.check()
+    except SandboxLost:
+        return True
+    except Exception:  # it cannot be reached, which is the trainer's failure too
+        return False
+    return False

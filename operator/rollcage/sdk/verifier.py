@@ -1,0 +1,74 @@
+"""Scores texts on a GPUVerifierPool, through the gateway."""
+
+import asyncio
+import json
+import math
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import overload
+
+from rollcage.api.base import Json
+from rollcage.errors import InvalidSpec, RollcageError, Unreachable
+from rollcage.kube import kinds
+from rollcage.rules.pool import in_words
+from rollcage.sandbox import tokens
+from rollcage.sandbox.link import Link, Refused
+from rollcage.sdk.connection import Connection
+
+Messages = Sequence[Mapping[str, str]]
+
+_TEXTS_IN_A_REQUEST = 64
+_WAIT_SECONDS = 300
+
+
+class AsyncVerifier:
+    def __init__(self, connect: Callable[[], Awaitable[Connection]], name: str) -> None:
+        self.name, self._connection = name, connect
+        self._link: Link | None = None
+
+    @overload
+    async def score(self, text: str | Messages, *, wait: float = ...) -> float: ...  # type: ignore[overload-overlap]
+    @overload
+    async def score(self, text: Sequence[str], *, wait: float = ...) -> list[float]: ...
+    async def score(
+        self, text: str | Messages | Sequence[str], *, wait: float = _WAIT_SECONDS
+    ) -> float | list[float]:
+        """Of a text, of a conversation, or of each of a list of texts.
+
+        `wait` is how long the pool may stay unavailable, as while it starts from zero.
+        """
+        if isinstance(text, str):
+            return (await self._classify({"input": text}, wait))[0]
+        if text and not isinstance(text[0], str):
+            return (await self._classify({"messages": list(text)}, wait))[0]
+        parts = (
+            text[n : n + _TEXTS_IN_A_REQUEST] for n in range(0, len(text), _TEXTS_IN_A_REQUEST)
+        )
+        answers = await asyncio.gather(*(self._classify({"input": list(p)}, wait) for p in parts))
+        return [score for answer in answers for score in answer]
+
+    async def _classify(self, request: Json, wait: float) -> list[float]:
+        link = replace(self._link or await self._connect(), patience=wait)
+        body = json.dumps(request | {"use_activation": False}).encode()
+        try:
+            rows = json.loads(await link.fetch("POST", "classify", body=body))["data"]
+            scores = [float(row["probs"][-1]) for row in rows]
+        except Refused as refused:
+            raise InvalidSpec(f"the pool {self.name} refused the input: {refused}") from None
+        except Unreachable as error:
+            self._link, pool = None, await (await self._connection()).get(kinds.POOL, self.name)
+            raise Unreachable(f"{in_words(self.name, pool)}. {error}") from None
+        except (ValueError, LookupError, TypeError):
+            scores = [math.nan]
+        if not all(map(math.isfinite, scores)):
+            raise RollcageError(f"the pool {self.name} gave a score that is not a finite number")
+        return scores
+
+    async def _connect(self) -> Link:
+        connection = await self._connection()
+        if (pool := await connection.get(kinds.POOL, self.name)) is None:
+            raise InvalidSpec(f"there is no pool {self.name!r} in {connection.namespace}")
+        token = tokens.for_pool(await connection.key(), pool["metadata"]["uid"])
+        route = f"v1/verifiers/{connection.namespace}/{self.name}"
+        self._link = (await connection.gateway()).below(route, token)
+        return self._link
