@@ -1,0 +1,1 @@
+"""What NVML says of the GPUs that this process can see."""
