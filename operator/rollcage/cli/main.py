@@ -9,11 +9,13 @@ from typing import Annotated
 import typer
 
 from rollcage import __version__
+from rollcage.cli.plan import plan
 from rollcage.errors import RollcageError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 local = typer.Typer(no_args_is_help=True)
 app.add_typer(local, name="local", help="A real two-node cluster on this machine.")
+app.command()(plan)
 
 Namespace = Annotated[
     str | None, typer.Option("--namespace", "-n", help="The kubeconfig's, if omitted.")

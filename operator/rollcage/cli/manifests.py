@@ -36,7 +36,7 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_st
 
 def read(file: Path) -> list[Json]:
     label = "The input" if str(file) == "-" else str(file)
-    documents = [document for document in _parse(file, label) if document is not None]
+    documents = [document for document in parse(file, label) if document is not None]
     checked = []
     for number, document in enumerate(documents, 1):
         try:
@@ -63,7 +63,7 @@ def describe(documents: list[Json]) -> str:
     return "---\n".join(parts).rstrip()
 
 
-def _parse(file: Path, label: str) -> list[Any]:
+def parse(file: Path, label: str) -> list[Any]:
     try:
         data = sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()
         try:  # YAML misreads some JSON: 1e3, and escaped emoji

@@ -1,0 +1,67 @@
+"""Reads rate cards and the rows of measured runs."""
+
+import json
+import sys
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from rollcage.api.base import explain
+from rollcage.api.rates import RateCard
+from rollcage.cli import manifests
+from rollcage.errors import RollcageError
+from rollcage.rules.plan_measured import Row
+
+_EXPECTED = "Expected an object on each line, as `rollcage results BATCH -o jsonl` prints."
+
+
+def label(file: Path) -> str:
+    return "stdin" if str(file) == "-" else str(file)
+
+
+def rate_card(file: Path) -> RateCard:
+    name = label(file)
+    try:
+        documents = [found for found in manifests.parse(file, name) if found is not None]
+    except (ValueError, RecursionError) as error:  # a number or a nesting too large to read
+        raise RollcageError(f"{name} is not a rate card: {error}") from None
+    if len(documents) != 1 or not isinstance(documents[0], dict):
+        raise RollcageError(f"{name} must be one document, with version, currency and offers.")
+    try:
+        return RateCard.model_validate(documents[0], by_name=False)
+    except ValidationError as error:
+        raise RollcageError(f"{name} is not a valid rate card:\n{explain(error)}") from None
+
+
+def rows(file: Path) -> list[Row]:
+    # Not splitlines(), which also splits at characters that a task's id may hold.
+    lines = _text(file).replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    # Joined files can have a byte-order mark on any line.
+    numbered = enumerate((line.lstrip("\ufeff").strip() for line in lines), 1)
+    found = [_row(line, f"{label(file)}, line {number}") for number, line in numbered if line]
+    if not found:
+        raise RollcageError(f"{label(file)} has no rows. {_EXPECTED}")
+    return found
+
+
+def _text(file: Path) -> str:
+    try:
+        data = sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()
+        return data.decode(json.detect_encoding(data))  # PowerShell's > writes UTF-16
+    except OSError as error:
+        raise RollcageError(f"Cannot read {file}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise RollcageError(f"{label(file)} is not text in UTF-8 or UTF-16.") from None
+
+
+def _row(line: str, where: str) -> Row:
+    try:
+        stored = json.loads(line)
+    except (ValueError, RecursionError):
+        raise RollcageError(f"{where}, is not JSON. {_EXPECTED}") from None
+    if not isinstance(stored, dict):
+        raise RollcageError(f"{where}, is not an object. {_EXPECTED}")
+    try:
+        return Row.from_stored(stored)
+    except ValidationError as error:
+        raise RollcageError(f"{where}, is not a row of results:\n{explain(error)}") from None
