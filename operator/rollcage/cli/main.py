@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rollcage import __version__
+from rollcage.cli.plan import plan
 from rollcage.errors import RollcageError
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 local = typer.Typer(no_args_is_help=True)
 app.add_typer(local, name="local", help="A real two-node cluster on this machine.")
+app.command()(plan)
 
 Namespace = Annotated[
     str | None, typer.Option("--namespace", "-n", help="The kubeconfig's, if omitted.")
