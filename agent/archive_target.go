@@ -51,13 +51,12 @@ func unpackInto(folder string, archive io.Reader, during *scope) error {
 	return upload{path: folder}.failure(err)
 }
 
+// removeDraftFolder opens up read-only folders first. They could not be emptied, and under old
+// gVisor RemoveAll would enter a link that it failed to remove.
 func removeDraftFolder(draft string) {
-	if os.RemoveAll(draft) == nil {
-		return
-	}
 	filepath.WalkDir(draft, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.IsDir() {
-			os.Chmod(path, 0o700) // read-only folders cannot be emptied
+			os.Chmod(path, 0o700)
 		}
 		return nil
 	})

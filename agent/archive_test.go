@@ -162,7 +162,7 @@ func TestArchivesAsAUser(t *testing.T) {
 	c.refused(403, "PermissionDenied", "PUT", "/v1/archive?path=closed"+as, tarOf(plain("x", "")))
 	c.expectArchive("path=open"+as, "a", "PermissionDenied")
 	c.expectArchive("include=**/a"+as, "open/a", "")
-	archive := tarOf(folder("locked", 0o555), folder("locked/shut", 0), plain("locked/shut/x", "x"), link("locked/y", "x"))
+	archive := tarOf(folder("locked", 0o555), folder("locked/shut", 0), plain("locked/shut/x", "x"), link("locked/y", "../.."))
 	c.refused(400, "BadRequest", "PUT", "/v1/archive?path=open/to"+as, archive[:len(archive)-1024])
 	equal(t, namesIn("open"), "a b")
 	for range 2 {

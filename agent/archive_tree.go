@@ -1,14 +1,13 @@
 package main
 
 import (
+	"cmp"
 	"io/fs"
 	"path"
 	"slices"
 	"strings"
 	"syscall"
 )
-
-const openFolderFlags = openPathOnly | syscall.O_DIRECTORY | syscall.O_CLOEXEC
 
 // location is an open folder, and its path from the tree's root, with no link on the way.
 type location struct {
@@ -29,7 +28,7 @@ type tree struct {
 }
 
 func openTree(root string, confined bool) (*tree, error) {
-	fd, err := syscall.Open(root, openFolderFlags, 0)
+	fd, err := syscall.Open(root, openPathOnly|syscall.O_DIRECTORY|syscall.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, &fs.PathError{Op: "open", Path: root, Err: err}
 	}
@@ -86,12 +85,12 @@ func (t *tree) descend(segment string) (detour string, err error) {
 		return path.Dir(at.real), nil
 	}
 	real := path.Join(at.real, segment)
-	fd, err := syscall.Openat(at.fd, segment, openFolderFlags|syscall.O_NOFOLLOW, 0)
+	fd, err := openFolderAt(at.fd, segment)
 	if err == syscall.ENOENT {
 		if err := syscall.Mkdirat(at.fd, segment, 0o755); err != nil && err != syscall.EEXIST {
 			return "", err
 		}
-		fd, err = syscall.Openat(at.fd, segment, openFolderFlags|syscall.O_NOFOLLOW, 0)
+		fd, err = openFolderAt(at.fd, segment)
 	}
 	if err == nil {
 		t.moveTo(location{fd, real})
@@ -110,6 +109,20 @@ func (t *tree) descend(segment string) (detour string, err error) {
 	}
 	t.followed[digestOf(real)] = true
 	return target, nil
+}
+
+// openFolderAt checks the kind itself, since old gVisor ignores O_NOFOLLOW beside O_DIRECTORY.
+func openFolderAt(parent int, name string) (int, error) {
+	fd, err := syscall.Openat(parent, name, openPathOnly|syscall.O_NOFOLLOW|syscall.O_CLOEXEC, 0)
+	if err != nil {
+		return 0, err
+	}
+	var info syscall.Stat_t
+	if err := syscall.Fstat(fd, &info); err != nil || info.Mode&syscall.S_IFMT != syscall.S_IFDIR {
+		syscall.Close(fd)
+		return 0, cmp.Or(err, error(syscall.ENOTDIR))
+	}
+	return fd, nil
 }
 
 // noteNewLink refuses to replace a link that earlier entries went through: if the request were

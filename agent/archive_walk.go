@@ -98,13 +98,13 @@ func (w walker) search(at place, pattern glob, reached progress) error {
 	case w.skips(at):
 		return nil
 	}
+	if info, err := os.Lstat(at.real); err != nil || !info.IsDir() {
+		return nil
+	}
 	visit := func(segment string) error {
 		return w.search(at.child(segment), pattern, pattern.step(reached, segment))
 	}
 	if next := pattern.segments[reached[0]]; len(reached) == 1 && !isWild(next) {
-		if info, err := os.Lstat(at.real); err != nil || !info.IsDir() {
-			return nil
-		}
 		return visit(next)
 	}
 	folder, err := openFolder(at.real)
@@ -147,8 +147,9 @@ func (w walker) addContents(at place) error {
 	return w.eachEntry(folder, func(segment string) error { return w.addTree(at.child(segment)) })
 }
 
+// openFolder does without O_DIRECTORY, beside which old gVisor ignores O_NOFOLLOW.
 func openFolder(real string) (*os.File, error) {
-	return os.OpenFile(real, syscall.O_DIRECTORY|syscall.O_NOFOLLOW, 0)
+	return os.OpenFile(real, syscall.O_NOFOLLOW|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
 }
 
 // isGone says whether a file is not there, or is no longer of the kind that it was.

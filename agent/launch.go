@@ -68,7 +68,12 @@ func (r *run) launch(spec *commandSpec) (*process, error) {
 }
 
 func (r *run) spawn(p *process, program program, spec *commandSpec, env map[string]string, who *account) error {
-	pipes, err := openStdio(spec.Separate, who)
+	var pipes stdio
+	// Only a pipe's owner can open /dev/stdout, and under gVisor the owner cannot be changed.
+	err := who.do(func() (err error) {
+		pipes, err = openStdio(spec.Separate)
+		return err
+	})
 	if err != nil {
 		return err
 	}
@@ -140,7 +145,9 @@ func explainStartError(err error, cwd string, who *account) error {
 	if errors.Is(err, errEnded) {
 		return err
 	}
-	if errors.Is(err, syscall.E2BIG) {
+	var start *os.PathError
+	// gVisor says ENAMETOOLONG of an argument.
+	if errors.As(err, &start) && start.Op == "start" && (start.Err == syscall.E2BIG || start.Err == syscall.ENAMETOOLONG) {
 		return fmt.Errorf("%w (one argument or variable may have %d bytes, and the kernel limits their sum)", err, maxArgumentBytes)
 	}
 	if cwd == "" {

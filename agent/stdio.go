@@ -12,7 +12,7 @@ const taken = -1
 type stdio []struct{ child, agent int }
 
 // openStdio makes a pipe even for an empty stdin: an earlier command may have replaced /dev/null.
-func openStdio(separate bool, who *account) (pipes stdio, err error) {
+func openStdio(separate bool) (pipes stdio, err error) {
 	count := 2
 	if separate {
 		count = 3
@@ -26,9 +26,6 @@ func openStdio(separate bool, who *account) (pipes stdio, err error) {
 		child, agent := ends[1], ends[0]
 		if number == 0 {
 			child, agent = agent, child
-		}
-		if who.credential() != nil {
-			syscall.Fchown(child, int(who.uid), int(who.gid)) // or it could not open /dev/stdout
 		}
 		pipes = append(pipes, struct{ child, agent int }{child, agent})
 	}
