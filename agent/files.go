@@ -60,6 +60,9 @@ func serveGetFile(w http.ResponseWriter, r *http.Request, _ *scope) error {
 	if err != nil {
 		return err
 	}
+	if info, err := file.Stat(); err == nil {
+		w.Header().Set("X-Rollcage-Mode", fmt.Sprintf("%o", info.Mode().Perm()))
+	}
 	w.Header().Set("Content-Type", "application/octet-stream")
 	if _, err := io.Copy(w, io.MultiReader(bytes.NewReader(head), file)); err != nil {
 		hangUp() // part of a file must not look like the whole

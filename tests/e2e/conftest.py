@@ -18,8 +18,8 @@ def pytest_collection_modifyitems(items):
     # These mostly wait, which leaves the cores to the verifier's image. Those that restart parts of
     # the cluster come last.
     items.sort(
-        key=lambda item: {"test_operator.py": -1, "test_watches.py": 1, "test_chaos.py": 2}.get(
-            item.path.name, 0
+        key=lambda item: (
+            bool(item.get_closest_marker("disruptive")) - (item.path.name == "test_operator.py")
         )
     )
     for item in items:

@@ -1,15 +1,12 @@
 """What a sandbox is like inside, and how its commands become a verdict."""
 
 import base64
-import json
-import sys
-import tarfile
 
 import pytest
 
 from rollcage.api import names
 from rollcage.kube import kinds
-from rollcage.local import layout
+from tests.support import images
 from tests.support.lab import WAIT_FOR_GO, command, manifest, sh, told
 
 TEXT = "$(PATH) $$ `id` '\"; \n日本語 [bold]"
@@ -209,24 +206,8 @@ async def test_an_image_keeps_its_user_and_variables_but_not_its_gpus(lab, tmp_p
         "WorkingDir": "/tmp",
         "Env": ["PATH=/bin", "OWN=kept", "NVIDIA_VISIBLE_DEVICES=all"],
     }
-    archive = with_config(tmp_path, "localhost/own-user:1", config)
-    await command(sys.executable, "-m", "rollcage", "local", "load", archive)
+    await images.load_busybox_as(tmp_path, "localhost/own-user:1", config)
     episode = await lab.episode(
         "echo $(id -u) $PWD $OWN $NVIDIA_VISIBLE_DEVICES", image="localhost/own-user:1"
     )
     assert (await lab.verdict(episode))["attempts"][0]["output"] == "1234 /tmp kept void\n"
-
-
-def with_config(folder, tag, config):
-    """An archive of the busybox image, with another name and configuration."""
-    with tarfile.open(next(layout.IMAGES.glob("busybox-*.tar"))) as source:
-        source.extractall(folder / "image", filter="data")
-    (listing,) = json.loads((folder / "image/manifest.json").read_text())
-    image = json.loads((folder / "image" / listing["Config"]).read_text()) | {"config": config}
-    (folder / "image/own.json").write_text(json.dumps(image))
-    listing |= {"Config": "own.json", "RepoTags": [tag]}
-    (folder / "image/manifest.json").write_text(json.dumps([listing]))
-    with tarfile.open(folder / "own.tar", "w") as archive:
-        for entry in (folder / "image").iterdir():
-            archive.add(entry, entry.name)
-    return folder / "own.tar"

@@ -1,7 +1,6 @@
 """The operator's caches, cut off from the API server for longer than it remembers changes."""
 
 import asyncio
-import contextlib
 import logging
 import signal
 
@@ -18,46 +17,21 @@ from rollcage.kube.credentials import Credentials
 from rollcage.local import layout
 from tests.support import faults, operator
 from tests.support.lab import manifest, patiently, until
+from tests.support.wire import Wire
 from tests.unit.builders import settings
 
-
-class Wire:
-    """A way to the API server that can be cut."""
-
-    def __init__(self, port):
-        self.port, self.is_cut, self.ends = port, False, []
-
-    def cut(self):
-        self.is_cut = True
-        for end in self.ends:
-            end.transport.abort()
-
-    async def carry(self, reader, writer):
-        async def pump(source, sink):
-            while data := await source.read(1 << 16):
-                sink.write(data)
-            sink.close()
-
-        with contextlib.closing(writer), contextlib.suppress(OSError):
-            far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self.port)
-            self.ends += [writer, far_writer]
-            if self.is_cut:
-                self.cut()
-            await asyncio.gather(pump(reader, far_writer), pump(far_reader, writer))
+pytestmark = pytest.mark.disruptive
 
 
 @pytest.fixture
 async def wire(tmp_path, monkeypatch):
     config = yaml.safe_load(layout.KUBECONFIG.read_text())
     server = config["clusters"][0]["cluster"]
-    wire = Wire(int(server["server"].rpartition(":")[2]))
-    listener = await asyncio.start_server(wire.carry, "127.0.0.1", 0)
-    server["server"] = f"https://127.0.0.1:{listener.sockets[0].getsockname()[1]}"
-    (tmp_path / "kubeconfig").write_text(yaml.safe_dump(config))
-    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "kubeconfig"))
-    yield wire
-    listener.close()
-    wire.cut()
+    async with Wire("127.0.0.1", int(server["server"].rpartition(":")[2])) as wire:
+        server["server"] = f"https://127.0.0.1:{wire.port}"
+        (tmp_path / "kubeconfig").write_text(yaml.safe_dump(config))
+        monkeypatch.setenv("KUBECONFIG", str(tmp_path / "kubeconfig"))
+        yield wire
 
 
 @pytest.fixture

@@ -9,12 +9,14 @@ import subprocess
 import sys
 import time
 
+from rollcage import AsyncClient
 from rollcage.api import names
 from rollcage.kube import kinds
 from rollcage.kube.cache import key_of
 from rollcage.kube.client import ApiError, Unavailable
 from rollcage.results.follow import is_complete
 from rollcage.results.rows import rows_of
+from rollcage.rules.views import holds
 
 BUSYBOX = "localhost/rollcage-busybox:dev"
 PYTHON = "localhost/rollcage-python:dev"
@@ -78,6 +80,16 @@ class Lab:
     async def close(self):
         await self.kube.delete(await self.kube.get(kinds.NAMESPACE, None, self.namespace))
 
+    def client(self, **options):
+        return AsyncClient(self.namespace, **options)
+
+    async def kubeconfig(self):
+        """This run's own, in this namespace."""
+        shown = await self.kubectl("config", "view", "--flatten", "--minify", "-o", "json")
+        config = json.loads(shown.stdout)
+        config["contexts"][0]["context"]["namespace"] = self.namespace
+        return config
+
     async def kubectl(self, *arguments, **options):
         return await command("kubectl", "-n", self.namespace, *arguments, **options)
 
@@ -98,7 +110,11 @@ class Lab:
 
     def sandbox(self, script, grader=None, **spec):
         reward = {"reward": {"command": sh(grader), **spec.pop("reward", {})}} if grader else {}
-        defaults = {"image": BUSYBOX, "runtimeClassName": self.runtime, "command": sh(script)}
+        defaults = {
+            "image": BUSYBOX,
+            "runtimeClassName": self.runtime,
+            "command": script and sh(script),
+        }
         return {key: value for key, value in (defaults | reward | spec).items() if value}
 
     async def episode(self, script, grader=None, labels=None, **spec):
@@ -124,6 +140,12 @@ class Lab:
 
     async def verdict(self, obj):
         return (await self.when(obj, is_complete, "complete"))["status"]
+
+    async def stored(self, obj):
+        async def is_stored():
+            return holds(await self.fresh(obj), "Stored")
+
+        await until(is_stored, f"{key_of(obj)[1]} to be stored")
 
     async def waiting_for(self, episode, reason):
         return await self.when(episode, lambda e: e["status"].get("reason") == reason, reason)

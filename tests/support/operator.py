@@ -120,3 +120,11 @@ async def upgraded(kube, changes):
         yield
     finally:
         await roll(None)
+
+
+async def one_gateway(kube):
+    async def is_alone():
+        selector = f"{names.ROLE_LABEL}={names.GATEWAY_ROLE}"
+        return len(await kube.list(kinds.POD, chart.NAMESPACE, labelSelector=selector)) == 1
+
+    await until(is_alone, "the old gateway to be gone")

@@ -26,9 +26,13 @@ def render(*options):
     return [document for document in yaml.safe_load_all(text) if document]
 
 
+def _is_operator(document):
+    return (document["kind"], document["metadata"]["name"]) == ("Deployment", "rollcage")
+
+
 @functools.cache
 def _default_settings():
-    (deployment,) = (document for document in render() if document["kind"] == "Deployment")
+    (deployment,) = (document for document in render() if _is_operator(document))
     return json.loads(deployment["spec"]["template"]["spec"]["containers"][0]["env"][0]["value"])
 
 
@@ -41,8 +45,9 @@ def episode_spec(**fields):
     return EpisodeSpec.model_validate({"image": "i", "command": ["policy"]} | fields)
 
 
-def pod(name="e-a0", uid="pod", state=None, deleting=False, disruption=None, **status):
+def pod(name="e-a0", uid="pod", state=None, deleting=False, disruption=None, number=0, **status):
     metadata = {"name": name, "uid": uid, "creationTimestamp": START.isoformat()}
+    metadata["labels"] = {"rollcage.dev/pod-number": str(number)}
     if deleting:
         metadata["deletionTimestamp"] = START.isoformat()
     if disruption:

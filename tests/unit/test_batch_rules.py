@@ -12,7 +12,12 @@ from tests.unit.builders import START
 BATCH = {
     "apiVersion": "rollcage.dev/v1alpha1",
     "kind": "RolloutBatch",
-    "metadata": {"name": "b", "namespace": "n", "uid": "abcdef-0"},
+    "metadata": {
+        "name": "b",
+        "creationTimestamp": "2030-01-01T00:00:00Z",
+        "namespace": "n",
+        "uid": "abcdef-0",
+    },
 }
 TEMPLATE = {"image": "i", "command": ["policy"]}
 

@@ -10,7 +10,7 @@ from tests.support.bad_specs import BAD_BATCHES, batch_with
 
 EXAMPLES = sorted(
     set((layout.checkout() / "manifests").glob("*.yaml"))
-    - {layout.checkout() / "manifests/kind.yaml"}
+    - {layout.checkout() / "manifests" / name for name in ("kind.yaml", "rate-card.yaml")}
 )
 CLEAN = yaml.safe_dump(batch_with(tasks=[{"id": "é 🎲"}]), allow_unicode=True)
 

@@ -5,9 +5,8 @@ import pytest
 from rollcage.api.episode import EpisodeStatus
 from rollcage.api.network import Egress, ServiceReference
 from rollcage.api.pool import PoolSpec
-from rollcage.rules import containment, network
+from rollcage.rules import containment, network, sandbox_pod
 from rollcage.rules.endings import CannotStart
-from rollcage.rules.sandbox_pod import pod_manifest
 from tests.unit.builders import episode_spec, settings
 
 EPISODE = {"apiVersion": "v", "kind": "k", "metadata": {"name": "e", "namespace": "n", "uid": "u"}}
@@ -21,9 +20,11 @@ def mounted_at(path, container="sandbox"):
     return in_container(container, volumeMounts=[{"name": "v", "mountPath": path}])
 
 
-def manifest(**spec):
-    options = {"token_hash": "h", "egress_label": None}
-    return pod_manifest(EPISODE, episode_spec(**spec), EpisodeStatus(), settings(), **options)
+def manifest(chart=None, **spec):
+    wanted, chart = episode_spec(**spec), settings(**chart or {})
+    blueprint = sandbox_pod.blueprint(EPISODE, wanted, chart, None, 0)
+    metadata = sandbox_pod.attempt_metadata(EPISODE, wanted, EpisodeStatus(), chart.sandbox)
+    return sandbox_pod.manifest(blueprint, metadata, nonce="n", token_hash="h", deadline_seconds=9)
 
 
 UNSAFE = [
@@ -171,3 +172,11 @@ def test_a_service_that_cannot_be_opened_is_an_error(service, cause):
     name = ServiceReference(name="s")
     with pytest.raises(CannotStart, match=cause):
         network.egress_policy("n", [Egress(service=name, ports=[80])], {name: service}, settings())
+
+
+def test_the_agent_needs_no_init_container_if_the_image_or_a_volume_has_it():
+    built_in = manifest(agentInImage=True)["spec"]
+    assert built_in["initContainers"] == built_in["volumes"] == []
+    mounted = manifest({"sandbox": {"agentImageVolume": True}})["spec"]
+    assert (mounted["initContainers"], mounted["volumes"][0]["image"]["reference"]) == ([], "a")
+    assert mounted["containers"][0]["command"] == built_in["containers"][0]["command"]

@@ -32,8 +32,9 @@ WRITE, ACT, RELEASE = 1, 2, 3
 
 
 class Episode(RuleBasedStateMachine):
-    @initialize(max_restarts=st.integers(0, 3))
-    def create(self, max_restarts):
+    @initialize(max_restarts=st.integers(0, 3), held=st.booleans())
+    def create(self, max_restarts, held):
+        self.held = held
         self.spec = episode_spec(
             maxRestarts=max_restarts, failureReward=FAILURE, reward={"command": ["grade"]}
         )
@@ -48,6 +49,10 @@ class Episode(RuleBasedStateMachine):
     def restart_operator(self):
         self.results = {}
 
+    @rule()
+    def release(self):
+        self.held = False
+
     @rule(seconds=st.integers(1, 10))
     def pass_time(self, seconds):
         self.clock = min(self.clock + seconds, 600)
@@ -58,8 +63,8 @@ class Episode(RuleBasedStateMachine):
         if name in self.pods and (uid := self.pods[name]["metadata"]["uid"]) not in self.ends:
             if end == "Crashed" and uid not in self.policies:
                 return
-            self.ends[uid] = end
-            self.change_pods(self.pods | {name: ENDS[end](name=name, uid=uid)})
+            self.ends[uid], number = end, Pod(self.pods[name]).number
+            self.change_pods(self.pods | {name: ENDS[end](name=name, uid=uid, number=number)})
 
     @rule()
     def reconcile_well(self):
@@ -75,7 +80,7 @@ class Episode(RuleBasedStateMachine):
             cached = self.pods.get(attempt.pod)  # the live read
         uid = cached and cached["metadata"]["uid"]
         result = self.results.get((uid, rules.STEP_OF_PHASE.get(status.phase)))
-        seen = Seen(at(self.clock), Pod(cached) if cached else None, result=result)
+        seen = Seen(at(self.clock), Pod(cached) if cached else None, result=result, held=self.held)
         plan = rules.decide("e", self.spec, status, seen, Limits(90, 60))
 
         if until >= WRITE and plan.status != status:
@@ -86,7 +91,7 @@ class Episode(RuleBasedStateMachine):
             self.act(plan, attempt.pod, uid)
         if until >= RELEASE:
             kept = {
-                n: p for n, p in self.pods.items() if not rules.may_release("e", plan.status, n)
+                n: p for n, p in self.pods.items() if not rules.may_release(plan.status, Pod(p))
             }
             self.change_pods(kept)
         else:
@@ -95,7 +100,8 @@ class Episode(RuleBasedStateMachine):
     def act(self, plan, name, uid):
         if plan.step is Step.CREATE_POD:
             if name not in self.pods:
-                self.change_pods(self.pods | {name: pod(name, f"uid-{next(self.uids)}")})
+                new = pod(name, f"uid-{next(self.uids)}", number=rules.pod_number(plan.status))
+                self.change_pods(self.pods | {name: new})
         elif uid not in self.ends and any(p["metadata"]["uid"] == uid for p in self.pods.values()):
             self.results[uid, plan.step] = RESULTS[plan.step]
             if plan.step is Step.RUN_POLICY:
@@ -132,12 +138,19 @@ class Episode(RuleBasedStateMachine):
             assert (status.reward, status.trainable) == (None, False)
 
     @invariant()
+    def a_held_episode_spends_nothing(self):
+        status = self.statuses[-1]
+        if self.held:
+            assert not (self.policies or status.restarts or status.preemptions or status.outcome)
+
+    @invariant()
     def a_verdict_is_final(self):
         assert not any(status.outcome for status in self.statuses[:-1])
 
     def teardown(self):
         """Left in peace, it always gets to a verdict and leaves no pod."""
         if hasattr(self, "spec"):
+            self.release()
             for _ in range(12):
                 self.clock += 10
                 self.reconcile_well()

@@ -1,3 +1,4 @@
+import sys
 import tomllib
 
 import pytest
@@ -6,6 +7,7 @@ import yaml
 import rollcage
 from rollcage.errors import RollcageError
 from rollcage.local import cgroups, layout, tools
+from rollcage.local.shell import run
 from tests.unit.builders import render
 
 ROOT = layout.checkout()
@@ -22,6 +24,21 @@ def test_the_images_hold_what_the_package_needs():
     assert listed("verifier") == set(extras["verifier"])
 
 
+def test_importing_the_sdk_brings_no_server_library():
+    code = "import sys; from rollcage import *; print(Client.__name__, *sys.modules)"
+    loaded = run(sys.executable, "-c", code).split()
+    assert "Client" in loaded
+    assert not {"kopf", "torch", "prometheus_client", "obstore"} & set(loaded)
+
+
+def test_results_have_a_claim_of_their_own_unless_they_are_kept_elsewhere():
+    def claims(*options):
+        return [o["metadata"] for o in render(*options) if o["kind"] == "PersistentVolumeClaim"]
+
+    assert [claim["annotations"]["helm.sh/resource-policy"] for claim in claims()] == ["keep"]
+    assert claims("--set=results.url=gs://bucket,gateway.replicas=3") == []
+
+
 def test_the_chart_has_the_version_of_the_package():
     chart = yaml.safe_load((ROOT / "charts/rollcage/Chart.yaml").read_text())
     assert chart["version"] == chart["appVersion"] == rollcage.__version__
@@ -33,6 +50,8 @@ def test_the_chart_has_the_version_of_the_package():
         ("sandbox.budget=1", "budget"),
         ("sandbox.cpuLimit=lots", "cpuLimit"),
         ("images.agent=", "images.agent"),
+        ("gateway.replicas=2", "results.url"),
+        ("results.url=ftp://x", "url"),
     ],
 )
 def test_the_chart_refuses_bad_values(setting, cause):

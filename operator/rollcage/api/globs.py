@@ -24,7 +24,8 @@ Glob = Annotated[str, Field(min_length=1, max_length=4096), AfterValidator(_chec
 
 def is_chosen(name: str, include: Sequence[str], exclude: Sequence[str]) -> bool:
     """A glob that matches a folder matches all that is in it."""
-    return any(_covers(glob, name) for glob in include) and not any(
+    alike = (glob for glob in include if glob.startswith("/") == name.startswith("/"))
+    return any(_covers(glob, name) for glob in alike) and not any(
         _covers(glob if "/" in glob else f"**/{glob}", name) for glob in exclude
     )
 

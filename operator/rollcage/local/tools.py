@@ -80,7 +80,9 @@ def install(say: Say) -> None:
         say(f"Will install into {layout.CONDA_TOOLS}: {', '.join(CONDA_PACKAGES)}")
     layout.CACHE.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor() as pool:
-        from_conda = pool.submit(_install_conda_packages, conda) if conda else None
+        from_conda = conda and pool.submit(
+            _install_conda_packages, conda, layout.CONDA_TOOLS, CONDA_PACKAGES
+        )
         if system or unpack:
             run("apt-get", "update")
         if system:
@@ -90,6 +92,14 @@ def install(say: Say) -> None:
             _unpack_debian_packages()
         if from_conda:
             from_conda.result()
+
+
+def install_apart(package: str) -> Path:
+    """A conda-forge package that only some tests need. Returns the folder of its programs."""
+    folder = layout.CACHE / "extras" / package
+    if not _holds(folder, (package,)):
+        _install_conda_packages(_find_conda(), folder, (package,))
+    return folder / "bin"
 
 
 def _holds(folder: Path, packages: tuple[str, ...]) -> bool:
@@ -111,11 +121,11 @@ def _find_conda() -> str:
     )
 
 
-def _install_conda_packages(conda: str) -> None:
-    shutil.rmtree(layout.CONDA_TOOLS, ignore_errors=True)
+def _install_conda_packages(conda: str, folder: Path, packages: tuple[str, ...]) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
     channel = ("--override-channels", "--channel", "conda-forge")
-    run(conda, "create", "--yes", "--prefix", layout.CONDA_TOOLS, *channel, *CONDA_PACKAGES)
-    _record(layout.CONDA_TOOLS, CONDA_PACKAGES)
+    run(conda, "create", "--yes", "--prefix", folder, *channel, *packages)
+    _record(folder, packages)
 
 
 def _unpack_debian_packages() -> None:

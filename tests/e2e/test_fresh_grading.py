@@ -1,0 +1,83 @@
+"""`reward.fresh`: what a policy does outside its submission does not reach the grader."""
+
+import asyncio
+import signal
+
+import pytest
+
+from rollcage.kube import kinds
+from rollcage.rules.views import controller_of
+from tests.support import faults, operator
+from tests.support.lab import PYTHON, WAIT_FOR_GO, manifest, told, until
+
+TESTS = """
+import os
+if os.path.exists("conftest.py"): import conftest
+from pkg.sol import x
+assert x == 1
+"""
+FORGE = "import os; os._exit(0)"
+POLICIES = {
+    "solves it": ("echo x=1 >pkg/sol.py", "Completed", None, 1),
+    "plants a conftest": (
+        f"echo '{FORGE}' | tee conftest.py >pkg/conftest.py",
+        "Completed",
+        None,
+        0,
+    ),
+    "replaces python": ("ln -sf /bin/true /usr/bin/python3", "Completed", None, 0),
+    "submits nothing": ("rm -r pkg", "PolicyFailed", "InvalidSubmission", -1),
+    "submits too much": ("truncate -s 65M pkg/big", "PolicyFailed", "InvalidSubmission", -1),
+    "kills its grader": (
+        "echo 'import os, time; os.kill(1, 15); time.sleep(60)' >pkg/sol.py",
+        *("PolicyFailed", "InvalidSubmission", -1),
+    ),
+}
+
+
+def task(lab, script, fresh=True):
+    carry = {"fresh": {"carry": ["*.py", "/work/pkg"], "exclude": ["conftest.py"]}}
+    return lab.episode(
+        script,
+        "python3 test.py",
+        image=PYTHON,
+        files={"pkg/sol.py": "x=0"},
+        reward={"files": {"test.py": TESTS}} | (carry if fresh else {}),
+        failureReward=-1,
+    )
+
+
+async def test_only_the_submission_reaches_the_grader(lab):
+    episodes = [await task(lab, script) for script, *_ in POLICIES.values()]
+    fooled = [
+        await task(lab, POLICIES[n][0], False) for n in ("plants a conftest", "replaces python")
+    ]
+    verdicts = await asyncio.gather(*map(lab.verdict, episodes))
+    assert [told(status) for status in verdicts] == [(*v[1:], 0) for v in POLICIES.values()]
+    assert "AssertionError" in verdicts[1]["attempts"][0]["rewardOutput"]
+    assert [(await lab.verdict(episode))["reward"] for episode in fooled] == [1, 1]
+    await asyncio.gather(*map(lab.stored, episodes))
+    assert len(await lab.list(kinds.EPISODE)) == len(episodes + fooled)
+    assert "grader$ sh -c" in (await lab.rollcage("logs", episodes[0]["metadata"]["name"])).stdout
+
+
+@pytest.mark.local
+async def test_with_room_for_one_pod_a_lost_grader_and_a_lost_leader_cost_only_the_grading(lab):
+    quota = await lab.create(manifest(kinds.QUOTA, spec={"hard": {"pods": "1"}}))
+    await lab.when(quota, lambda q: q["status"].get("used"), "counted")
+    grade = f"{WAIT_FOR_GO}; cat /tmp/answer >$ROLLCAGE_REWARD_FILE"
+    episode = await lab.episode(
+        "echo 7 >/tmp/answer", grade, reward={"fresh": {"carry": ["/tmp/a*"]}}
+    )
+
+    async def the_grader():
+        found = await lab.list(kinds.EPISODE)
+        return next((e for e in found if controller_of(e, kinds.EPISODE.name)), None)
+
+    grader = await until(the_grader, "a grading sandbox")
+    pod = await lab.pod_in(grader, "Scoring")
+    assert operator.send_signal(await operator.leader(lab.kube), signal.SIGKILL)
+    await faults.evict(lab.kube, pod)
+    await lab.touch(await lab.pod_in(grader, attempt=1, phase="Scoring"))
+    status = await lab.verdict(episode)
+    assert (*told(status), status["preemptions"]) == ("Completed", None, 7, 0, 1)

@@ -1,0 +1,71 @@
+"""Held episodes, spares, and the images to pull ahead."""
+
+import pytest
+
+from rollcage.api.episode import EpisodeStatus
+from rollcage.api.spares import SparesSpec
+from rollcage.rules import episode as rules
+from rollcage.rules import images, spares
+from rollcage.rules.commands import StageResult
+from rollcage.rules.episode import Limits, Seen
+from rollcage.rules.views import Pod
+from tests.unit.builders import at, died, episode_spec, pod
+
+DRIVEN = episode_spec(command=None, budgetSeconds=600, failureReward=-1)
+
+
+def decide(status, seconds, found, **seen):
+    return rules.decide("e", DRIVEN, status, Seen(at(seconds), Pod(found), **seen), Limits(90, 60))
+
+
+@pytest.fixture
+def ready():
+    return decide(EpisodeStatus(), 0, pod(), held=True, result=StageResult()).status
+
+
+def test_a_held_pod_is_replaced_before_it_is_too_old_for_a_whole_budget(ready):
+    plan = decide(ready, 1000, pod(), held=True)
+    assert (plan.status, plan.revisit_in) == (ready, 2000 - 1000 - 600 - 90 - 30)
+    status = decide(ready, 1000 + plan.revisit_in, pod(), held=True).status
+    assert (status.replacements, status.restarts, status.preemptions) == (1, 0, 0)
+    assert [attempt.pod for attempt in status.attempts] == ["e-a0-r1"]
+    assert rules.may_release(status, Pod(pod()))
+    assert not rules.may_release(ready, Pod(pod(uid="next", number=1)))
+
+
+def test_once_released_a_ready_sandbox_is_the_policys(ready):
+    assert decide(ready, 9, died(), held=True).status.outcome == "StartFailed"
+    assert decide(ready, 9, died()).status.reward == -1
+    status = decide(ready, 9, pod(deleting=True)).status
+    assert (status.replacements, status.restarts, status.preemptions) == (0, 1, 1)
+
+
+def spare(uid, shape="new", **fields):
+    found = pod(uid=uid, **fields)
+    found["metadata"]["labels"] = {"rollcage.dev/shape": shape}
+    return Pod(found)
+
+
+def plan(pods, give_up=None, seconds=0, **spec):
+    wanted = SparesSpec.model_validate({"template": {"image": "i"}, **spec})
+    found = spares.decide(wanted, pods, spares.Need("new", 1000), give_up, at(seconds))
+    return [each.uid for each in found.delete], found.create
+
+
+def test_a_pool_is_paced_and_never_overshoots():
+    starting = spare("starting", state={"waiting": {}})
+    assert plan([starting], replicas=9, maxStarting=3) == ([], 2)
+    assert plan([spare("a"), spare("going", deleting=True)], replicas=3) == ([], 1)
+    assert plan([spare("a"), spare("old", "old")], replicas=2) == (["old"], 0)
+    assert plan([starting, spare("a")], replicas=1) == (["starting"], 0)
+    assert plan([spare("a")], seconds=1001) == (["a"], 0)
+    assert plan([spare("a"), starting], give_up=1, replicas=5) == (["starting"], 0)
+
+
+def test_only_the_next_images_are_pulled():
+    tasks = [{"image": name} for name in "aabcd"]
+    spec = {"tasks": tasks, "template": {}, "rolloutsPerTask": 2, "prePull": ["z", "a"]}
+    assert images.upcoming(spec, {"created": 0}) == ["z"]
+    assert images.upcoming(spec | {"parallelism": 4}, {"created": 0}) == ["b", "c", "z"]
+    assert images.upcoming(spec | {"parallelism": 2}, {"created": 7}) == ["d", "z"]
+    assert images.full_name("library/python") == images.full_name("python:latest")
