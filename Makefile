@@ -5,7 +5,7 @@ INSTALL := $(BIN)/pip install --quiet --constraint requirements/constraints.txt
 export PATH := $(or $(ROLLCAGE_CACHE_DIR),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rollcage)/tools/bin:$(PATH)
 export CGO_ENABLED := 0
 
-.PHONY: demo test checks tools lint unit e2e test-kind soak chaos generate
+.PHONY: demo test checks tools lint unit e2e test-kind soak chaos bench generate
 
 demo: .venv/demo-installed
 	$(BIN)/rollcage demo
@@ -43,6 +43,9 @@ soak: .venv/dev-installed
 
 chaos: .venv/dev-installed
 	$(BIN)/python scripts/on_cluster.py local $(BIN)/python -m tests.chaos $(ARGS)
+
+bench: .venv/dev-installed
+	$(BIN)/python scripts/on_cluster.py local $(BIN)/rollcage local exec -- $(BIN)/python -m benchmarks $(ARGS)
 
 generate: .venv/dev-installed
 	$(BIN)/python scripts/generate.py

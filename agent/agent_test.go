@@ -166,6 +166,17 @@ func TestOutputIsBounded(t *testing.T) {
 	}
 }
 
+func TestShortLinesAreNotLoggedWithoutEnd(t *testing.T) {
+	var log bytes.Buffer
+	o := &output{log: &log}
+	for range 2 * maxLoggedLines {
+		o.Write([]byte("y\n"))
+	}
+	if log.Len() != 2*maxLoggedLines+len(logCutNotice) {
+		t.Errorf("logged %d bytes", log.Len())
+	}
+}
+
 func TestFilesRoundTrip(t *testing.T) {
 	a := newAgent(t)
 	path, content := filepath.Join("new dir", "a&b=ü"), "\x00\xff\n"

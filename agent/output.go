@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"io"
 	"sync"
 )
@@ -9,6 +10,8 @@ const (
 	tailBytes = 4 << 10
 	// The kubelet counts a container's log against its disk limit.
 	maxLoggedBytes = 10 << 20
+	// The runtime spends time and disk on each line, and a command waits for it.
+	maxLoggedLines = 50_000
 	logCutNotice   = "\n[rollcage: no more of this output is logged]\n"
 )
 
@@ -19,6 +22,7 @@ type output struct {
 	mu     sync.Mutex
 	tail   []byte
 	logged int
+	lines  int
 }
 
 func (o *output) Write(data []byte) (int, error) {
@@ -40,6 +44,11 @@ func (o *output) keep(data []byte) {
 func (o *output) print(data []byte) {
 	o.mu.Lock()
 	room := maxLoggedBytes - o.logged
+	if room >= 0 && o.lines >= maxLoggedLines {
+		room, o.logged = 0, maxLoggedBytes
+	} else if room >= 0 {
+		o.lines += bytes.Count(data, []byte("\n"))
+	}
 	o.logged += len(data)
 	o.mu.Unlock()
 	if room >= 0 {

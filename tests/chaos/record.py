@@ -14,11 +14,18 @@ class Record:
     commands: Counter = field(default_factory=Counter)
     # (task, rollout): the pods that were let through their last stage.
     finishers: dict = field(default_factory=dict)
+    # Pod's name: the (task, rollout) of each call that it made.
+    owners: dict = field(default_factory=dict)
+    # Disrupted pods whose batch was still held. They must be replaced, and not counted.
+    replaced: set = field(default_factory=set)
     events: Counter = field(default_factory=Counter)
     takeover_seconds: list = field(default_factory=list)
 
     def count(self, kind):
-        return sum(found == kind for found, _ in self.disruptions.values())
+        counted = (
+            found for pod, (found, _) in self.disruptions.items() if pod not in self.replaced
+        )
+        return sum(found == kind for found in counted)
 
     def compare(self, batches, rows, leaked_pods):
         """Lists of what is wrong, by kind. Each should be empty."""
@@ -43,21 +50,33 @@ class Record:
                 row for row in rows if not self._agrees(row)
             ],
             "batches whose totals differ from the record": [
-                batch["status"] for batch in batches if not self._adds_up(batch)
+                batch["status"] for batch in batches if not self._adds_up(batch, rows)
             ],
+            "pods given to two episodes": [p for p, who in self.owners.items() if len(who) > 1],
             "leaked pods": [pod["metadata"]["name"] for pod in leaked_pods],
         }
 
-    def _of(self, prefix):
-        return {pod: why for pod, (_, why) in self.disruptions.items() if pod.startswith(prefix)}
+    def _of(self, row):
+        return {
+            pod: why
+            for pod, (_, why) in self.disruptions.items()
+            if pod.startswith(f"{row['episode']}-a")
+            or (row["task"], row["rollout"]) in self.owners.get(pod, ())
+        }
+
+    def _counted(self, row):
+        return {pod: why for pod, why in self._of(row).items() if pod not in self.replaced}
 
     def _agrees(self, row):
-        injected = self._of(f"{row['episode']}-a")
+        injected = self._counted(row)
+        if row["replacements"] != len(self._of(row)) - len(injected):
+            return False
         told = {attempt["pod"]: attempt["reason"] for attempt in row["attempts"][:-1]}
         return told == injected and row["preemptions"] == row["restarts"] == len(injected)
 
-    def _adds_up(self, batch):
-        status, injected = batch["status"], len(self._of(f"{batch['metadata']['name']}-"))
+    def _adds_up(self, batch, rows):
+        own = (row for row in rows if row["batch"] == batch["metadata"]["name"])
+        status, injected = batch["status"], sum(len(self._counted(row)) for row in own)
         rewards = [
             workload.expected(task["id"], rollout)[2]
             for task in batch["spec"]["tasks"]

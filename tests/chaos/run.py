@@ -22,7 +22,7 @@ from rollcage.rules.views import Pod, is_deleting
 from tests.chaos import workload
 from tests.chaos.record import Record
 from tests.support import faults, operator
-from tests.support.lab import Lab, patiently, until
+from tests.support.lab import Lab, manifest, patiently, until
 
 REJECTION = "admission rejection"
 _SCHEDULER = "chaos"
@@ -40,6 +40,10 @@ class Size:
     pods_on_failing_node: int
     pod_fault_chance: float
 
+    @property
+    def spares(self):
+        return self.tasks_in_batch
+
 
 FULL = Size(1000, 100, 20, 45, tasks_in_batch=10, pods_on_failing_node=50, pod_fault_chance=0.3)
 SHORT = Size(40, 2, 3, 20, tasks_in_batch=2, pods_on_failing_node=2, pod_fault_chance=0.4)
@@ -52,6 +56,8 @@ class Run:
         # While a node is about to fail, its pods are held at their next call.
         self.failing_node, self.held = None, set()
         self.script_done = False
+        # The tasks of the one batch that has `hold`, and those of its pods that are past setup.
+        self.unreleased, self.parked = set(), set()
         self.began = time.monotonic()
         self.calm = asyncio.Lock()
 
@@ -59,9 +65,15 @@ class Run:
         async with Kube(await Credentials.load()) as self.kube:
             self.lab = await Lab.open(self.kube)
             server = await self.listen()
+            spares = {
+                "replicas": self.size.spares,
+                "template": workload.template(self.lab, self.url),
+            }
+            self.pool = await self.lab.create(manifest(kinds.SANDBOX_POOL, spec=spares))
             async with asyncio.TaskGroup() as self.tasks:
                 scheduler = self.tasks.create_task(self.schedule())
-                await asyncio.gather(self.feed(), self.reject(), self.follow_script(), self.kill())
+                flows = self.feed(), self.hold_and_release(), self.reject()
+                await asyncio.gather(*flows, self.follow_script(), self.kill())
                 scheduler.cancel()
             passed = await self.judge()
             await server.cleanup()
@@ -89,23 +101,74 @@ class Run:
     async def on_call(self, request):
         stage, pod, task, rollout, attempt = request.match_info.values()
         self.record.commands[pod, stage] += 1
+        self.record.owners.setdefault(pod, set()).add((task, int(rollout)))
         node = next(n for n in layout.NODES if request.remote[:6] == layout.pod_range(n)[:6])
         self.held.add(pod)
         while self.failing_node == node:
             await asyncio.sleep(0.1)
         self.held.discard(pod)
         dice = random.Random(f"{self.seed}/{task}/{rollout}/{attempt}")
-        unlucky = dice.random() < self.size.pod_fault_chance
+        # A replacement has the same attempt, and would meet the same fate for ever.
+        is_replacement = stage == "setup" and self.was_replaced(task, rollout)
+        unlucky = dice.random() < self.size.pod_fault_chance and not is_replacement
         if unlucky and stage == dice.choice(workload.STAGES) and pod not in self.record.disruptions:
             kind = dice.choice([k for k in faults.POD_FAULTS if self.lacks(k)] or [None])
             if kind:
-                self.record.disruptions[pod] = kind, faults.POD_FAULTS[kind][1]
+                self.note(pod, kind, faults.POD_FAULTS[kind][1])
                 self.tasks.create_task(self.disrupt(pod, kind))
         if pod in self.record.disruptions:
             await asyncio.Future()
         if stage == workload.last_stage(task):
             self.record.finishers.setdefault((task, int(rollout)), set()).add(pod)
+        if task in self.unreleased:
+            self.parked.add(pod)
         return web.Response()
+
+    def note(self, pod, kind, reason):
+        self.record.disruptions[pod] = kind, reason
+        if any(task in self.unreleased for task, _ in self.record.owners.get(pod, ())):
+            self.record.replaced.add(pod)
+
+    def was_replaced(self, task, rollout):
+        return any((task, int(rollout)) in self.record.owners[pod] for pod in self.record.replaced)
+
+    async def hold_and_release(self):
+        """Again and again: a held batch gets ready, loses a ready pod, and is released."""
+
+        async def ready_pods():
+            selector = f"{names.BATCH_LABEL}={key_of(batch)[1]}"
+            found = await self.lab.list(kinds.EPISODE, labelSelector=selector)
+            ready = (e["status"] for e in found if e["status"]["phase"] == "Ready")
+            pods = {status["attempts"][-1]["pod"] for status in ready} - {*self.record.disruptions}
+            return len(pods) == len(batch["spec"]["tasks"]) * workload.ROLLOUTS and sorted(pods)
+
+        async def release():
+            async with self.calm:  # so that no node fails between the look and the write
+                if await ready_pods():
+                    await patiently(
+                        lambda: self.kube.merge(batch, {"spec": {"hold": False}}), "a release"
+                    )
+                    self.unreleased, self.parked = set(), set()
+            return not self.unreleased
+
+        dice = random.Random(self.seed)
+        while not self.script_done:
+            batch = await self.submit((self.size.tasks_in_batch + 3) // 4, hold=True)
+            victim = dice.choice(await patiently(ready_pods, "a held batch", _BATCH_SECONDS))
+            async with self.calm:
+                if victim not in self.record.disruptions:
+                    kind = dice.choice(list(faults.POD_FAULTS))
+                    self.note(victim, kind, faults.POD_FAULTS[kind][1])
+                    await self.disrupt(victim, kind)
+            await patiently(release, "a held batch to be ready again", _BATCH_SECONDS)
+            self.record.events["release of a held batch"] += 1
+
+    async def scale_pool(self, replicas):
+        async def is_done():
+            await self.kube.merge(self.pool, {"spec": {"replicas": replicas}})
+            return replicas or not await self.lab.list(kinds.POD, labelSelector=names.SPARE_LABEL)
+
+        await patiently(is_done, f"{replicas} spares")
 
     async def disrupt(self, name, kind):
         async def inject():
@@ -135,13 +198,16 @@ class Run:
         unfinished = sum(
             len(batch["spec"]["tasks"]) * workload.ROLLOUTS - batch["status"]["finished"]
             for batch in await self.lab.list(kinds.BATCH)
-            if "podTemplate" not in batch["spec"]["template"]
+            if "podTemplate" not in batch["spec"]["template"] and not batch["spec"]["hold"]
         )
         return unfinished <= self.size.pods_on_failing_node
 
-    async def submit(self, count, **spec):
+    async def submit(self, count, hold=False, **spec):
         numbers = list(itertools.islice(self.task_numbers, count))
+        if hold:
+            self.unreleased = set(map(str, numbers))
         spec = {
+            "hold": hold,
             "rolloutsPerTask": workload.ROLLOUTS,
             "tasks": workload.tasks(numbers, self.url),
             "template": workload.template(self.lab, self.url, **spec),
@@ -207,7 +273,7 @@ class Run:
         async def are_all_held():
             first = await residents()
             await asyncio.sleep(1)  # for a binding that was in flight when the node was cordoned
-            return first <= self.held and first == await residents() and first
+            return first <= self.held | self.parked and first == await residents() and first
 
         async def are_counted():
             return not await residents()
@@ -217,15 +283,19 @@ class Run:
         (other,) = set(layout.NODES) - {node}
         async with faults.cordoned(other):
             await until(are_enough, f"pods to gather on {node}")
+        # A spare could be claimed just as its node fails, and the record could not know of it.
+        await self.scale_pool(0)
         async with faults.cordoned(node):
             victims = await until(are_all_held, f"the pods on {node} to be held")
-            self.record.disruptions |= dict.fromkeys(victims, (kind, reason))
+            for victim in victims:
+                self.note(victim, kind, reason)
             self.say(f"{kind} of {node}, under {len(victims)} pods")
             async with inject(self.kube, node):
                 await until(are_counted, f"the pods on {node} to be counted")
                 self.held -= victims
                 self.failing_node = None
         self.record.events[kind] += 1
+        await self.scale_pool(self.size.spares)
 
     async def restart_api_server(self):
         self.say(f"the API server is down for {_OUTAGE_SECONDS} s")
@@ -274,6 +344,7 @@ class Run:
     async def judge(self):
         for batch in self.batches:
             await until(lambda: self.has_finished(batch), key_of(batch)[1], _BATCH_SECONDS)  # noqa: B023
+        await self.kube.delete(self.pool)
         with contextlib.suppress(AssertionError):
             await self.lab.until_no(kinds.POD)
         batches = await self.lab.list(kinds.BATCH)
@@ -284,11 +355,12 @@ class Run:
             print(f"{self.record.count(kind):7}  pods lost to {kind}")
         for event, count in self.record.events.items():
             print(f"{count:7}  x {event}")
+        claims = sum("pool" in attempt for row in rows for attempt in row["attempts"])
+        print(f"{claims:7}  attempts in spares, and {len(self.record.replaced)} held pods replaced")
+        counted = len(self.record.disruptions) - len(self.record.replaced)
         for total in ("preemptions", "restarts"):
             told = sum(batch["status"][total] for batch in batches)
-            print(
-                f"{told:7}  {total} in the statuses, {len(self.record.disruptions)} in the record"
-            )
+            print(f"{told:7}  {total} in the statuses, {counted} in the record")
         print(f"         seconds until the standby led: {self.record.takeover_seconds}")
         for problem, cases in problems.items():
             print(f"{len(cases):7}  {problem}", *cases[:3], sep="\n")

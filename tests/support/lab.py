@@ -48,14 +48,14 @@ async def until(check, what, seconds=PATIENCE_SECONDS):
         await asyncio.sleep(0.3)
 
 
-async def patiently(action, what):
+async def patiently(action, what, seconds=PATIENCE_SECONDS):
     """An API server that has just started refuses some requests, until its caches are full."""
 
     async def attempt():
         with contextlib.suppress(ApiError):
             return await action()
 
-    return await until(attempt, what)
+    return await until(attempt, what, seconds)
 
 
 async def command(*argv, stdin="", check=True):

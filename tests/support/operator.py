@@ -40,6 +40,14 @@ async def leader(kube):
 
 def send_signal(pod_name, number):
     """Signals that pod's process in the local cluster. False if it has none just now."""
+    if pid := process_of(pod_name):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, number)
+            return True
+    return False
+
+
+def process_of(pod_name):
     cluster = Path(f"/proc/{processes.require_cluster()}/ns/pid").readlink()
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
@@ -48,9 +56,8 @@ def send_signal(pod_name, number):
                 and b"rollcage\0operator" in (process / "cmdline").read_bytes()
                 and _descends_from(process, cluster)
             ):
-                os.kill(int(process.name), number)
-                return True
-    return False
+                return int(process.name)
+    return None
 
 
 def _descends_from(process, pid_namespace):

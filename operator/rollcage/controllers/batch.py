@@ -33,6 +33,8 @@ _WRITES_A_TURN = 128
 # Each write stores the whole batch again, tasks and all, and sends it to every watcher.
 _PROGRESS_EVERY_SECONDS = 1.0
 _COALESCE_SECONDS = 0.05
+# A turn reads every episode, so a large batch takes its turns less often.
+_EPISODES_A_SECOND = 4000
 _RETRY_REFUSED_SECONDS = 5
 _STORED_POLL_SECONDS = 0.5
 
@@ -57,7 +59,11 @@ class BatchController:
 
     def _on_episode(self, old: Json | None, new: Json | None) -> None:
         if _what_counts(old) != _what_counts(new):
-            self.queue.add(batch_key(new or old or {}), _COALESCE_SECONDS)
+            key = batch_key(new or old or {})
+            self.queue.add(key, max(_COALESCE_SECONDS, self._size(key) / _EPISODES_A_SECOND))
+
+    def _size(self, key: Key) -> int:
+        return self._known[key].spec.episodes if key in self._known else 0
 
     async def reconcile(self, key: Key) -> None:
         batch = self._cluster[kinds.BATCH].get(key)
@@ -87,6 +93,8 @@ class BatchController:
         plan = rules.decide(known.spec, status, episodes, now(), known.problem)
         await self._store(batch, known, status, plan.status)
         await self._create(batch, known, plan.create[:_WRITES_A_TURN])
+        if len(plan.create) > _WRITES_A_TURN and not known.problem:
+            self.queue.add(key)
 
     def _parse(self, key: Key, batch: Json) -> _Known:
         version = batch["metadata"]["uid"], batch["metadata"]["generation"]
@@ -105,7 +113,8 @@ class BatchController:
     async def _store(self, batch: Json, known: _Known, old: BatchStatus, new: BatchStatus) -> None:
         if new == old:
             return
-        too_soon = known.written_at + _PROGRESS_EVERY_SECONDS - time.monotonic()
+        interval = max(_PROGRESS_EVERY_SECONDS, 4 * new.episodes / _EPISODES_A_SECOND)
+        too_soon = known.written_at + interval - time.monotonic()
         if too_soon > 0 and new.phase is old.phase:
             self.queue.add(key_of(batch), too_soon)
             return

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from rollcage.api import names
 from rollcage.api.base import Json, Model
 from rollcage.api.settings import Settings
+from rollcage.controllers.trimming import trimmed
 from rollcage.kube import kinds
 from rollcage.kube.cache import Cache, Key, key_of
 from rollcage.kube.client import ApiError, Kube
@@ -31,14 +32,6 @@ def graded_key(grader: Json) -> Key:
 
 def batch_key(episode: Json) -> Key:
     return episode["metadata"]["namespace"], controller_of(episode, "RolloutBatch").get("name", "")
-
-
-def trimmed(kind: Kind, obj: Json) -> Json:
-    if kind is kinds.NODE:
-        status = obj.get("status", {})
-        images = [name for image in status.get("images", []) for name in image.get("names") or []]
-        return obj | {"status": {"conditions": status.get("conditions", []), "images": images}}
-    return obj
 
 
 class Cluster:

@@ -99,7 +99,7 @@ async def _work(
 
 async def _fail_with(watchers: list[asyncio.Task[Any]]) -> None:
     ended = await _first(watchers)
-    raise RuntimeError(f"kopf's {ended.get_name()} has ended") from (
+    raise RuntimeError(f"the watch {ended.get_name()} has ended") from (
         None if ended.cancelled() else ended.exception()
     )
 

@@ -1,18 +1,26 @@
-"""Fills the caches. kopf only watches: its handlers here write nothing and decide nothing."""
+"""Fills the caches. kopf only watches: its handlers here write nothing and decide nothing.
+
+Pods and episodes, which come in thousands, are mirrored without it. kopf lists a kind in one piece
+and starts a task for each object, which costs several times the memory and time.
+"""
 
 import asyncio
 import contextlib
 from collections.abc import Collection
+from functools import partial
 from typing import Any, cast
 
 import kopf
 
 from rollcage.api import names
-from rollcage.controllers.cluster import Cluster, trimmed
+from rollcage.controllers.cluster import Cluster
+from rollcage.controllers.trimming import trimmed
 from rollcage.kube import kinds
-from rollcage.kube.client import ApiError, Unavailable
+from rollcage.kube.client import ApiError, Kube, Unavailable
 from rollcage.kube.kinds import Kind
+from rollcage.kube.mirror import Mirror
 
+_MIRRORED = (kinds.POD, kinds.EPISODE)
 _LABEL_SELECTORS = {
     kinds.POD: f"{names.ROLE_LABEL} in ({names.SANDBOX_ROLE},{names.VERIFIER_ROLE})",
     kinds.DEPLOYMENT: names.POOL_LABEL,
@@ -29,15 +37,23 @@ _WATCH_SECONDS = 300
 class Watches:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
+        self._by_kopf = [kind for kind in cluster.caches if kind not in _MIRRORED]
 
     async def start(self) -> Collection[asyncio.Task[Any]]:
         """The caches are full when this returns, which kopf's ready flag does not promise."""
-        for kind in self._cluster.caches:
+        for kind in self._by_kopf:
             for namespace in self._scopes(kind):
                 for obj in await self._cluster.kube.list(kind, namespace, **_query(kind)):
                     self._cluster[kind].put(trimmed(kind, obj))
+        filled = asyncio.Event()
+        mirroring = asyncio.create_task(self._mirror(filled), name="mirror")
+        await asyncio.wait(
+            [mirroring, asyncio.create_task(filled.wait())], return_when=asyncio.FIRST_COMPLETED
+        )
+        if mirroring.done():
+            mirroring.result()
         namespaces = self._cluster.settings.namespaces
-        return await kopf.spawn_tasks(
+        watching = await kopf.spawn_tasks(
             registry=self._registry(),
             settings=_kopf_settings(),
             standalone=True,
@@ -46,17 +62,31 @@ class Watches:
             clusterwide=not namespaces,
             namespaces=namespaces,
         )
+        return [mirroring, *watching]
+
+    async def _mirror(self, filled: asyncio.Event) -> None:
+        # With connections of its own, since each watch holds one.
+        async with Kube(self._cluster.kube.credentials, connections=0) as kube:
+            mirrors = [
+                Mirror(kube, self._cluster[kind], kind, scope, _query(kind), partial(trimmed, kind))
+                for kind in _MIRRORED
+                for scope in self._scopes(kind)
+            ]
+            for mirror in mirrors:
+                await mirror.fill()
+            filled.set()
+            await asyncio.gather(*(mirror.follow() for mirror in mirrors))
 
     async def prune_forever(self) -> None:
         while True:
             await asyncio.sleep(_PRUNE_EVERY_SECONDS)
-            for kind, cache in self._cluster.caches.items():
+            for kind in self._by_kopf:
                 for namespace in self._scopes(kind):
                     with contextlib.suppress(ApiError, Unavailable):
                         listed = await self._cluster.kube.snapshot(
                             kind, namespace, _query(kind), metadata=True
                         )
-                        cache.prune(*listed, namespace)
+                        self._cluster[kind].prune(*listed, namespace)
 
     def _scopes(self, kind: Kind) -> list[str | None]:
         return self._cluster.settings.scopes if kind.namespaced else [None]
@@ -68,7 +98,7 @@ class Watches:
         async def login(**kwargs: Any) -> kopf.ConnectionInfo | None:
             return kopf.login_with_service_account(**kwargs) or kopf.login_with_kubeconfig(**kwargs)
 
-        for kind in self._cluster.caches:
+        for kind in self._by_kopf:
             watch = kopf.on.event(
                 kind.group, kind.version, kind.plural, id=kind.plural, param=kind, registry=registry
             )

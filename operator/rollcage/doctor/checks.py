@@ -43,7 +43,7 @@ async def examine(kube: Kube, namespace: str, seconds: int) -> AsyncIterator[Fin
     yield (running := await _check_operator(kube, operator, namespace))
     if running.level is Level.FAILED:
         return
-    settings = _settings_of(operator)
+    settings = settings_of(operator)
     yield await _guarded("RBAC", _check_rbac(kube, operator, namespace))
     yield await _guarded("GPUs", _check_gpus(kube))
     yield await _guarded("Quota", _check_quota(kube, namespace))
@@ -68,14 +68,14 @@ def _not_checked(check: str, error: ApiError) -> Finding:
     return failed(check, f"could not be checked: {error}", fix)
 
 
-def _settings_of(operator: Json) -> Settings:
+def settings_of(operator: Json) -> Settings:
     env = operator["spec"]["template"]["spec"]["containers"][0]["env"]
     text = next(entry["value"] for entry in env if entry["name"] == SETTINGS_VARIABLE)
     return Settings.model_validate_json(text.replace("$$", "$"), extra="ignore")
 
 
 def _serves(operator: Json, namespace: str) -> bool:
-    return namespace in (_settings_of(operator).namespaces or [namespace])
+    return namespace in (settings_of(operator).namespaces or [namespace])
 
 
 async def _check_crds(kube: Kube) -> Finding:
@@ -91,7 +91,7 @@ async def _check_crds(kube: Kube) -> Finding:
 
 
 async def _check_operator(kube: Kube, operator: Json, namespace: str) -> Finding:
-    settings, ready = _settings_of(operator), operator["status"].get("readyReplicas", 0)
+    settings, ready = settings_of(operator), operator["status"].get("readyReplicas", 0)
     look = f"kubectl -n {settings.namespace} describe pods -l {names.ROLE_LABEL}=operator"
     if not _serves(operator, namespace):
         fix = f"Add it to the chart's `namespaces`, or use one of {', '.join(settings.namespaces)}."

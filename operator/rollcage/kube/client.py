@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import json
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any, Self
 
 import aiohttp
@@ -73,7 +73,12 @@ class Kube:
         return (await self.snapshot(kind, namespace, query))[0]
 
     async def snapshot(
-        self, kind: Kind, namespace: str | None, query: Mapping[str, str], metadata: bool = False
+        self,
+        kind: Kind,
+        namespace: str | None,
+        query: Mapping[str, str],
+        metadata: bool = False,
+        trim: Callable[[Json], Json] = lambda obj: obj,
     ) -> "tuple[Objects, int]":
         """Every object, and the resource version at which that was all of them."""
         items: Objects = []
@@ -82,7 +87,7 @@ class Kube:
         identity = {"apiVersion": kind.api_version, "kind": kind.name}
         while True:
             page = await self.request("GET", kind.path(namespace), params=params, headers=accept)
-            items += [item | identity for item in page.get("items") or []]
+            items += [trim(item | identity) for item in page.get("items") or []]
             if not (more := page["metadata"].get("continue")):
                 return items, int(page["metadata"]["resourceVersion"])
             params["continue"] = more

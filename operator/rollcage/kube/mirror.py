@@ -30,9 +30,10 @@ class Mirror:
         self._version: str | None = None
 
     async def fill(self) -> None:
-        listed, version = await self._kube.snapshot(self._kind, self._namespace, self._query)
+        where = self._kind, self._namespace, self._query
+        listed, version = await self._kube.snapshot(*where, trim=self._trim)
         for obj in listed:
-            self._cache.put(self._trim(obj))
+            self._cache.put(obj)
         self._cache.prune(listed, version, self._namespace)
         self._version = str(version)
 

@@ -11,9 +11,8 @@ from rollcage.errors import RollcageError
 _NUMBERS = {
     "reward": "float64",
     "trainable": "bool",
-    **dict.fromkeys(
-        ("version", "step", "index", "rollout", "seed", "preemptions", "restarts"), "int64"
-    ),
+    **dict.fromkeys(("version", "step", "index", "rollout", "seed"), "int64"),
+    **dict.fromkeys(("preemptions", "restarts", "replacements"), "int64"),
 }
 # A spreadsheet would run a cell that starts with one of these.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")

@@ -35,6 +35,7 @@ def row(episode: Json) -> Json:
         "trainable": status.get("trainable", False),
         "preemptions": status["preemptions"],
         "restarts": status["restarts"],
+        "replacements": status.get("replacements", 0),
         "createdAt": metadata["creationTimestamp"],
         "finishedAt": complete.get("lastTransitionTime"),
         # The same for every rollout of a task.

@@ -8,7 +8,7 @@ from rollcage.api import names
 from rollcage.api.episode import Attempt, EpisodePhase, EpisodeSpec, EpisodeStatus
 from rollcage.api.verdicts import PREEMPTIONS, Outcome, Reason
 from rollcage.rules import deadlines
-from rollcage.rules.blame import fate
+from rollcage.rules.blame import OVERDUE_SECONDS, fate
 from rollcage.rules.commands import StageResult, parse_reward
 from rollcage.rules.conditions import with_condition
 from rollcage.rules.endings import (
@@ -256,7 +256,8 @@ class _Turn:
         return self._finish(self._record(taken_away or ending), ending)
 
     def _go_on(self, status: EpisodeStatus) -> Plan:
-        revisit = self._sooner_if_node_is_down(_RUNNING_REVISIT_SECONDS)
+        overdue_in = self.pod.life_left(self.seen.now) + OVERDUE_SECONDS + 1 if self.pod else 0
+        revisit = self._sooner_if_node_is_down(max(overdue_in, _RUNNING_REVISIT_SECONDS))
         return Plan(status, STEP_OF_PHASE[status.phase], revisit)
 
     def _sooner_if_node_is_down(self, seconds: float) -> float:

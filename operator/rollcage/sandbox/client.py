@@ -25,6 +25,9 @@ DURING_HEADER = "X-Rollcage-During"
 MODE_HEADER = "X-Rollcage-Mode"
 # Also how stale the last output can be when a node dies without notice.
 _POLL_SECONDS = 10
+# With thousands of sandboxes, each is asked less often. An end is still heard at once.
+_POLLS_A_SECOND = 100
+_MAX_POLL_SECONDS = 55
 # The agent may spend 10 s killing what a command left. Past this, its own timer is not believed.
 _OVERRUN_SLACK_SECONDS = 20
 _MAX_JOURNAL_BYTES = 32 << 20
@@ -39,6 +42,8 @@ def pod_url(address: str) -> URL:
 
 
 class Agent:
+    _waiting = 0
+
     def __init__(self, link: Link) -> None:
         self.link = link
 
@@ -73,7 +78,13 @@ class Agent:
         overdue_at = time.monotonic() + timeout + _OVERRUN_SLACK_SECONDS
         while True:
             asked_at = time.monotonic()
-            if (report := await self.report(command_id, _POLL_SECONDS)) is None:
+            Agent._waiting += 1
+            try:
+                seconds = max(_POLL_SECONDS, Agent._waiting // _POLLS_A_SECOND)
+                report = await self.report(command_id, min(seconds, _MAX_POLL_SECONDS))
+            finally:
+                Agent._waiting -= 1
+            if report is None:
                 raise Refused("BadReply", f"the agent has forgotten the command {command_id}")
             on_output(report.output)
             if report.ended:

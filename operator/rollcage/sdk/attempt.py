@@ -58,6 +58,7 @@ class Attempt:
         self._pod = last_attempt(episode)
         self._loss: SandboxLost | None = None
         self._agent: Agent | None = None
+        self._beginning = asyncio.Lock()
         self._calls: set[asyncio.Timeout] = set()
         self._unsubscribe = connection.subscribe(episode["metadata"]["uid"], self._on_change)
         self._on_change(None, connection.current(episode))
@@ -102,12 +103,14 @@ class Attempt:
 
     async def _begin(self) -> Agent:
         """The operator does this too. Whoever is first starts the budget."""
-        agent = await self.connection.agent(self._pod)
-        if "command" not in self.episode["spec"]:
-            spec = EpisodeSpec.from_stored(self.episode["spec"])
-            env = variables(self.episode["metadata"]["name"], spec, self.number)
-            await agent.start(POLICY, policy_command(spec, env))
-        self._agent = agent.during(POLICY)
+        async with self._beginning:
+            if self._agent is None:
+                agent = await self.connection.agent(self._pod)
+                if "command" not in self.episode["spec"]:
+                    spec = EpisodeSpec.from_stored(self.episode["spec"])
+                    env = variables(self.episode["metadata"]["name"], spec, self.number)
+                    await agent.start(POLICY, policy_command(spec, env))
+                self._agent = agent.during(POLICY)
         return self._agent
 
     def _on_change(self, _: Json | None, new: Json | None) -> None:

@@ -1,0 +1,65 @@
+"""`make bench`: each figure beside its baseline, on the local cluster. Exits 1 if one is missed."""
+
+import argparse
+import asyncio
+import json
+import os
+import sys
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+
+from benchmarks import baselines, real, simulated, targets
+from benchmarks.bench import counting_writes
+from rollcage.kube.client import Kube
+from rollcage.kube.credentials import Credentials
+
+# Baseline and product take turns, so that a drift of the machine reaches both.
+REPEATED = {
+    "job": [real.plain_job],
+    "runc": [partial(real.same_job, runtime="runc"), partial(real.held_batch, runtime="runc")],
+    "pool": [real.pool_claims],
+    "gvisor": [
+        partial(real.same_job, runtime="gvisor"),
+        partial(real.held_batch, runtime="gvisor"),
+    ],
+}
+ONCE = {
+    "prefetch": [partial(real.training, prefetch=0), partial(real.training, prefetch=1)],
+    "512": [real.at_once],
+    "1000": [partial(simulated.episodes, count=1000)],
+    "10000": [partial(simulated.episodes, count=10_000)],
+}
+
+
+async def measure(parts: list[str], runs: int, folder: Path) -> bool:
+    samples: dict[str, list[float]] = defaultdict(list)
+    turns = [REPEATED[part] for _ in range(runs) for part in parts if part in REPEATED]
+    turns += [ONCE[part] for part in parts if part in ONCE]
+    folder.mkdir(parents=True, exist_ok=True)
+    async with (
+        Kube(await Credentials.load()) as kube,
+        counting_writes(),
+        baselines.claim_resource(),
+    ):
+        for work in (work for turn in turns for work in turn):
+            found = await work(kube)
+            print(json.dumps({name: round(value, 3) for name, value in found.items()}), flush=True)
+            for name, value in found.items():
+                samples[name].append(round(value, 4))
+            rows = targets.rows(samples)
+            report = {"version": 1, "cores": os.cpu_count(), "rows": rows, "samples": samples}
+            (folder / "bench.json").write_text(json.dumps(report, indent=1) + "\n")
+            (folder / "bench.svg").write_text(targets.chart(rows))
+    print(targets.table(rows))
+    return all(row["met"] for row in rows)
+
+
+if __name__ == "__main__":
+    everything = [*REPEATED, *ONCE]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=everything, default=everything)
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--out", type=Path, default=Path("build"))
+    options = parser.parse_args()
+    sys.exit(not asyncio.run(measure(options.only, options.runs, options.out)))

@@ -1,0 +1,174 @@
+"""Thousands of episodes at once. The API server, the scheduler and the operator are real.
+
+The nodes are not: this process reports their pods as running, and answers as their agents.
+"""
+
+import asyncio
+import contextlib
+import resource
+import signal
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime
+
+from aiohttp import web
+
+from benchmarks.bench import Leader, Stopwatch, clean_lab
+from rollcage.api import names
+from rollcage.api.base import Json
+from rollcage.kube import kinds
+from rollcage.kube.cache import Cache, Key
+from rollcage.kube.client import Kube
+from rollcage.kube.lease import renewed
+from rollcage.kube.mirror import Mirror
+from rollcage.kube.queue import WorkQueue
+from rollcage.local import layout
+from rollcage.rules.views import annotation, is_deleting
+from rollcage.sandbox.link import ANSWER_HEADER, TOKEN_HEADER
+from tests.support import operator
+from tests.support.lab import Lab, manifest, until
+
+_LABEL = "rollcage.test/simulated"
+_NODES = 20
+_ROLLOUTS = 8
+_PATIENCE_SECONDS = 3000
+_MERGE = {"Content-Type": "application/merge-patch+json"}
+
+
+def _now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+class Agents:
+    """Every policy runs until `may_end` is set. Every other command ends at once."""
+
+    def __init__(self) -> None:
+        self.may_end, self.was_graded = asyncio.Event(), asyncio.Event()
+        self._started: set[tuple[str, str]] = set()
+
+    async def answer(self, request: web.Request) -> web.Response:
+        route, headers = request.match_info["route"], {ANSWER_HEADER: "1"}
+        if not route.startswith("commands/"):
+            return web.Response(headers=headers)
+        command = request.headers[TOKEN_HEADER], route
+        if request.method == "PUT":
+            self._started.add(command)
+        elif command not in self._started:
+            return web.json_response(
+                {"code": "NotFound", "message": ""}, status=404, headers=headers
+            )
+        if route != "commands/policy":
+            self.was_graded.set()
+            return web.json_response({"ended": True}, headers=headers)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self.may_end.wait(), int(request.query.get("wait", 0)))
+        return web.json_response({"ended": self.may_end.is_set()}, headers=headers)
+
+
+class Kubelets:
+    def __init__(self, kube: Kube) -> None:
+        self.pods, self.with_deadline = Cache(), set[str]()
+        self._kube, self._queue = kube, WorkQueue("simulated")
+        self._queue.follow(self.pods)
+
+    async def run(self, namespace: str) -> None:
+        mirror = Mirror(self._kube, self.pods, kinds.POD, namespace, {}, self._note)
+        await asyncio.gather(mirror.follow(), self._queue.run(self._tend, 8), self._stay_ready())
+
+    def _note(self, pod: Json) -> Json:
+        if annotation(pod, names.BUDGET_ANNOTATION):
+            self.with_deadline.add(pod["metadata"]["uid"])
+        kept = {"kind": "Pod", "metadata": pod["metadata"], "node": pod["spec"].get("nodeName")}
+        return kept | {"phase": pod["status"]["phase"]}
+
+    async def _tend(self, key: Key) -> None:
+        if not (pod := self.pods.get(key)) or not pod["node"]:
+            return
+        if is_deleting(pod):
+            if pod["metadata"].get("deletionGracePeriodSeconds"):
+                await self._kube.delete(pod, gracePeriodSeconds=0)
+        elif pod["phase"] == "Pending":
+            container = {"name": names.SANDBOX_CONTAINER, "image": "i", "imageID": "i"}
+            container |= {"ready": True, "restartCount": 0, "state": {"running": {}}}
+            address = layout.CONTROL_PLANE_IP
+            status = {"phase": "Running", "podIP": address, "podIPs": [{"ip": address}]}
+            status |= {"startTime": _now(), "containerStatuses": [container]}
+            path = kinds.POD.path(*key, "status")
+            answer = await self._kube.request("PATCH", path, {"status": status}, headers=_MERGE)
+            self.pods.put(self._note(answer))
+
+    async def _stay_ready(self) -> None:
+        async with Kube(self._kube.credentials) as kube:
+            while True:
+                for name in _node_names():
+                    lease = manifest(kinds.LEASE, name, spec=renewed(name, 40))
+                    lease["metadata"]["namespace"] = "kube-node-lease"
+                    await kube.apply(lease)
+                await asyncio.sleep(5)
+
+
+def _node_names() -> list[str]:
+    return [f"simulated-{number}" for number in range(_NODES)]
+
+
+@contextlib.asynccontextmanager
+async def _simulation(lab: Lab) -> AsyncIterator[tuple[Agents, Kubelets]]:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    room = {"cpu": "1000", "memory": "4Ti", "ephemeral-storage": "40Ti", "pods": "1000"}
+    ready = {"type": "Ready", "status": "True", "lastTransitionTime": _now()}
+    nodes = []
+    for name in _node_names():
+        node = manifest(kinds.NODE, spec={"taints": [{"key": _LABEL, "effect": "NoSchedule"}]})
+        node["metadata"] = {"name": name, "labels": {_LABEL: "true"}}
+        node["status"] = {"capacity": room, "allocatable": room, "conditions": [ready]}
+        nodes.append(await lab.kube.create(node))
+    agents, kubelets, app = Agents(), Kubelets(lab.kube), web.Application()
+    app.router.add_route("*", "/v1/{route:.*}", agents.answer)
+    server = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
+    await server.setup()
+    await web.TCPSite(server, layout.CONTROL_PLANE_IP, names.AGENT_PORT, backlog=4096).start()
+    running = asyncio.create_task(kubelets.run(lab.namespace))
+    try:
+        yield agents, kubelets
+    finally:
+        running.cancel()
+        await server.cleanup()
+        for node in nodes:
+            await lab.kube.delete(node)
+
+
+async def episodes(kube: Kube, count: int) -> dict[str, float]:
+    """All run at once. Then the leader is killed, and they end under the next."""
+    async with clean_lab(kube) as lab, _simulation(lab) as (agents, kubelets):
+        placement = {
+            "nodeSelector": {_LABEL: "true"},
+            "tolerations": [{"key": _LABEL, "operator": "Exists"}],
+        }
+        long = {"budgetSeconds": 7200, "startTimeoutSeconds": 7200}
+        template = lab.sandbox("true", "true", podTemplate={"spec": placement}, **long)
+        first = await Leader.find(kube)
+        cpu = -first.cpu_seconds
+        batch = await lab.batch(template, count // _ROLLOUTS, rolloutsPerTask=_ROLLOUTS)
+        await until(lambda: len(kubelets.with_deadline) == count, "all to run", _PATIENCE_SECONDS)
+        cpu, peak = cpu + first.cpu_seconds, first.peak_mib
+
+        assert operator.send_signal(first.pod, signal.SIGKILL)
+        clock = Stopwatch()
+        agents.may_end.set()
+        await agents.was_graded.wait()
+        restart_seconds, second = clock.seconds, await Leader.find(kube)
+
+        async def is_stored() -> bool:
+            await asyncio.sleep(2)
+            return len((await lab.fresh(batch))["status"]["conditions"]) == 2
+
+        await until(is_stored, "all to be stored", _PATIENCE_SECONDS)
+        status = (await lab.fresh(batch))["status"]
+        assert (status["outcomes"], status["restarts"]) == ({"Completed": count}, 0), status
+        found = {
+            f"cpu_of_{count}_ms": 1000 * (cpu + second.cpu_seconds) / count,
+            f"peak_of_{count}_mib": max(peak, second.peak_mib),
+            f"restart_of_{count}_s": restart_seconds,
+        }
+        await until(lambda: not len(kubelets.pods), "the pods to go", _PATIENCE_SECONDS)
+        return found
