@@ -93,9 +93,9 @@ class Lab:
     async def kubectl(self, *arguments, **options):
         return await command("kubectl", "-n", self.namespace, *arguments, **options)
 
-    async def rollcage(self, *arguments, **options):
+    async def rollcage(self, verb, *arguments, **options):
         cli = (sys.executable, "-m", "rollcage")
-        return await command(*cli, *arguments, "-n", self.namespace, **options)
+        return await command(*cli, verb, "-n", self.namespace, *arguments, **options)
 
     async def apply(self, obj, check=True):
         return await self.kubectl("apply", "-f", "-", stdin=json.dumps(obj), check=check)

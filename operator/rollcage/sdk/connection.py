@@ -95,11 +95,12 @@ class Connection:
             self._heartbeat.stop()
         for episode in self.episodes.all():  # so that nothing waits for a change
             self.episodes.drop(episode)
+        # First, or a cancelled request would leave its TLS connection closing after the loop has.
+        await self.session.close()
+        await self.kube.close()
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        await self.session.close()
-        await self.kube.close()
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """A task that ends with the client. Its failure is for whoever awaits it."""
