@@ -459,6 +459,7 @@ spec:
               rule: '!has(self.reward) || has(self.reward.command) || has(self.reward.verifier)'
             - message: cannot be changed; create a new resource instead
               rule: self == oldSelf
+            x-kubernetes-map-type: atomic
           status:
             description: Where the episode stands, and its verdict.
             properties:
@@ -628,3 +629,4 @@ spec:
                 x-kubernetes-list-type: map
             type: object
             default: {}
+            x-kubernetes-map-type: atomic

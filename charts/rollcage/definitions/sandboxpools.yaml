@@ -499,3 +499,4 @@ spec:
                 x-kubernetes-list-type: map
             type: object
             default: {}
+            x-kubernetes-map-type: atomic

@@ -61,6 +61,9 @@ def schema(model: type[Resource]) -> Json:
         name: _structural(source["properties"][name], source["$defs"])
         for name in ("spec", "status")
     }
+    # One writer sets each of these whole, so the API server need not track them field by field.
+    for name in ("status", "spec") if model is EpisodeSandbox else ("status",):
+        fields[name]["x-kubernetes-map-type"] = "atomic"
     return {
         "type": "object",
         "description": source["description"],

@@ -12,6 +12,7 @@ The order of writes is what makes a crash at any point safe:
 """
 
 import random
+import time
 from functools import partial
 
 from pydantic import ValidationError
@@ -30,6 +31,7 @@ from rollcage.controllers.services import Services
 from rollcage.controllers.stages import Stages
 from rollcage.kube import kinds
 from rollcage.kube.cache import Key, key_of
+from rollcage.kube.client import UNTRACKED
 from rollcage.kube.queue import WorkQueue
 from rollcage.rules import deadlines
 from rollcage.rules import episode as rules
@@ -42,6 +44,9 @@ from rollcage.sandbox.client import Agent
 
 # Hundreds of episodes can wait on one quota, and each try is a write.
 _MAX_REFUSAL_BACKOFF_SECONDS = 15
+# While pods are being handed out, what no trainer waits for is put off, but never for long.
+_RUSH_SECONDS = 0.7
+_MAX_PUT_OFF_SECONDS = 2.5
 
 
 class EpisodeController:
@@ -52,6 +57,7 @@ class EpisodeController:
         self._owners = Owners(cluster, self.queue.add)
         self._clean_up = CleanUp(services, self._owners, self.queue)
         self._live: dict[Key, LiveAttempt] = {}
+        self._rush_until = 0.0
         sandbox = cluster.settings.sandbox
         self._limits = rules.Limits(sandbox.allowance_seconds, sandbox.node_lost_seconds)
         self.queue.follow(cluster[kinds.EPISODE])
@@ -176,6 +182,7 @@ class EpisodeController:
         self, episode: Json, status: EpisodeStatus, live: LiveAttempt, held: bool
     ) -> None:
         await self._services.archivist.note_secrets(episode, live.spec)
+        self._rush_until = time.monotonic() + _RUSH_SECONDS
         live.refusal = await self._services.launcher.provide_pod(episode, live.spec, status, held)
         if isinstance(live.refusal, Wait):
             live.refusals += 1
@@ -202,6 +209,11 @@ class EpisodeController:
                 if is_secured:
                     live.begin(Step.SCORE, grading().score(None, fresh), wake)
             return
+        put_off = self._put_off(status) if plan.step is Step.RUN_POLICY else 0
+        if put_off > 0:
+            self.queue.add(key, put_off)
+            if live.spec.command is None:  # its trainer starts the budget
+                return
         if live.stages is None:
             token = await services.namespaces.pod_token(pod)
             live.stages = Stages(
@@ -224,15 +236,22 @@ class EpisodeController:
             else:
                 stage = live.stages.score()
             live.begin(plan.step, stage, wake)
-        if live.progress.policy_started or plan.step is Step.SCORE:
+        if (live.progress.policy_started and put_off <= 0) or plan.step is Step.SCORE:
             await self._lower_deadline(pod, live.spec)
+
+    def _put_off(self, status: EpisodeStatus) -> float:
+        attempt = status.attempts[-1]
+        if not attempt.pool or not attempt.started_at:
+            return 0
+        left = _MAX_PUT_OFF_SECONDS - (now() - attempt.started_at).total_seconds()
+        return min(left, self._rush_until - time.monotonic())
 
     async def _lower_deadline(self, pod: Pod, spec: EpisodeSpec) -> None:
         if names.BUDGET_ANNOTATION in pod.json["metadata"].get("annotations", {}):
             return
         seconds = deadlines.once_started(spec, self._limits.allowance_seconds, pod.age(now()))
         patch = {
-            "metadata": {"annotations": {names.BUDGET_ANNOTATION: "true"}},
+            "metadata": {"annotations": {names.BUDGET_ANNOTATION: "true"}, **UNTRACKED},
             "spec": {"activeDeadlineSeconds": min(seconds, pod.deadline_seconds)},
         }
         self._cluster.remember(await self._cluster.kube.merge(pod.json, patch))

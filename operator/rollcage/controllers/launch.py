@@ -12,7 +12,7 @@ from rollcage.controllers.images import Images
 from rollcage.controllers.namespaces import Namespaces
 from rollcage.kube import kinds
 from rollcage.kube.cache import key_of
-from rollcage.kube.client import ApiError
+from rollcage.kube.client import UNTRACKED, ApiError
 from rollcage.rules import containment, deadlines, network, sandbox_pod, spares
 from rollcage.rules.endings import CannotStart, Ending
 from rollcage.rules.episode import current_attempt
@@ -96,7 +96,11 @@ class Launcher:
                 names.CLAIMED_LABEL: label(pod.json, names.SPARE_LABEL),
             }
             version = pod.json["metadata"]["resourceVersion"]
-            claim = metadata | {"labels": metadata["labels"] | marks, "resourceVersion": version}
+            claim = (
+                metadata
+                | UNTRACKED
+                | {"labels": metadata["labels"] | marks, "resourceVersion": version}
+            )
             self._being_claimed.add(pod.uid)
             try:
                 self._cluster.remember(

@@ -13,6 +13,9 @@ from rollcage.rules import grading
 from rollcage.rules.endings import Ending, cancelled
 from rollcage.rules.views import annotation, controller_of, is_deleting
 
+# A trainer needs nothing of the operator after a release, so its first commands go first.
+_HEAD_START_SECONDS = 0.5
+
 
 @dataclass(frozen=True)
 class Orders:
@@ -21,7 +24,7 @@ class Orders:
 
 
 class Owners:
-    def __init__(self, cluster: Cluster, wake: Callable[[Key], None]) -> None:
+    def __init__(self, cluster: Cluster, wake: Callable[[Key, float], None]) -> None:
         self._cluster, self._wake = cluster, wake
         cluster[kinds.BATCH].listeners.append(self._on_batch)
         cluster[kinds.EPISODE].listeners.append(self._on_episode)
@@ -60,7 +63,10 @@ class Owners:
 
     def _on_batch(self, old: Json | None, new: Json | None) -> None:
         if old and _what_is_ordered(old) != _what_is_ordered(new):
-            self._wake_all("batch", key_of(old))
+            is_release = new and old["spec"].get("hold") and not new["spec"].get("hold")
+            for episode in self._cluster[kinds.EPISODE].where("batch", key_of(old)):
+                is_driven = is_release and "command" not in episode["spec"]
+                self._wake(key_of(episode), _HEAD_START_SECONDS if is_driven else 0)
 
     def _on_episode(self, old: Json | None, new: Json | None) -> None:
         self._wake_all("graded", key_of(new or old or {}))
@@ -73,7 +79,7 @@ class Owners:
 
     def _wake_all(self, index: str, key: Key) -> None:
         for episode in self._cluster[kinds.EPISODE].where(index, key):
-            self._wake(key_of(episode))
+            self._wake(key_of(episode), 0)
 
 
 def _what_is_ordered(batch: Json | None) -> object:

@@ -23,6 +23,9 @@ _WATCH_SECONDS = 60
 # So that a misspelt field in a podTemplate is an error, and not dropped.
 _STRICT = {"fieldValidation": "Strict"}
 _DRY_RUN = {True: {"dryRun": "All"}, False: {}}
+# In a patch's metadata, this ends the API server's record of who set which field. Nobody applies
+# to a sandbox's pod, and that record is much of the cost of each write to it.
+UNTRACKED: Json = {"managedFields": [{}]}
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
 
