@@ -93,6 +93,20 @@ verifier:
   # The source of the volume that holds HF_HOME. Empty gives each pod an emptyDir.
   cacheVolume: {}
   env: {}
+  # For `engine: vllm`: a release of vLLM's own image, vllm/vllm-openai.
+  vllmImage: ""
+  # Images that `engine: custom` may run outside a sandbox, with any command.
+  trustedImages: []
+  # Who else may reach pools, such as Prometheus or trainers elsewhere: NetworkPolicy peers.
+  callers: []
+
+# A DaemonSet that serves NVML's metrics for every GPU of a node, and says which episode has each.
+gpuMonitor:
+  enabled: false
+  # It needs NVIDIA's runtime, and sees every GPU without taking one.
+  runtimeClassName: nvidia
+  nodeSelector: {nvidia.com/gpu.present: "true"}
+  devicePluginsPath: /var/lib/kubelet/device-plugins
 
 # These rank above pods with no class, so those cannot preempt them. `Never` keeps them in turn
 # from preempting a trainer that has no class.

@@ -1,13 +1,18 @@
 """Episodes scored on a GPUVerifierPool, with a real model on the CPU."""
 
+import asyncio
+
 import pytest
 
+import rollcage
+from rollcage.api import names
 from rollcage.demos import reward_model
 from rollcage.kube import kinds
-from rollcage.local import layout
-from rollcage.rules.views import condition
-from tests.support import faults
-from tests.support.lab import POD_SECURITY, manifest, told
+from rollcage.kube.cache import key_of
+from rollcage.local import chart, layout
+from rollcage.rules.views import condition, is_deleting
+from tests.support import faults, operator
+from tests.support.lab import POD_SECURITY, command, manifest, told, until
 
 TOLERANCE = 1e-4
 
@@ -89,15 +94,81 @@ async def test_a_pool_that_stays_away_gives_no_reward(lab):
     assert "the pool no does not exist" in status["message"]
 
 
-async def test_scoring_outlives_the_sandbox_and_waits_for_the_pool(lab, score_directly):
-    episode = await lab.episode("printf hello >answer", **scored_by())
-    pod = await lab.pod_in(episode, "Scoring")
-    await lab.waiting_for(episode, "VerifierUnavailable")
-    await faults.evict(lab.kube, pod)
-    await add_pool(lab, reward_model.pool(gpus=0), "Serving")
-    status = await lab.verdict(episode)
-    assert status["reward"] == pytest.approx(score_directly("hello"), abs=TOLERANCE)
-    assert (status["outcome"], status["preemptions"], status["restarts"]) == ("Completed", 1, 0)
+async def test_the_sdk_scores_and_the_pool_invents_no_gpu(served, score_directly):
+    async with served.client() as client:
+        verifier, texts = client.verifier(reward_model.POOL), [f"text {n}" for n in range(70)]
+        assert await verifier.score("a") == pytest.approx(score_directly("a"), abs=TOLERANCE)
+        expected = list(map(score_directly, texts))
+        assert await verifier.score(texts) == pytest.approx(expected, abs=TOLERANCE)
+        with pytest.raises(rollcage.InvalidSpec, match="chat template"):
+            await verifier.score([{"role": "user", "content": "a"}])
+    (pool,) = await served.list(kinds.POOL)
+    assert condition(pool, "GpuMetrics")["reason"] == "NvmlUnavailable"
+    assert pool["status"]["gpus"] == []
+
+
+@pytest.mark.parametrize("count", [4, pytest.param(128, marks=pytest.mark.soak)])
+@pytest.mark.local
+async def test_a_pool_wakes_from_zero_loses_a_replica_and_sleeps_again(lab, score_directly, count):
+    async def policy(box):
+        await box.write_file("/work/answer", f"answer {box.task}")
+        if int(box.task) % 2:
+            await second_half.wait()
+
+    async def has_let_the_rest_go():
+        pods = await lab.list(kinds.POD, labelSelector=names.EPISODE_LABEL)
+        return all(map(is_deleting, pods))
+
+    async def disrupt():
+        (replica,) = await lab.list(kinds.POD, labelSelector=names.POOL_LABEL)
+        async with faults.cordoned("node1"), faults.cordoned("node2"):
+            await faults.evict(lab.kube, replica)
+            await lab.gone(replica)
+            second_half.set()
+            await until(has_let_the_rest_go, "the sandboxes to go before their scores have come")
+
+    second_half, results = asyncio.Event(), {}
+    pool = reward_model.pool(gpus=0)
+    pool["spec"] |= {"minReplicas": 0, "maxReplicas": 1, "idleSeconds": 3}
+    pool = await add_pool(lab, pool, "Idle")
+    async with lab.client() as client, asyncio.TaskGroup() as tasks:
+        step = await client.batch(range(count), template=lab.sandbox(None, **scored_by()))
+        async for group in step.run(policy):
+            (results[group.task],) = group.results
+            if len(results) == count // 2:
+                await step.ready()
+                tasks.create_task(disrupt())
+    assert {task: (r.reward, r.restarts, r.preemptions) for task, r in results.items()} == {
+        str(n): (pytest.approx(score_directly(f"answer {n}"), abs=TOLERANCE), 0, 0)
+        for n in range(count)
+    }
+    await lab.until_no(kinds.POD)
+    status = (await lab.when(pool, lambda p: not p["status"]["replicas"], "asleep"))["status"]
+    assert (status["preemptions"], status["restarts"]) == (1, 1)
+
+
+@pytest.mark.local
+@pytest.mark.soak
+async def test_the_gpu_monitor_runs_and_says_that_there_is_no_driver(kube, tmp_path):
+    async def scraped():
+        selector = f"{names.ROLE_LABEL}=gpu-monitor"
+        (pod,) = await kube.list(kinds.POD, chart.NAMESPACE, labelSelector=selector)
+        path = kinds.POD.path(*key_of(pod)) + ":8080/proxy/metrics"
+        return (await command("kubectl", "get", "--raw", path)).stdout
+
+    values = await operator.installed_values()
+    monitor = {"enabled": True, "runtimeClassName": ""}
+    await command(
+        "kubectl", "label", "node", layout.GPU_NODE, "nvidia.com/gpu.present=true", "--overwrite"
+    )
+    try:
+        await operator.install(values, {"gpuMonitor": monitor})
+        metrics = await scraped()
+    finally:
+        await operator.install(values)
+    assert "rollcage_gpu_nvml_up 0.0" in metrics
+    assert "rollcage_gpu_assignments_up 1.0" in metrics
+    assert "uuid=" not in metrics
 
 
 @pytest.mark.local
@@ -106,4 +177,4 @@ async def test_a_pool_never_falls_back_to_the_cpu_unasked(lab):
     pool = await add_pool(lab, strict, "LoadFailed")
     assert "No GPU answers" in condition(pool, "Ready")["message"]
     await lab.kube.delete(pool)
-    await lab.until_no(kinds.DEPLOYMENT, kinds.SERVICE, kinds.POD)
+    await lab.until_no(kinds.SERVICE, kinds.POD)

@@ -188,7 +188,8 @@ class Lab:
 
     async def gone(self, obj):
         async def is_gone():
-            return await self.fresh(obj) is None
+            found = await self.fresh(obj)
+            return found is None or found["metadata"]["uid"] != obj["metadata"]["uid"]
 
         await until(is_gone, f"{key_of(obj)[1]} to be gone")
 

@@ -36,9 +36,9 @@
 - apiGroups: [""]
   resources: [services]
   verbs: [get, list, watch, create, update]
-- apiGroups: [apps]
-  resources: [deployments]
-  verbs: [get, list, watch, create, update]
+- apiGroups: [rollcage.dev]
+  resources: [sandboxpools]
+  verbs: [create, update] # the warm sandboxes of Exclusive pools
 - apiGroups: [networking.k8s.io]
   resources: [networkpolicies]
   verbs: [get, create, update]

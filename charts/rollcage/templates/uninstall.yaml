@@ -17,7 +17,7 @@ metadata:
 {{ include "rollcage.grant" (dict "root" . "account" $name "name" $name "annotations" $hook "namespaces" .Values.namespaces "rules" (include "rollcage.rules.uninstall" .)) }}
 {{ include "rollcage.grant" (dict "root" . "account" $name "name" (printf "%s-lease" $name) "annotations" $hook "namespaces" (list .Release.Namespace) "rules" (include "rollcage.rules.lease" .)) }}
 ---
-# Once the operator is gone, this deletes the sandbox pods and removes Rollcage's finalizers.
+# Once the operator is gone, this deletes its pods and removes Rollcage's finalizers.
 apiVersion: batch/v1
 kind: Job
 metadata:

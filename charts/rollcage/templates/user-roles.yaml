@@ -17,7 +17,7 @@
   resources: [rolloutbatches, episodesandboxes, gpuverifierpools, sandboxpools]
   verbs: [create, update, patch, delete] # never their statuses, which hold the verdicts
 - apiGroups: [rollcage.dev]
-  resources: [sandboxpools/scale]
+  resources: [gpuverifierpools/scale, sandboxpools/scale]
   verbs: [get, update, patch]
 - apiGroups: [coordination.k8s.io]
   resources: [leases]

@@ -22,6 +22,8 @@ def definition(model: type[Resource]) -> Json:
         for heading, kind, path in [*model.columns, ("Age", "date", ".metadata.creationTimestamp")]
     ]
     scale = {"specReplicasPath": ".spec.replicas", "statusReplicasPath": f".status.{model.scaled}"}
+    if model is GPUVerifierPool:
+        scale["labelSelectorPath"] = ".status.selector"
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",

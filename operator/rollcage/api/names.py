@@ -19,6 +19,11 @@ CLAIMED_LABEL = f"{GROUP}/claimed-from"
 SHAPE_LABEL = f"{GROUP}/shape"
 # On a pod that only pulls an image, for the batch that this names.
 PULL_LABEL = f"{GROUP}/pull-for"
+# On a job: its Exclusive pool, and whose turn it takes there.
+JOB_LABEL = f"{GROUP}/job-of"
+TURN_LABEL = f"{GROUP}/turn"
+# On a pod that keeps a GPU which failed its health check from that pool's jobs.
+QUARANTINE_LABEL = f"{GROUP}/quarantined-by"
 # The SDK client that created an object, so that it can watch its own alone.
 CLIENT_LABEL = f"{GROUP}/client"
 # An episode's place in its batch: task index x rolloutsPerTask + rollout.
@@ -47,6 +52,8 @@ REWARD_ANNOTATION = f"{GROUP}/reward"
 RESULTS_ANNOTATION = f"{GROUP}/results"
 RUN_ANNOTATION = f"{GROUP}/run"
 STEP_ANNOTATION = f"{GROUP}/step"
+# On a pool: any change of it wakes the pool, as an episode that names it would.
+WANTED_ANNOTATION = f"{GROUP}/wanted"
 # Holds a pod or an episode until its end has been counted.
 FINALIZER = f"{GROUP}/counted"
 

@@ -51,6 +51,11 @@ class Capacity(StrEnum):
     SPOT_THEN_ON_DEMAND = "SpotThenOnDemand"
 
 
+class InputFormat(StrEnum):
+    TEXT = "Text"
+    MESSAGES = "Messages"
+
+
 class Resources(Model):
     cpu: Cpu | None = None
     """Cores to request. The limit is this or the chart's `sandbox.cpuLimit`, if that is more."""
@@ -74,6 +79,8 @@ class VerifierReward(Model):
     """A GPUVerifierPool in the same namespace."""
     input_file: FilePath
     """The file that the policy writes for it: UTF-8 text, 1 MiB at most."""
+    format: InputFormat = InputFormat.TEXT
+    """Messages: the file is a JSON list of {role, content}, for the model's chat template."""
     wait_seconds: Seconds = 300
     """How long the pool may stay unavailable before the episode is ScoringFailed."""
 
@@ -83,6 +90,8 @@ class Fresh(Model):
     """Paths or globs to copy from the policy's sandbox: 64 MiB at most. ** crosses folders."""
     exclude: Globs | None = None
     """What to leave behind. A glob with no / matches at any depth, as conftest.py does."""
+    pool: ObjectName | None = None
+    """A GPUVerifierPool with mode Exclusive: the grader is a job there, with a GPU to itself."""
 
 
 class Reward(Model):

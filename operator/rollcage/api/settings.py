@@ -63,6 +63,9 @@ class VerifierSettings(Model):
     resources: VerifierResources
     priority_class_name: str
     cache_volume: Json
+    vllm_image: str
+    trusted_images: list[str]
+    callers: list[Json]
     env: dict[str, str]
 
 

@@ -27,6 +27,7 @@ class Reason(StrEnum):
     NODE_LOST = "NodeLost"
     POD_DELETED = "PodDeleted"
     UNOBSERVED = "Unobserved"
+    GPU_UNHEALTHY = "GpuUnhealthy"
     # StartFailed
     IMAGE_PULL = "ImagePull"
     RUNTIME_CLASS_MISSING = "RuntimeClassMissing"

@@ -13,7 +13,7 @@ from rollcage.kube import kinds
 from rollcage.kube.cache import key_of
 from rollcage.kube.client import Kube
 from rollcage.local import cluster, kind, processes
-from rollcage.rules.pool import in_words
+from rollcage.rules.pool import SERVING, STARTING, in_words
 from rollcage.rules.views import condition
 
 
@@ -74,8 +74,8 @@ async def _reward_model(kube: Kube, has_gpus: bool) -> bool:
     say(f"Scripted answers, a good and a bad one to each question, scored by {reward_model.MODEL}.")
     say("This cluster has no real GPU, so the pool serves on the CPU (allowCpu: true).")
     pool = await runs.submit(kube, reward_model.pool(gpus=int(has_gpus)))
-    while (state := condition(pool, "Ready").get("reason", "Starting")) != "Serving":
-        if state != "Starting":
+    while (state := condition(pool, "Ready").get("reason", STARTING)) != SERVING:
+        if state != STARTING:
             raise RollcageError(in_words(reward_model.POOL, pool))
         await asyncio.sleep(0.5)
         pool = await kube.get(kinds.POOL, *key_of(pool)) or pool

@@ -313,8 +313,26 @@ def verifier(
 
 
 @app.command(rich_help_panel=_IN_PODS)
+def gpu_monitor(
+    node: Annotated[str, typer.Option(help="This node's name.")],
+    namespace: Annotated[
+        list[str] | None, typer.Option(help="Repeatable. All, if omitted.")
+    ] = None,
+    checkpoint: Path = Path("/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint"),
+    host: str = "0.0.0.0",
+    port: int = 8080,
+) -> None:
+    """Serve the metrics of this node's GPUs, and say which episode has each."""
+    import asyncio
+
+    from rollcage.controllers import gpu_monitor
+
+    asyncio.run(gpu_monitor.run(node, namespace or [], checkpoint, host, port))
+
+
+@app.command(rich_help_panel=_IN_PODS)
 def release_finalizers() -> None:
-    """Delete sandbox pods and remove Rollcage's finalizers, once the operator is gone."""
+    """Delete Rollcage's pods and remove Rollcage's finalizers, once the operator is gone."""
     import asyncio
 
     from rollcage.controllers import process, uninstall

@@ -2,19 +2,21 @@
 
 from datetime import datetime
 
+from rollcage.api import names
 from rollcage.api.base import Json
 from rollcage.api.episode import EpisodePhase, EpisodeStatus
 from rollcage.api.verdicts import PREEMPTIONS, Outcome
 from rollcage.controllers import metrics
 from rollcage.controllers.cluster import graded_key, now
 from rollcage.controllers.events import Events, log
+from rollcage.rules.views import label
 
 
 def announce_episode(events: Events, episode: Json, old: EpisodeStatus, new: EpisodeStatus) -> None:
     namespace, graded = graded_key(episode)
     for reason in _preemptions(new)[len(_preemptions(old)) :]:
         metrics.PREEMPTIONS.labels(namespace, reason).inc()
-    if graded:  # the episode that it grades for is the one that counts
+    if graded or label(episode, names.JOB_LABEL):  # the episode that it works for counts
         return
     if new.restarts > old.restarts:
         metrics.RESTARTS.labels(namespace).inc()

@@ -111,7 +111,7 @@ class Archivist:
 
     def _on_owner(self, old: Json | None, new: Json | None) -> None:
         if old and not (new and new["metadata"]["uid"] == old["metadata"]["uid"]):
-            if "outcome" not in old["status"] and "fresh" in old["spec"].get("reward", {}):
+            if "outcome" not in old["status"] and _may_have_submitted(old):
                 self._has(old, "clean-up", partial(self._delete_submissions, old))
             self._jobs.pop(old["metadata"]["uid"], None)
             self._secrets.pop(old["metadata"]["uid"], None)
@@ -129,7 +129,7 @@ class Archivist:
         await self._delete_submissions(episode)
 
     async def _delete_submissions(self, episode: Json) -> None:
-        if "fresh" in episode["spec"].get("reward", {}):
+        if _may_have_submitted(episode):
             for attempt in range(episode["status"]["restarts"] + 1):
                 key = store_keys.submission(episode, attempt)
                 await self._until_done(episode, partial(RemoteStore.delete, key=key))
@@ -183,3 +183,7 @@ class Archivist:
                     return None
                 logger.warning("results wait: %s", error, extra={"namespace": namespace})
             await asyncio.sleep(_RETRY_SECONDS)
+
+
+def _may_have_submitted(episode: Json) -> bool:
+    return bool(episode["spec"].get("reward", {}).keys() & {"fresh", "verifier"})

@@ -5,6 +5,7 @@ from datetime import datetime
 from rollcage.api.base import Json
 from rollcage.api.batch import BatchStatus
 from rollcage.api.episode import EpisodePhase, EpisodeStatus
+from rollcage.api.verdicts import Reason
 from rollcage.controllers.cluster import Cluster, batch_key, graded_key, now
 from rollcage.controllers.orders import Owners
 from rollcage.controllers.services import Services
@@ -41,7 +42,7 @@ async def expire(cluster: Cluster, queue: WorkQueue, obj: Json) -> None:
 class CleanUp:
     def __init__(self, services: Services, owners: Owners, queue: WorkQueue) -> None:
         self._cluster, self._archivist = services.cluster, services.archivist
-        self._owners, self._queue = owners, queue
+        self._owners, self._queue, self._jobs = owners, queue, services.jobs
         self._archivist.listeners.append(self._on_stored)
         self._cluster[kinds.EPISODE].listeners.append(self._on_episode)
 
@@ -65,6 +66,8 @@ class CleanUp:
             batch = self._cluster[kinds.BATCH].get(batch_key(episode))
             if not (batch and holds(batch, STORED)):
                 self._archivist.has_episode(episode)
+        elif not self._jobs.is_counted(episode):
+            self._queue.add(key_of(episode), 1)
         elif holds(episode, STORED):
             await expire(self._cluster, self._queue, episode)
         elif not self._archivist.has_episode(episode) or is_deleting(episode):
@@ -83,16 +86,19 @@ class CleanUp:
         if episode:
             if not _may_release(episode, pod):
                 return
+            if _failed_its_check(episode, pod) and await self._jobs.quarantine(episode, pod):
+                return
             is_last = (episode["status"].get("attempts") or [{}])[-1].get("podUid") == pod.uid
             can_be_read = is_last and pod.is_usable and not dead_node and not is_deleting(episode)
             if can_be_read and not self._archivist.has_pod(episode, pod):
                 return
-        if dead_node:  # no kubelet will confirm that it has stopped
-            await self._cluster.kube.delete(pod.json, gracePeriodSeconds=0)
-        elif not is_deleting(pod.json):
-            await self._cluster.kube.delete(pod.json)
-        await self._cluster.remove_finalizer(pod.json)
+        await self._cluster.let_go(pod)
 
 
 def _may_release(episode: Json, pod: Pod) -> bool:
     return rules.may_release(EpisodeStatus.from_stored(episode["status"]), pod)
+
+
+def _failed_its_check(job: Json, pod: Pod) -> bool:
+    ends = ((each.get("podUid"), each.get("reason")) for each in job["status"].get("attempts", []))
+    return pod.is_usable and (pod.uid, Reason.GPU_UNHEALTHY) in ends

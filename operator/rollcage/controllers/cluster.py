@@ -11,7 +11,16 @@ from rollcage.kube import kinds
 from rollcage.kube.cache import Cache, Key, key_of
 from rollcage.kube.client import ApiError, Kube
 from rollcage.kube.kinds import Kind
-from rollcage.rules.views import Node, Pod, annotation, controller_of, has_finalizer, label
+from rollcage.rules import pool
+from rollcage.rules.views import (
+    Node,
+    Pod,
+    annotation,
+    controller_of,
+    has_finalizer,
+    is_deleting,
+    label,
+)
 
 
 def now() -> datetime:
@@ -30,6 +39,11 @@ def graded_key(grader: Json) -> Key:
     return grader["metadata"]["namespace"], controller_of(grader, "EpisodeSandbox").get("name", "")
 
 
+def _pool_that_is_needed(episode: Json) -> Hashable:
+    is_over = "outcome" in episode["status"]
+    return episode["metadata"]["namespace"], None if is_over else pool.named_by(episode)
+
+
 def batch_key(episode: Json) -> Key:
     return episode["metadata"]["namespace"], controller_of(episode, "RolloutBatch").get("name", "")
 
@@ -43,6 +57,8 @@ class Cluster:
                 batch=batch_key,
                 graded=graded_key,
                 lease=lease_key,
+                job=by_label(names.JOB_LABEL),
+                scored_by=_pool_that_is_needed,
                 reason=lambda e: (e["metadata"]["namespace"], e["status"].get("reason")),
             ),
             kinds.LEASE: Cache(),
@@ -54,11 +70,11 @@ class Cluster:
                 spare=by_label(names.SPARE_LABEL),
                 claimed=by_label(names.CLAIMED_LABEL),
                 shape=by_label(names.SHAPE_LABEL),
+                quarantined=by_label(names.QUARANTINE_LABEL),
                 pull=by_label(names.PULL_LABEL),
                 node=lambda pod: pod["spec"].get("nodeName"),
             ),
             kinds.NODE: Cache(),
-            kinds.DEPLOYMENT: Cache(),
             kinds.SERVICE: Cache(),
             kinds.EVENT: Cache(subject=lambda event: event["involvedObject"].get("uid")),
         }
@@ -107,3 +123,11 @@ class Cluster:
     async def remove_finalizer(self, obj: Json) -> None:
         if has_finalizer(obj):
             self.remember(await self.kube.remove_finalizer(obj, names.FINALIZER))
+
+    async def let_go(self, pod: Pod) -> None:
+        """Deletes a pod whose end has been counted."""
+        if not self.is_on_healthy_node(pod):  # no kubelet will confirm that it has stopped
+            await self.kube.delete(pod.json, gracePeriodSeconds=0)
+        elif not is_deleting(pod.json):
+            await self.kube.delete(pod.json)
+        await self.remove_finalizer(pod.json)

@@ -24,10 +24,11 @@ from rollcage.controllers.announce import announce_episode
 from rollcage.controllers.attempts import LiveAttempt
 from rollcage.controllers.clean_up import CleanUp
 from rollcage.controllers.cluster import now
-from rollcage.controllers.fresh import FreshGrading
 from rollcage.controllers.orders import Orders, Owners
+from rollcage.controllers.scoring import Scoring
 from rollcage.controllers.services import Services
 from rollcage.controllers.stages import Stages
+from rollcage.controllers.submissions import Submission
 from rollcage.kube import kinds
 from rollcage.kube.cache import Key, key_of
 from rollcage.kube.queue import WorkQueue
@@ -37,7 +38,7 @@ from rollcage.rules.commands import variables
 from rollcage.rules.endings import start_failed
 from rollcage.rules.episode import Plan, Seen, Step
 from rollcage.rules.starting import Wait
-from rollcage.rules.views import Node, Pod, annotation, controller_of
+from rollcage.rules.views import Node, Pod, annotation, controller_of, label
 from rollcage.sandbox.client import Agent
 
 # Hundreds of episodes can wait on one quota, and each try is a write.
@@ -55,6 +56,7 @@ class EpisodeController:
         sandbox = cluster.settings.sandbox
         self._limits = rules.Limits(sandbox.allowance_seconds, sandbox.node_lost_seconds)
         self.queue.follow(cluster[kinds.EPISODE])
+        services.jobs.listeners.append(self.queue.add)
         cluster[kinds.POD].listeners.append(self._on_pod)
         cluster[kinds.NODE].listeners.append(self._on_node)
         cluster[kinds.EVENT].listeners.append(self._on_warning)
@@ -144,6 +146,8 @@ class EpisodeController:
             cancellation=orders.cancellation,
             held=orders.held,
             trainer_reward=annotation(episode, names.REWARD_ANNOTATION),
+            is_job=bool(label(episode, names.JOB_LABEL)),
+            queued=self._services.jobs.must_wait(episode),
             refusal=live.refusal,
             sandbox_warning=warnings[0].get("message", "") if warnings else "",
             waited=live.waited(pod is not None and not pod.gated),
@@ -190,17 +194,18 @@ class EpisodeController:
     async def _work(self, episode: Json, plan: Plan, pod: Pod | None, live: LiveAttempt) -> None:
         key, status, services = key_of(episode), plan.status, self._services
         wake = partial(self.queue.add, key)
-
-        def grading() -> FreshGrading:
-            parts = self._cluster, services.namespaces, services.http
-            return FreshGrading(*parts, episode, live.spec, status.restarts, live.progress, wake)
-
+        reward, progress = live.spec.reward, live.progress
+        is_scored_elsewhere = reward and (reward.fresh or reward.verifier)
+        submission = Submission(
+            services.namespaces, services.http, episode, status.restarts, progress, wake
+        )
+        scoring = Scoring(services, live.spec, submission)
         if not (pod and pod.address):
-            fresh = live.spec.reward and live.spec.reward.fresh
-            if fresh and plan.step is Step.SCORE and not live.is_at(Step.SCORE):
-                is_secured = live.progress.input_secured or status.attempts[-1].submission_stored
-                if is_secured:
-                    live.begin(Step.SCORE, grading().score(None, fresh), wake)
+            is_secured = (
+                progress.input_secured or rules.current_attempt(key[1], status).submission_stored
+            )
+            if plan.step is Step.SCORE and is_secured and not live.is_at(Step.SCORE):
+                live.begin(Step.SCORE, scoring.score(None), wake)
             return
         if live.stages is None:
             token = await services.namespaces.pod_token(pod)
@@ -211,9 +216,6 @@ class EpisodeController:
                 env=variables(key[1], live.spec, status.restarts),
                 progress=live.progress,
                 namespaces=services.namespaces,
-                pools=self._cluster[kinds.POOL],
-                http=services.http,
-                fresh=grading(),
                 wake=wake,
             )
         if plan.step and not live.is_at(plan.step):
@@ -221,6 +223,8 @@ class EpisodeController:
                 stage = live.stages.prepare(live.spec.start_timeout_seconds)
             elif plan.step is Step.RUN_POLICY:
                 stage = live.stages.run_policy(rules.earliest_start(live.spec, status) or now())
+            elif is_scored_elsewhere:
+                stage = scoring.score(live.stages.agent)
             else:
                 stage = live.stages.score()
             live.begin(plan.step, stage, wake)

@@ -79,7 +79,7 @@ async def _work(
     episodes = EpisodeController(services)
     others = (
         BatchController(services),
-        PoolController(cluster, services.namespaces, services.events),
+        PoolController(services),
         SparesController(cluster, services.launcher),
         PullController(cluster, services.launcher, services.images, services.events),
         ClientController(cluster, lease),

@@ -1,93 +1,234 @@
-"""Reconciles a GPUVerifierPool into a Deployment and a Service."""
+"""Reconciles a GPUVerifierPool: replicas behind a Service, or warm sandboxes for its jobs.
+
+A replica's end is stored before its finalizer goes, and so is the decision to retire one. So an
+end that nobody decided is a preemption, and each is counted once.
+"""
+
+import itertools
+import time
+from dataclasses import dataclass
 
 from pydantic import ValidationError
 
 from rollcage.api import names
 from rollcage.api.base import Json, explain
-from rollcage.api.pool import PoolSpec, PoolStatus
+from rollcage.api.pool import EngineName, Mode, PoolSpec, PoolStatus, Tally
 from rollcage.api.verdicts import Reason
-from rollcage.controllers.cluster import Cluster, now
-from rollcage.controllers.events import Events
-from rollcage.controllers.namespaces import Namespaces
+from rollcage.controllers import demand
+from rollcage.controllers.cluster import now
+from rollcage.controllers.launch import judge_error
+from rollcage.controllers.services import Services
 from rollcage.kube import kinds
 from rollcage.kube.cache import Key, key_of
 from rollcage.kube.client import ApiError
 from rollcage.kube.queue import WorkQueue
-from rollcage.rules import containment
+from rollcage.rules import containment, jobs, network, verifier_pod
 from rollcage.rules import pool as rules
-from rollcage.rules.endings import CannotStart
-from rollcage.rules.views import Pod, controller_of, is_deleting
+from rollcage.rules.conditions import with_condition
+from rollcage.rules.endings import CannotStart, Ending
+from rollcage.rules.starting import Wait
+from rollcage.rules.views import Node, Pod, annotation, condition, controller_of, is_deleting, label
 from rollcage.sandbox import tokens
 
-# The cause may be mended elsewhere, say by labelling a Secret, with no event to tell of it.
-_RETRY_REFUSED_SECONDS = 10
+# Demand is polled, and a refusal may be mended elsewhere with no event to tell of it.
+_TURN_SECONDS = 2
+_COALESCE_SECONDS = 0.1
+_GPUS_EVERY_SECONDS = 30
+_HEALTHY = (rules.SERVING, rules.IDLE)
+
+
+@dataclass
+class _Memory:
+    uid: str
+    history: demand.History
+    gpus_at: float = float("-inf")
 
 
 class PoolController:
-    def __init__(self, cluster: Cluster, namespaces: Namespaces, events: Events) -> None:
+    def __init__(self, services: Services) -> None:
         self.queue = WorkQueue("pools")
-        self._cluster, self._namespaces, self._events = cluster, namespaces, events
-        self.queue.follow(cluster[kinds.POOL])
-        for kind in (kinds.DEPLOYMENT, kinds.SERVICE, kinds.POD):
-            cluster[kind].listeners.append(self._on_part)
+        self._services, self._cluster = services, services.cluster
+        self._memory: dict[Key, _Memory] = {}
+        self.queue.follow(self._cluster[kinds.POOL])
+        for kind in (kinds.SERVICE, kinds.SANDBOX_POOL, kinds.POD, kinds.EPISODE):
+            self._cluster[kind].listeners.append(self._on_part)
 
     def _on_part(self, old: Json | None, new: Json | None) -> None:
-        metadata = (new or old or {})["metadata"]
-        if pool := metadata.get("labels", {}).get(names.POOL_LABEL):
-            self.queue.add((metadata["namespace"], pool))
+        part = new or old or {}
+        namespace = key_of(part)[0]
+        if part["kind"] == kinds.POD.name and (episode := label(part, names.EPISODE_LABEL)):
+            part = self._cluster[kinds.EPISODE].get((namespace, episode)) or part
+        own = (names.POOL_LABEL, names.JOB_LABEL, names.QUARANTINE_LABEL)
+        if (pool := next(filter(None, (label(part, name) for name in own)), None)) or (
+            old is None and part["kind"] == kinds.EPISODE.name and (pool := rules.named_by(part))
+        ):
+            self.queue.add((namespace, pool), _COALESCE_SECONDS)
 
     async def reconcile(self, key: Key) -> None:
         pool = self._cluster[kinds.POOL].get(key)
         if pool is None or is_deleting(pool):
-            return
-        if problem := await self._apply_parts(pool):
-            self.queue.add(key, _RETRY_REFUSED_SECONDS)
-        deployment = self._cluster[kinds.DEPLOYMENT].get((key[0], rules.workload_name(key[1])))
-        pods = [Pod(p) for p in self._cluster[kinds.POD].where("pool", key) if not is_deleting(p)]
-        old = PoolStatus.from_stored(pool["status"])
-        new = rules.status_of(pool, deployment, sorted(pods, key=lambda p: p.name), problem, now())
-        if new != old:
-            await self._cluster.write_status(pool, new)
-            ready = new.conditions[0]
-            if ready.reason not in (condition.reason for condition in old.conditions):
-                is_trouble = ready.reason not in ("Serving", "Starting")
-                self._events.emit(pool, ready.reason, ready.message, warning=is_trouble)
+            self._memory.pop(key, None)
+            self._services.jobs.forget(key)
+        else:
+            self.queue.add(key, _TURN_SECONDS)
+            await self._advance(pool)
+        await self._release_pods(key)
 
-    async def _apply_parts(self, pool: Json) -> tuple[str, str] | None:
-        """The reason and the message, if they cannot be applied."""
-        settings = self._cluster.settings
+    async def _advance(self, pool: Json) -> None:
+        key, old = key_of(pool), PoolStatus.from_stored(pool["status"])
+        if key not in self._memory or self._memory[key].uid != pool["metadata"]["uid"]:
+            history = demand.History.starting_at(old.replicas)
+            self._memory[key] = _Memory(pool["metadata"]["uid"], history)
+        new = rules.recount(old, self._tallies(pool))
+        state: Wait | Ending
         try:
             spec = PoolSpec.from_stored(pool["spec"])
-            containment.check_pool(spec, settings)
-            secrets = containment.secrets_in(spec.pod_template)
-            await self._namespaces.check_secrets(pool["metadata"]["namespace"], secrets)
-            key = await self._namespaces.token_key(pool["metadata"]["namespace"])
-            token_hash = tokens.digest(tokens.for_pool(key, pool["metadata"]["uid"]))
-            for part in (rules.service(pool, token_hash), rules.deployment(pool, spec, settings)):
-                await self._apply(pool, part)
+            tend = self._tend_jobs if spec.mode is Mode.EXCLUSIVE else self._tend_replicas
+            new, state = await tend(pool, spec, new)
         except ValidationError as error:
-            return Reason.INVALID_SPEC, explain(error, "spec")
+            state = Wait(Reason.INVALID_SPEC, explain(error, "spec"))
         except CannotStart as refusal:
-            return refusal.ending.reason or Reason.FORBIDDEN, str(refusal)
+            state = refusal.ending
         except ApiError as error:
-            if error.status == 409:
-                raise
-            return Reason.FORBIDDEN if error.status == 403 else Reason.INVALID_SPEC, str(error)
-        return None
+            state = judge_error(error)
+        reason, message = str(state.reason), state.message or ""
+        is_ready = reason in _HEALTHY
+        new = new.but(
+            conditions=with_condition(new.conditions, "Ready", is_ready, reason, message, now())
+        )
+        if new != old:
+            await self._cluster.write_status(pool, new)
+            if reason != condition(pool, "Ready").get("reason"):
+                is_trouble = not is_ready and reason != rules.STARTING
+                self._services.events.emit(pool, reason, message, warning=is_trouble)
 
-    async def _apply(self, pool: Json, wanted: Json) -> None:
+    def _replicas(self, pool: Json) -> list[Pod]:
+        pods = self._cluster[kinds.POD].where("pool", key_of(pool))
+        own = (
+            p for p in pods if controller_of(p, pool["kind"]).get("uid") == pool["metadata"]["uid"]
+        )
+        return sorted(map(Pod, own), key=lambda pod: pod.name)
+
+    def _tallies(self, pool: Json) -> list[Tally]:
+        lost_after, found = self._cluster.settings.sandbox.node_lost_seconds, []
+        for pod in self._replicas(pool):
+            node = Node.of(self._cluster[kinds.NODE].get(("", pod.node))) if pod.node else Node()
+            found.append(rules.tally_of(pod, node, now(), lost_after))
+        return [*found, *map(Tally.of, self._cluster[kinds.EPISODE].where("job", key_of(pool)))]
+
+    async def _tend_replicas(
+        self, pool: Json, spec: PoolSpec, status: PoolStatus
+    ) -> tuple[PoolStatus, Wait]:
+        key, settings, memory = key_of(pool), self._cluster.settings, self._memory[key_of(pool)]
+        await self._prepare_for_replicas(pool, spec)
+        ended = {tally.uid for tally in status.counted if tally.ended}
+        everyone = self._replicas(pool)
+        pods = [pod for pod in everyone if pod.uid not in ended]
+        ready = [pod for pod in pods if rules.is_ready(pod)]
+        asked = [] if spec.engine is EngineName.VLLM else ready
+        reports = await demand.ask(self._services.http, asked)
+        wanted = memory.history.size(pool, spec, self._users(key), reports)
+
+        spec_hash = _spec_hash(verifier_pod.replica(pool, spec, settings, 0))
+        retired = {pod.uid for pod in rules.to_retire(pods, wanted, spec_hash, pods == everyone)}
+        tallies = (t.but(ended=True) if t.uid in retired else t for t in self._tallies(pool))
+        status = rules.recount(status, tallies)
+        taken = {key_of(pod)[1] for pod in self._cluster[kinds.POD].where("pool", key)}
+        new_pods = (verifier_pod.replica(pool, spec, settings, n) for n in itertools.count())
+        unused = (pod for pod in new_pods if key_of(pod)[1] not in taken)
+        for pod in itertools.islice(unused, max(wanted - len(pods), 0)):
+            await self._cluster.create_once(pod)
+
+        status = status.but(
+            replicas=len(pods),
+            ready_replicas=len(ready),
+            selector=",".join(map("=".join, verifier_pod.labels(pool).items())),
+            endpoint=rules.endpoint(*key),
+        )
+        return _with_gpus(status, reports, memory), rules.state_of(pods, wanted)
+
+    async def _prepare_for_replicas(self, pool: Json, spec: PoolSpec) -> None:
+        settings, namespaces = self._cluster.settings, self._services.namespaces
+        namespace = key_of(pool)[0]
+        containment.check_pool(spec, settings)
+        token = {spec.token_secret.name} if spec.token_secret else set()
+        await namespaces.check_secrets(namespace, containment.secrets_in(spec.pod_template) | token)
+        if settings.sandbox.network_policies:
+            await namespaces.ensure(network.verifier_policy(namespace, settings))
+        token_key = await namespaces.token_key(namespace)
+        token_hash = tokens.digest(tokens.for_pool(token_key, pool["metadata"]["uid"]))
+        await self._apply(pool, verifier_pod.service(pool, token_hash))
+
+    async def _tend_jobs(
+        self, pool: Json, spec: PoolSpec, status: PoolStatus
+    ) -> tuple[PoolStatus, Wait]:
+        key, template = key_of(pool), jobs.sandbox_for(spec)
+        running, waiting = self._services.jobs.admit(key, spec)
+        containment.check_sandbox(template, self._cluster.settings)
+        await self._services.namespaces.token_key(key[0])
+        bad = len(self._services.jobs.quarantined(key))
+        users = [*self._users(key), *running, *waiting]
+        wanted = self._memory[key].history.size(pool, spec, users, [])
+        spares = min(wanted, spec.most_replicas - bad) - len(running) - len(waiting)
+        warm = {"replicas": max(spares, 0), "template": template.to_json()}
+        name = rules.workload_name(key[1])
+        found = await self._apply(
+            pool, verifier_pod.owned(pool, kinds.SANDBOX_POOL.name, name, warm)
+        )
+        status = status.but(
+            replicas=found["status"]["replicas"] + len(running),
+            ready_replicas=found["status"]["ready"] + len(running),
+            queued=len(waiting),
+            quarantined=bad,
+        )
+        filling = condition(found, "Ready")
+        if bad >= spec.most_replicas:
+            return status, Wait(Reason.GPU_UNHEALTHY, f"{bad} GPUs failed the health check")
+        if status.ready_replicas or not wanted:
+            return status, Wait(rules.SERVING if status.ready_replicas else rules.IDLE, "")
+        message = filling.get("message", "")
+        return status, Wait(filling["reason"] if message else rules.STARTING, message)
+
+    def _users(self, key: Key) -> list[Json]:
+        return self._cluster[kinds.EPISODE].where("scored_by", key)
+
+    async def _apply(self, pool: Json, wanted: Json) -> Json:
         kind, key = kinds.BY_NAME[wanted["kind"]], key_of(wanted)
-        found = self._cluster[kind].get(key) or await self._cluster.kube.get(kind, *key)
-        if found and controller_of(found, pool["kind"]).get("uid") != pool["metadata"]["uid"]:
+        found = self._cluster[kind].get(key) or await self._cluster.create_once(wanted)
+        if controller_of(found, pool["kind"]).get("uid") != pool["metadata"]["uid"]:
             raise CannotStart(Reason.FORBIDDEN, f"the {kind.name} {key[1]} is not this pool's")
-        if found is None:
-            self._cluster.remember(await self._cluster.kube.create(wanted))
-        elif _spec_hash(found) != _spec_hash(wanted):
+        if _spec_hash(found) != _spec_hash(wanted):
             # Not a patch, which would keep what was taken out of the podTemplate.
             metadata = found["metadata"] | {"annotations": wanted["metadata"]["annotations"]}
             changed = {"metadata": metadata, "spec": found["spec"] | wanted["spec"]}
-            self._cluster.remember(await self._cluster.kube.replace(found | changed))
+            self._cluster.remember(found := await self._cluster.kube.replace(found | changed))
+        return found
+
+    async def _release_pods(self, key: Key) -> None:
+        for pod in map(Pod, self._cluster[kinds.POD].where("quarantined", key)):
+            if pod.terminal and not is_deleting(pod.json):
+                await self._cluster.kube.delete(pod.json)
+        for pod in map(Pod, self._cluster[kinds.POD].where("pool", key)):
+            owner = controller_of(pod.json, kinds.POOL.name).get("uid", "")
+            pool = await self._cluster.find(kinds.POOL, key, owner)
+            counted = pool["status"].get("counted", []) if pool and not is_deleting(pool) else None
+            if counted is None or any(t["uid"] == pod.uid and t["ended"] for t in counted):
+                await self._cluster.let_go(pod)
 
 
-def _spec_hash(obj: Json) -> object:
-    return obj["metadata"].get("annotations", {}).get(names.SPEC_HASH_ANNOTATION)
+def _spec_hash(obj: Json) -> str:
+    return annotation(obj, names.SPEC_HASH_ANNOTATION) or ""
+
+
+def _with_gpus(status: PoolStatus, reports: list[demand.Report], memory: _Memory) -> PoolStatus:
+    gpus = sorted((gpu for report in reports for gpu in report.gpus), key=lambda gpu: gpu.uuid)
+    is_same = [(g.uuid, g.healthy) for g in gpus] == [(g.uuid, g.healthy) for g in status.gpus]
+    if not is_same or time.monotonic() - memory.gpus_at >= _GPUS_EVERY_SECONDS:
+        status, memory.gpus_at = status.but(gpus=gpus), time.monotonic()
+    problem = next(filter(None, (report.gpu_problem for report in reports)), "")
+    reason = "NvmlUnavailable" if problem else "Reporting" if gpus else "NoneReported"
+    is_reporting = reason == "Reporting"
+    conditions = with_condition(
+        status.conditions, "GpuMetrics", is_reporting, reason, problem, now()
+    )
+    return status.but(conditions=conditions)

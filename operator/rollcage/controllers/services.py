@@ -6,6 +6,7 @@ from rollcage.controllers.archivist import Archivist
 from rollcage.controllers.cluster import Cluster
 from rollcage.controllers.events import Events
 from rollcage.controllers.images import Images
+from rollcage.controllers.jobs import Jobs
 from rollcage.controllers.launch import Launcher
 from rollcage.controllers.namespaces import Namespaces
 
@@ -15,6 +16,7 @@ class Services:
         self.cluster, self.http = cluster, http
         self.events = Events(cluster.kube)
         self.namespaces = Namespaces(cluster.kube, cluster.settings)
+        self.jobs = Jobs(cluster)
         self.images = Images(cluster)
         self.launcher = Launcher(cluster, self.namespaces, self.images)
         self.archivist = Archivist(cluster, self.namespaces, self.events, http)

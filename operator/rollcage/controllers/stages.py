@@ -5,22 +5,17 @@ id, and its files are written only while that command has not started.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
-
-import aiohttp
 
 from rollcage.api.agent import POLICY, REWARD, SETUP, CommandReport, CommandSpec
 from rollcage.api.episode import EpisodeSpec
 from rollcage.api.names import REWARD_FILE_VARIABLE
-from rollcage.api.sandbox import Reward, VerifierReward
+from rollcage.api.sandbox import Reward
 from rollcage.api.verdicts import Reason
 from rollcage.controllers.cluster import now
-from rollcage.controllers.fresh import FreshGrading
 from rollcage.controllers.namespaces import Contents, Namespaces
 from rollcage.controllers.progress import Progress
-from rollcage.kube.cache import Cache
-from rollcage.rules import pool
 from rollcage.rules.commands import (
     StageResult,
     judge_grader,
@@ -31,7 +26,6 @@ from rollcage.rules.commands import (
 from rollcage.rules.endings import CannotStart, Ending, policy_failed, scoring_failed, start_failed
 from rollcage.sandbox.client import Agent
 from rollcage.sandbox.link import Refused
-from rollcage.verifier import client as verifier
 
 
 @dataclass(frozen=True)
@@ -42,9 +36,6 @@ class Stages:
     env: dict[str, str]
     progress: Progress
     namespaces: Namespaces
-    pools: Cache
-    http: aiohttp.ClientSession
-    fresh: FreshGrading
     # Has the episode reconciled, because its progress has changed.
     wake: Callable[[], None]
 
@@ -82,10 +73,6 @@ class Stages:
     async def score(self) -> StageResult:
         reward = self.spec.reward or Reward()
         try:
-            if reward.verifier:
-                return StageResult(await self._ask_verifier(reward.verifier))
-            if reward.fresh:
-                return await self.fresh.score(self.agent, reward.fresh)
             return StageResult(await self._grade(reward))
         except CannotStart as refusal:
             return StageResult(scoring_failed(Reason.REWARD_FILES_MISSING, str(refusal)))
@@ -95,6 +82,8 @@ class Stages:
     async def _check(self) -> None:
         """Once the policy has run, a grader that cannot start would be scored as its failure."""
         reward = self.spec.reward or Reward()
+        if reward.fresh and reward.fresh.pool:  # that has another image
+            reward = Reward()
         # A grader named by its path may be among the reward's files, or be built by the policy.
         grader = [name for name in (reward.command or [])[:1] if "/" not in name]
         programs = [*(self.spec.command or [])[:1], *grader]
@@ -112,26 +101,6 @@ class Stages:
             result_variable=REWARD_FILE_VARIABLE,
         )
         return judge_grader(await self._run(REWARD, command))
-
-    async def _ask_verifier(self, wanted: VerifierReward) -> Ending:
-        try:
-            content = await self.agent.read_file(wanted.input_file, verifier.MAX_INPUT_BYTES)
-            text = content.decode()
-        except (Refused, UnicodeDecodeError) as error:
-            return policy_failed(Reason.INVALID_SUBMISSION, f"{wanted.input_file}: {error}")
-        self.progress.input_secured = True
-
-        def say_why() -> None:
-            found = self.pools.get((self.namespace, wanted.pool))
-            if (trouble := pool.in_words(wanted.pool, found)) != self.progress.pool_trouble:
-                self.progress.pool_trouble = trouble
-                self.wake()
-
-        endpoint = pool.endpoint(self.namespace, wanted.pool)
-        ending = await verifier.score(self.http, endpoint, text, wanted.wait_seconds, say_why)
-        if ending.reason is Reason.VERIFIER_UNAVAILABLE and self.progress.pool_trouble:
-            return replace(ending, message=f"{self.progress.pool_trouble}; {ending.message}")
-        return ending
 
     async def _reward_files(self, reward: Reward) -> Contents:
         return await self.namespaces.contents(self.namespace, reward.files, reward.files_from)

@@ -1,7 +1,7 @@
 """Runs after `helm uninstall`, so that nothing is left waiting on a finalizer.
 
-Sandbox pods are deleted. Batches, episodes and their results stay, and after a new install the
-unfinished ones start again.
+Sandbox and verifier pods are deleted. Batches, episodes and their results stay, and after a new
+install the unfinished ones start again.
 """
 
 import logging
@@ -21,14 +21,14 @@ async def run(settings: Settings) -> None:
     async with Kube(await Credentials.load()) as kube:
         # Once this holds the lease, no operator is still creating pods.
         await lease_for(kube, settings).acquire()
-        sandboxes = f"{names.ROLE_LABEL}={names.SANDBOX_ROLE}"
+        ours = f"{names.ROLE_LABEL} in ({names.SANDBOX_ROLE},{names.VERIFIER_ROLE})"
         for namespace in settings.scopes:
-            pods = await kube.list(kinds.POD, namespace, labelSelector=sandboxes)
+            pods = await kube.list(kinds.POD, namespace, labelSelector=ours)
             for pod in pods:
                 await kube.delete(pod)
             for obj in [*pods, *await kube.list(kinds.EPISODE, namespace)]:
                 if has_finalizer(obj):
                     await kube.remove_finalizer(obj, names.FINALIZER)
-            logger.info("deleted %d sandbox pods", len(pods), extra={"namespace": namespace})
+            logger.info("deleted %d pods", len(pods), extra={"namespace": namespace})
         if lease := await kube.get(kinds.LEASE, settings.namespace, settings.lease_name):
             await kube.delete(lease)

@@ -23,7 +23,6 @@ from rollcage.kube.mirror import Mirror
 _MIRRORED = (kinds.POD, kinds.EPISODE)
 _LABEL_SELECTORS = {
     kinds.POD: f"{names.ROLE_LABEL} in ({names.SANDBOX_ROLE},{names.VERIFIER_ROLE})",
-    kinds.DEPLOYMENT: names.POOL_LABEL,
     kinds.SERVICE: names.POOL_LABEL,
     kinds.LEASE: f"{names.ROLE_LABEL}={names.CLIENT_ROLE}",
 }

@@ -7,7 +7,8 @@ from typing import Any
 
 import pynvml
 
-from rollcage.gpus.readings import Gpu, Reading
+from rollcage.api.gpus import Gpu
+from rollcage.gpus.readings import Reading
 
 _NO_DRIVER = {pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED}
 _LOST = {pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED}

@@ -24,6 +24,7 @@ class StageResult:
     exit_code: int | None = None
     over_budget: bool = False
     grader_preemptions: int = 0
+    setup_failed: bool = False
 
 
 def variables(episode_name: str, spec: EpisodeSpec, attempt: int) -> dict[str, str]:
@@ -56,7 +57,10 @@ def judge_setup(report: CommandReport) -> StageResult:
         how = "out of time" if report.timed_out else "out of memory"
     printed = last_line(report.output.decode(errors="replace"))
     message = f"setup failed ({how})" + (f": {printed}" if printed else "")
-    return StageResult(start_failed(Reason.SETUP_FAILED, message))
+    # A program that is missing says nothing about the node.
+    return StageResult(
+        start_failed(Reason.SETUP_FAILED, message), setup_failed=not report.start_error
+    )
 
 
 def judge_policy(report: CommandReport, spec: SandboxSpec, seconds_seen: float) -> StageResult:

@@ -117,11 +117,23 @@ def check_sandbox(spec: SandboxSpec, settings: Settings) -> None:
     _check_template(spec.pod_template, shape)
 
 
+def _needs_isolation(spec: PoolSpec, settings: Settings) -> bool:
+    return bool(spec.image) and spec.image not in settings.verifier.trusted_images
+
+
+def pool_runtime_class(spec: PoolSpec, settings: Settings) -> str | None:
+    """An image of a user's own runs in a sandbox, unless the administrator trusts it."""
+    default = settings.sandbox.runtime_class_name if _needs_isolation(spec, settings) else None
+    return spec.runtime_class_name or default
+
+
 def check_pool(spec: PoolSpec, settings: Settings) -> None:
     if settings.allow_unsafe_specs:
         return
-    classes = settings.verifier.allowed_runtime_classes
-    _check_class(spec.runtime_class_name, classes, "verifier")
+    sandbox, classes = settings.sandbox, settings.verifier.allowed_runtime_classes
+    if is_isolated := _needs_isolation(spec, settings):
+        classes = [sandbox.runtime_class_name, *sandbox.allowed_runtime_classes]
+    _check_class(spec.runtime_class_name, classes, "sandbox" if is_isolated else "verifier")
     shape = _template_shape(
         names.VERIFIER_CONTAINER,
         classes,

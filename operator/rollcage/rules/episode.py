@@ -62,6 +62,9 @@ class Seen:
     cancellation: Ending | None = None
     held: bool = False
     trainer_reward: str | None = None
+    # Of a job in an Exclusive pool: that it is one, and that its turn has not come.
+    is_job: bool = False
+    queued: bool = False
     # Why the pod could not be created.
     refusal: Wait | Ending | None = None
     sandbox_warning: str = ""
@@ -183,6 +186,8 @@ class _Turn:
     def _creating(self) -> Plan:
         if isinstance(self.seen.refusal, Ending):
             return self._end(self.seen.refusal)
+        if self.seen.queued:
+            return Plan(self.status)
         if (left := self._backoff_left()) > 0:
             return Plan(self.status, revisit_in=left)
         status = self._waiting_for(self.seen.refusal) if self.seen.refusal else self.status
@@ -200,6 +205,9 @@ class _Turn:
 
     def _starting(self, pod: Pod) -> Plan:
         seen, timeout = self.seen, self.spec.start_timeout_seconds
+        if seen.result and seen.result.setup_failed and seen.is_job and seen.result.ending:
+            message = f"on {pod.node}, the health check in {seen.result.ending.message}"
+            return self._end(disrupted(Reason.GPU_UNHEALTHY, message))
         if seen.result:
             return self._end(seen.result.ending) if seen.result.ending else self._begin(pod)
         obstacle = judge_start(pod, seen.sandbox_warning, seen.now, seen.waited, timeout)

@@ -8,8 +8,10 @@ from dataclasses import replace
 from rollcage.api import names
 from rollcage.api.base import Json
 from rollcage.api.episode import EpisodeSpec, EpisodeStatus
+from rollcage.api.pool import PoolSpec
 from rollcage.api.sandbox import OnBudgetExceeded, Reward
 from rollcage.api.verdicts import Outcome, Reason
+from rollcage.rules import jobs
 from rollcage.rules.batch import kueue_labels
 from rollcage.rules.commands import StageResult
 from rollcage.rules.endings import Ending, policy_failed, scoring_failed
@@ -17,8 +19,7 @@ from rollcage.rules.store_keys import folder_of
 from rollcage.rules.views import owner_reference
 
 _NAME_PREFIX_CHARACTERS = 42
-# The grading sandbox's "policy" is the copying of the submission.
-_COPY_SECONDS = 300
+_KEPT_IN_A_JOB = ("task_id", "rollout", "seed", "env", "artifacts")
 _MIN_RESTARTS = 3
 _KEPT_REASONS = (Reason.REWARD_TIMEOUT, Reason.INVALID_REWARD)
 
@@ -28,12 +29,19 @@ def grader_name(episode: Json, attempt: int) -> str:
     return f"{prefix}-{episode['metadata']['uid'][:8]}-grader-{attempt}"
 
 
-def grader_manifest(episode: Json, spec: EpisodeSpec, attempt: int) -> Json:
+def grader_manifest(episode: Json, spec: EpisodeSpec, attempt: int, pool: PoolSpec | None) -> Json:
+    reward, labels = spec.reward or Reward(), kueue_labels(episode)
+    if pool and reward.fresh and reward.fresh.pool:
+        labels = jobs.labels_for(reward.fresh.pool, episode)
+        limit = pool.job_timeout_seconds
+        reward = reward.but(timeout_seconds=min(reward.timeout_seconds or limit, limit))
+        kept = {name: getattr(spec, name) for name in _KEPT_IN_A_JOB}
+        spec = EpisodeSpec(**dict(jobs.sandbox_for(pool)) | kept)
     own = spec.but(
         task_id=spec.task_id or episode["metadata"]["name"],
         command=None,
-        reward=(spec.reward or Reward()).but(fresh=None),
-        budget_seconds=_COPY_SECONDS,
+        reward=reward.but(fresh=None),
+        budget_seconds=jobs.COPY_SECONDS,  # its "policy" is the copying of the submission
         on_budget_exceeded=OnBudgetExceeded.EXCLUDE,
         max_restarts=max(spec.max_restarts, _MIN_RESTARTS),
         ttl_seconds_after_finished=None,
@@ -41,7 +49,7 @@ def grader_manifest(episode: Json, spec: EpisodeSpec, attempt: int) -> Json:
     metadata = {
         "name": grader_name(episode, attempt),
         "namespace": episode["metadata"]["namespace"],
-        "labels": kueue_labels(episode),
+        "labels": labels,
         "annotations": {names.RESULTS_ANNOTATION: folder_of(episode)},
         "ownerReferences": [owner_reference(episode)],
     }

@@ -47,6 +47,17 @@ def isolation_policy(namespace: str, settings: Settings) -> Json:
     return _policy(ISOLATION_POLICY, namespace, spec)
 
 
+def verifier_policy(namespace: str, settings: Settings) -> Json:
+    """A policy that could ask its own reward model would learn to please it, and nothing else."""
+    callers = [*_callers(settings), *settings.verifier.callers]
+    spec = {
+        "podSelector": {"matchLabels": {names.ROLE_LABEL: names.VERIFIER_ROLE}},
+        "policyTypes": ["Ingress"],
+        "ingress": [{"from": callers, "ports": [_tcp(names.VERIFIER_PORT)]}],
+    }
+    return _policy("rollcage-verifiers", namespace, spec)
+
+
 def _callers(settings: Settings) -> list[Json]:
     roles = (names.OPERATOR_ROLE, names.GATEWAY_ROLE)
     not_ours = {"key": names.ROLE_LABEL, "operator": "DoesNotExist"}

@@ -44,4 +44,4 @@ def file(folder: str, episode: str, name: str) -> str:
 
 
 def submission(episode: Json, attempt: int) -> str:
-    return file(folder_of(episode), episode["metadata"]["name"], f"submission-{attempt}.tar")
+    return file(folder_of(episode), episode["metadata"]["name"], f"submission-{attempt}")

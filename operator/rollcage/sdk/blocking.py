@@ -126,6 +126,7 @@ class Sandbox(_Closing[AsyncSandbox], SandboxInfo):
         SandboxInfo.__init__(self, inner._attempt, inner.transcript)
 
     exec = _blocking(AsyncSandbox.exec)
+    exec_on = _blocking(AsyncSandbox.exec_on)
     write_file = _blocking(AsyncSandbox.write_file)
     read_file = _blocking(AsyncSandbox.read_file)
     upload = _blocking(AsyncSandbox.upload)

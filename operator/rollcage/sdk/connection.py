@@ -125,12 +125,14 @@ class Connection:
     async def get(self, kind: Kind, name: str) -> Json | None:
         return await self.api(lambda: self.kube.get(kind, self.namespace, name))
 
-    async def create(self, kind: Kind, name: str, spec: Json, detached: bool) -> Json:
+    async def create(
+        self, kind: Kind, name: str, spec: Json, detached: bool, labels: Json | None = None
+    ) -> Json:
         await self.watch(everything=False)
         metadata = {
             "name": name,
             "namespace": self.namespace,
-            "labels": {names.CLIENT_LABEL: self.id},
+            "labels": {names.CLIENT_LABEL: self.id, **(labels or {})},
             "annotations": {} if detached else {names.LEASE_ANNOTATION: await self._lease()},
         }
         manifest = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata}

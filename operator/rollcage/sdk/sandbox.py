@@ -5,6 +5,7 @@ import contextlib
 import json
 import math
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any, Self, Unpack
 
@@ -15,6 +16,7 @@ from rollcage.results.rows import row
 from rollcage.sandbox import archives
 from rollcage.sandbox.client import Agent
 from rollcage.sandbox.link import Refused
+from rollcage.sdk import jobs
 from rollcage.sdk.attempt import Attempt
 from rollcage.sdk.commands import (
     AsyncProcess,
@@ -82,6 +84,21 @@ class AsyncSandbox(SandboxInfo):
         """The same, without waiting: to stream its output, or to cancel it."""
         spec = command_spec(command, options)
         return AsyncProcess(self._attempt, Execution(self._attempt, spec, options.get("stdin")))
+
+    async def exec_on(
+        self,
+        pool: str,
+        command: Command,
+        *,
+        carry: Sequence[str] = (),
+        **options: Unpack[ExecOptions],
+    ) -> ExecResult:
+        """Runs it as a job of an Exclusive pool, with the paths in `carry` copied from here."""
+        if isinstance(carry, str) or not isinstance(
+            stdin := options.get("stdin"), str | bytes | None
+        ):
+            raise InvalidSpec("carry is a list of globs, and a job's stdin is text or bytes")
+        return await jobs.run(self._attempt, pool, command_spec(command, options), carry, stdin)
 
     def shell(self, **options: Unpack[ExecOptions]) -> AsyncShell:
         """A session in bash, or in sh if there is none. The options are its commands' defaults."""

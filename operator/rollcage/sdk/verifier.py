@@ -3,10 +3,12 @@
 import asyncio
 import json
 import math
+import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import overload
 
+from rollcage.api import names
 from rollcage.api.base import Json
 from rollcage.errors import InvalidSpec, RollcageError, Unreachable
 from rollcage.kube import kinds
@@ -19,12 +21,15 @@ Messages = Sequence[Mapping[str, str]]
 
 _TEXTS_IN_A_REQUEST = 64
 _WAIT_SECONDS = 300
+_WAKE_EVERY_SECONDS = 5
 
 
 class AsyncVerifier:
     def __init__(self, connect: Callable[[], Awaitable[Connection]], name: str) -> None:
         self.name, self._connection = name, connect
         self._link: Link | None = None
+        self._pool: Json = {}
+        self._woken_at = float("-inf")
 
     @overload
     async def score(self, text: str | Messages, *, wait: float = ...) -> float: ...  # type: ignore[overload-overlap]
@@ -50,6 +55,7 @@ class AsyncVerifier:
     async def _classify(self, request: Json, wait: float) -> list[float]:
         link = replace(self._link or await self._connect(), patience=wait)
         body = json.dumps(request | {"use_activation": False}).encode()
+        waking = (await self._connection()).spawn(self._keep_awake())
         try:
             rows = json.loads(await link.fetch("POST", "classify", body=body))["data"]
             scores = [float(row["probs"][-1]) for row in rows]
@@ -60,14 +66,27 @@ class AsyncVerifier:
             raise Unreachable(f"{in_words(self.name, pool)}. {error}") from None
         except (ValueError, LookupError, TypeError):
             scores = [math.nan]
+        finally:
+            waking.cancel()
         if not all(map(math.isfinite, scores)):
             raise RollcageError(f"the pool {self.name} gave a score that is not a finite number")
         return scores
+
+    async def _keep_awake(self) -> None:
+        """While a call waits. The operator cannot see calls to a pool that has no replica."""
+        connection = await self._connection()
+        while True:
+            if time.monotonic() - self._woken_at > _WAKE_EVERY_SECONDS:
+                self._woken_at = time.monotonic()
+                waking = connection.annotate(self._pool, names.WANTED_ANNOTATION, str(time.time()))
+                await asyncio.shield(connection.spawn(waking))
+            await asyncio.sleep(1)
 
     async def _connect(self) -> Link:
         connection = await self._connection()
         if (pool := await connection.get(kinds.POOL, self.name)) is None:
             raise InvalidSpec(f"there is no pool {self.name!r} in {connection.namespace}")
+        self._pool = pool
         token = tokens.for_pool(await connection.key(), pool["metadata"]["uid"])
         route = f"v1/verifiers/{connection.namespace}/{self.name}"
         self._link = (await connection.gateway()).below(route, token)

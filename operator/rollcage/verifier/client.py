@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import aiohttp
 
+from rollcage.api.sandbox import InputFormat
 from rollcage.api.verdicts import Outcome, Reason
 from rollcage.rules.endings import Ending, policy_failed, scoring_failed
 
@@ -14,10 +15,22 @@ MAX_INPUT_BYTES = 1 << 20
 _MAX_RETRY_SECONDS = 3
 
 
+def request_for(content: bytes, form: InputFormat) -> bytes:
+    """Raises ValueError if the file is not what the format says."""
+    text = content.decode()
+    try:
+        field = {"messages": json.loads(text)} if form is InputFormat.MESSAGES else {"input": text}
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
+    if not isinstance(field.get("messages", []), list):
+        raise ValueError("not a list of messages")
+    return json.dumps(field | {"use_activation": False}).encode()
+
+
 async def score(
     session: aiohttp.ClientSession,
     endpoint: str,
-    text: str,
+    request: bytes,
     seconds: float,
     on_retry: Callable[[], None],
 ) -> Ending:
@@ -26,13 +39,15 @@ async def score(
         async with asyncio.timeout(seconds):
             while True:
                 try:
-                    status, body = await _post(session, endpoint, text)
+                    status, body = await _post(session, endpoint, request)
                     if status == 200:
                         return _read_score(body)
                     if status in (400, 413):
                         message = f"the verifier refused the input: {_read_refusal(body)}"
                         return policy_failed(Reason.INVALID_SUBMISSION, message)
                     problem = f"it answered {status}: {_read_refusal(body)}"
+                    if status == 422:  # the pool cannot do what the spec asks, whatever the input
+                        return scoring_failed(Reason.VERIFIER_UNAVAILABLE, problem)
                 except aiohttp.ClientError as error:
                     problem = str(error) or type(error).__name__
                 on_retry()
@@ -43,12 +58,12 @@ async def score(
         return scoring_failed(Reason.VERIFIER_UNAVAILABLE, message)
 
 
-async def _post(session: aiohttp.ClientSession, endpoint: str, text: str) -> tuple[int, bytes]:
+async def _post(session: aiohttp.ClientSession, endpoint: str, request: bytes) -> tuple[int, bytes]:
     async with session.post(
         f"{endpoint}/classify",
-        json={"input": text, "use_activation": False},
+        data=request,
         # A Service balances connections, not requests.
-        headers={"Connection": "close", "Accept-Encoding": "identity"},
+        headers={"Connection": "close", "Content-Type": "application/json"},
         # A replica whose node has died never closes its end.
         timeout=aiohttp.ClientTimeout(sock_connect=5, sock_read=120),
         allow_redirects=False,

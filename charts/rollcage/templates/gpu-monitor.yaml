@@ -1,0 +1,70 @@
+{{- define "rollcage.rules.gpuMonitor" }}
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list, watch] # which episode a pod is
+{{- end }}
+{{- if .Values.gpuMonitor.enabled }}
+{{- $name := printf "%s-gpus" (include "rollcage.name" .) }}
+{{- $selector := dict "app.kubernetes.io/instance" .Release.Name "rollcage.dev/role" "gpu-monitor" }}
+{{- $labels := merge (include "rollcage.labels" . | fromYaml) $selector }}
+{{- $metadata := dict "name" $name "namespace" .Release.Namespace "labels" $labels }}
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{ toJson $metadata }}
+{{ include "rollcage.grant" (dict "root" . "account" $name "name" $name "namespaces" .Values.namespaces "rules" (include "rollcage.rules.gpuMonitor" .)) }}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {{ toJson $metadata }}
+spec:
+  selector:
+    matchLabels: {{ toJson $selector }}
+  template:
+    metadata:
+      labels: {{ toJson $labels }}
+      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "8080"}
+    spec:
+      serviceAccountName: {{ $name }}
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 2
+      {{- with .Values.gpuMonitor.runtimeClassName }}
+      runtimeClassName: {{ . | quote }}
+      {{- end }}
+      nodeSelector: {{ toJson .Values.gpuMonitor.nodeSelector }}
+      tolerations:
+        - {key: nvidia.com/gpu, operator: Exists}
+      imagePullSecrets:
+        {{- range .Values.images.pullSecrets }}
+        - name: {{ . | quote }}
+        {{- end }}
+      containers:
+        - name: monitor
+          image: {{ .Values.images.verifier | quote }}
+          imagePullPolicy: {{ .Values.images.pullPolicy }}
+          args:
+            - gpu-monitor
+            - --node=$(NODE)
+            - --checkpoint=/device-plugins/kubelet_internal_checkpoint
+            {{- range .Values.namespaces }}
+            - --namespace={{ . }}
+            {{- end }}
+          env:
+            - {name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: NVIDIA_VISIBLE_DEVICES, value: all}
+            - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
+          resources:
+            requests: {cpu: 10m, memory: 128Mi}
+            limits: {memory: 512Mi}
+          securityContext:
+            runAsUser: 0 # only root can read the kubelet's record
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+          {{- include "rollcage.probes" "/healthz" | nindent 10 }}
+          volumeMounts:
+            - {name: device-plugins, mountPath: /device-plugins, readOnly: true}
+      volumes:
+        - name: device-plugins
+          hostPath: {path: {{ .Values.gpuMonitor.devicePluginsPath | quote }}}
+{{- end }}

@@ -1,0 +1,69 @@
+"""How much a verifier pool is wanted, and what its replicas say of their queues and GPUs."""
+
+import asyncio
+import time
+from dataclasses import dataclass, field
+
+import aiohttp
+from yarl import URL
+
+from rollcage.api import names
+from rollcage.api.base import Json, Model
+from rollcage.api.episode import EpisodePhase
+from rollcage.api.gpus import Gpu
+from rollcage.api.pool import PoolSpec
+from rollcage.rules import pool as rules
+from rollcage.rules.views import Pod, annotation
+from rollcage.sandbox.link import Refused, read_body
+
+_ASKING = aiohttp.ClientTimeout(total=2)
+
+
+class Report(Model):
+    queued: int = 0
+    served: int = 0
+    gpus: list[Gpu] = []  # noqa: RUF012 (pydantic copies it)
+    gpu_problem: str | None = None
+
+
+async def ask(http: aiohttp.ClientSession, pods: list[Pod]) -> list[Report]:
+    """Of the replicas that answer /status. Only Rollcage's own engine has to."""
+
+    async def ask_one(pod: Pod) -> Report | None:
+        address = pod.status.get("podIP", "")
+        try:
+            url = URL.build(scheme="http", host=address, port=names.VERIFIER_PORT, path="/status")
+            async with http.get(url, timeout=_ASKING, allow_redirects=False) as response:
+                response.raise_for_status()
+                return Report.model_validate_json(await read_body(response), extra="ignore")
+        except (aiohttp.ClientError, TimeoutError, ValueError, Refused):
+            return None
+
+    return list(filter(None, await asyncio.gather(*map(ask_one, pods))))
+
+
+@dataclass
+class History:
+    """A new leader starts with the size that it finds, so it never shrinks a pool early."""
+
+    # When each number of replicas was last called for.
+    called_for: dict[int, float]
+    _signs_of_use: tuple[str | None, int] | None = field(default=None)
+
+    @classmethod
+    def starting_at(cls, replicas: int) -> "History":
+        return cls({replicas: time.monotonic()})
+
+    def size(self, pool: Json, spec: PoolSpec, episodes: list[Json], reports: list[Report]) -> int:
+        signs = annotation(pool, names.WANTED_ANNOTATION), sum(each.served for each in reports)
+        before, self._signs_of_use = self._signs_of_use, signs
+        is_used = before is not None and (signs[0] != before[0] or signs[1] > before[1])
+        scoring = sum(episode["status"]["phase"] == EpisodePhase.SCORING for episode in episodes)
+        requests = max(scoring, sum(each.queued for each in reports))
+        now = time.monotonic()
+        demand = rules.Demand(bool(episodes) or is_used, requests)
+        self.called_for[rules.replicas_for(spec, demand)] = now
+        self.called_for = {
+            n: at for n, at in self.called_for.items() if now - at < spec.idle_seconds
+        }
+        return rules.size(spec, max(self.called_for))

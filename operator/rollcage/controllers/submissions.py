@@ -1,0 +1,63 @@
+"""What an episode hands in to be scored elsewhere. Once it is in the store, its pod can go."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import IO
+
+import aiohttp
+
+from rollcage.api.base import Json
+from rollcage.controllers.namespaces import Namespaces
+from rollcage.controllers.progress import Progress
+from rollcage.errors import RollcageError
+from rollcage.kube.cache import key_of
+from rollcage.rules import store_keys
+from rollcage.sandbox import archives
+
+_RETRY_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Submission:
+    namespaces: Namespaces
+    http: aiohttp.ClientSession
+    episode: Json
+    attempt: int
+    progress: Progress
+    wake: Callable[[], None]
+
+    def secure(self, content: IO[bytes]) -> None:
+        self.progress.submission, self.progress.input_secured = content, True
+
+    async def content(self) -> IO[bytes] | None:
+        """From the store, if another process took it from the pod."""
+        if self.progress.submission is None:
+            store = await self.namespaces.store(key_of(self.episode)[0], self.http)
+            if await store.save(self._key, stored := archives.spool()):
+                self.progress.submission, self.progress.input_stored = stored, True
+        return self.progress.submission
+
+    @contextlib.contextmanager
+    def being_stored(self, after_seconds: float = 0) -> Iterator[None]:
+        storing = asyncio.create_task(self._store(after_seconds))
+        try:
+            yield
+        finally:
+            storing.cancel()
+
+    @property
+    def _key(self) -> str:
+        return store_keys.submission(self.episode, self.attempt)
+
+    async def _store(self, after_seconds: float) -> None:
+        await asyncio.sleep(after_seconds)
+        while self.progress.submission and not self.progress.input_stored:
+            try:
+                store = await self.namespaces.store(key_of(self.episode)[0], self.http)
+                await store.put(self._key, self.progress.submission)
+                self.progress.input_stored = True
+                self.wake()
+            except RollcageError:
+                await asyncio.sleep(_RETRY_SECONDS)
