@@ -39,7 +39,7 @@ test-kind: .venv/dev-installed
 	$(BIN)/python scripts/on_cluster.py kind $(BIN)/pytest tests/e2e -m "not local" $(ARGS)
 
 soak: .venv/dev-installed
-	$(BIN)/python scripts/on_cluster.py local $(BIN)/pytest tests/e2e -m soak --durations=1
+	$(BIN)/python scripts/on_cluster.py local $(BIN)/pytest tests/e2e -m soak --durations=0 -rP $(ARGS)
 
 chaos: .venv/dev-installed
 	$(BIN)/python scripts/on_cluster.py local $(BIN)/python -m tests.chaos $(ARGS)

@@ -23,7 +23,14 @@ spec:
     storage: true
     subresources:
       status: {}
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+        labelSelectorPath: .status.selector
     additionalPrinterColumns:
+    - name: Mode
+      type: string
+      jsonPath: .spec.mode
     - name: Model
       type: string
       jsonPath: .spec.model
@@ -36,6 +43,10 @@ spec:
     - name: Status
       type: string
       jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Preemptions
+      type: integer
+      jsonPath: .status.preemptions
+      priority: 1
     - name: Endpoint
       type: string
       jsonPath: .status.endpoint
@@ -50,7 +61,7 @@ spec:
     schema:
       openAPIV3Schema:
         type: object
-        description: GPU pods that score episodes with a reward model.
+        description: A few shared GPUs that score episodes, with a reward model or by running their code.
         required:
         - spec
         x-kubernetes-validations:
@@ -64,26 +75,73 @@ spec:
           metadata:
             type: object
           spec:
-            description: The model to serve. A change rolls the replicas.
+            description: What to serve. A change rolls the replicas, one at a time.
             properties:
               mode:
-                description: 'Model: serve a reward model to many episodes at once.'
-                type: string
                 enum:
                 - Model
+                - Exclusive
+                type: string
+                description: 'Model: serve a reward model to many episodes at once. Exclusive: run jobs,
+                  each in a new sandbox with a whole GPU.'
                 default: Model
               engine:
-                description: What serves it.
-                type: string
                 enum:
                 - transformers
+                - vllm
+                - custom
+                type: string
+                description: What serves a model. custom is any image that answers /classify and /health
+                  on port 8000.
                 default: transformers
               model:
+                maxLength: 1024
+                minLength: 1
+                pattern: ^[^-]
+                type: string
                 description: 'A sequence-classification model: its name on the Hugging Face hub, or a
                   path on a volume. The score is its last logit.'
+              tokenSecret:
+                properties:
+                  name:
+                    description: A Secret in the same namespace, labelled rollcage.dev/sandbox-secret=true.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  key:
+                    description: The key that holds the value.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                required:
+                - name
+                - key
+                type: object
+                description: A token for the hub.
+              image:
                 maxLength: 1024
                 minLength: 1
                 type: string
+                description: The image of a custom engine, or of Exclusive jobs.
+              command:
+                items:
+                  type: string
+                minItems: 1
+                type: array
+                description: Replaces a custom engine's entrypoint.
+              healthCheck:
+                items:
+                  type: string
+                minItems: 1
+                type: array
+                description: Runs before each Exclusive job. If it fails, that GPU is taken out for a
+                  while and the job runs on another. nvidia-smi if omitted, unless `allowCpu` is set.
+              jobTimeoutSeconds:
+                description: The longest that an Exclusive job may run.
+                maximum: 604800
+                minimum: 1
+                type: integer
+                default: 60
               resources:
                 properties:
                   cpu:
@@ -97,13 +155,13 @@ spec:
                     x-kubernetes-int-or-string: true
                     description: Memory, as request and limit. The chart's default if omitted.
                   gpu:
-                    description: Whole NVIDIA GPUs. The model is loaded on the first.
+                    description: Whole NVIDIA GPUs. transformers uses the first, and vLLM all of them.
                     maximum: 64
                     minimum: 0
                     type: integer
                     default: 1
                 type: object
-                description: What each replica is given.
+                description: What each replica or job is given.
                 default: {}
               allowCpu:
                 description: Serve on the CPU when no GPU answers. Otherwise such a replica never becomes
@@ -111,7 +169,8 @@ spec:
                 type: boolean
                 default: false
               minReplicas:
-                description: The pool runs this many replicas, and at least one.
+                description: The pool never has fewer replicas, or warm sandboxes for jobs. With 0 it
+                  can sleep.
                 maximum: 1000
                 minimum: 0
                 type: integer
@@ -120,19 +179,41 @@ spec:
                 maximum: 1000
                 minimum: 1
                 type: integer
-                description: The pool never runs more.
+                description: The pool never has more, nor runs more jobs at once. If omitted, `minReplicas`
+                  or 1.
+              autoscale:
+                description: Follow demand. Set it to false for an HPA or KEDA, which set `replicas`.
+                type: boolean
+                default: true
+              replicas:
+                description: What `kubectl scale` sets. The pool has at least this many, within its bounds.
+                maximum: 1000
+                minimum: 0
+                type: integer
+                default: 0
+              requestsPerReplica:
+                description: Add a replica for each time that this many requests wait.
+                minimum: 1
+                type: integer
+                default: 32
+              idleSeconds:
+                description: How long demand must stay lower before a replica goes.
+                maximum: 604800
+                minimum: 1
+                type: integer
+                default: 300
               runtimeClassName:
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
-                description: For clusters where GPUs need a RuntimeClass, such as `nvidia`.
+                description: 'For Rollcage''s engines, a class that GPUs need, such as `nvidia`. For an
+                  image of your own, the isolation to run under: the chart''s default for sandboxes if
+                  omitted.'
               podTemplate:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
                 description: '{metadata, spec}, merged into the pods last, within the same limits as a
                   sandbox''s.'
-            required:
-            - model
             type: object
             x-kubernetes-validations:
             - fieldPath: .resources.gpu
@@ -141,22 +222,116 @@ spec:
             - fieldPath: .minReplicas
               message: minReplicas is above maxReplicas
               rule: '!has(self.maxReplicas) || self.minReplicas <= self.maxReplicas'
+            - fieldPath: .model
+              message: is required, unless mode is Exclusive or engine is custom
+              rule: has(self.model) || self.mode != 'Model' || self.engine == 'custom'
+            - fieldPath: .image
+              message: is for mode Exclusive and engine custom, which need it
+              rule: has(self.image) == (self.mode != 'Model' || self.engine == 'custom')
+            - fieldPath: .command
+              message: is only for engine custom
+              rule: '!has(self.command) || self.engine == ''custom'''
+            - fieldPath: .mode
+              message: cannot be changed; create a new pool instead
+              rule: self.mode == oldSelf.mode
           status:
             description: Whether the pool can score.
             properties:
               replicas:
-                description: Pods that exist.
+                description: 'Pods that exist: replicas, or sandboxes with a job or ready for one.'
                 type: integer
                 default: 0
               readyReplicas:
-                description: Pods that have loaded the model.
+                description: Those that are up.
                 type: integer
                 default: 0
+              selector:
+                type: string
+                description: Selects the replicas, for an HPA.
               endpoint:
                 type: string
-                description: The pool's address inside the cluster.
+                description: A model's address inside the cluster.
+              queued:
+                description: Jobs that wait for a GPU.
+                type: integer
+                default: 0
+              quarantined:
+                description: GPUs that failed their health check, and are kept from jobs.
+                type: integer
+                default: 0
+              preemptions:
+                description: Pods that the cluster took away.
+                type: integer
+                default: 0
+              restarts:
+                description: Times that a replica or a job began again, after a preemption or a failure.
+                type: integer
+                default: 0
+              counted:
+                description: What is in those two totals, of all that still exists.
+                items:
+                  properties:
+                    uid:
+                      description: A replica's pod, or a job.
+                      type: string
+                    preemptions:
+                      description: How many of the pool's are its own.
+                      type: integer
+                      default: 0
+                    restarts:
+                      description: The same.
+                      type: integer
+                      default: 0
+                    ended:
+                      description: It is counted for good, and may go.
+                      type: boolean
+                      default: false
+                  required:
+                  - uid
+                  type: object
+                type: array
+              gpus:
+                description: The replicas' GPUs, at most 30 s ago.
+                items:
+                  properties:
+                    uuid:
+                      description: NVIDIA's id of the device.
+                      type: string
+                    name:
+                      type: string
+                      description: Its product name.
+                    healthy:
+                      description: False if it is lost, needs a reset, or has had memory errors.
+                      type: boolean
+                      default: true
+                    problem:
+                      type: string
+                      description: Why it is not healthy.
+                    utilizationPercent:
+                      type: integer
+                      description: The share of recent time in which a kernel ran.
+                    memoryUsedBytes:
+                      type: integer
+                      description: Device memory in use.
+                    memoryTotalBytes:
+                      type: integer
+                      description: Device memory installed.
+                    powerWatts:
+                      type: number
+                      description: Power draw.
+                    energyJoules:
+                      type: number
+                      description: Since the process that reads it first saw the GPU.
+                    temperatureCelsius:
+                      type: integer
+                      description: Of the die.
+                  required:
+                  - uuid
+                  type: object
+                type: array
               conditions:
-                description: 'Ready: a replica can score. If none can, its message says why.'
+                description: 'Ready: the pool can score, or will wake to; if not, its message says why.
+                  GpuMetrics: NVML answers in the replicas.'
                 items:
                   properties:
                     type:

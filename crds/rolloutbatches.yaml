@@ -303,6 +303,12 @@ spec:
                               type: array
                               description: What to leave behind. A glob with no / matches at any depth,
                                 as conftest.py does.
+                            pool:
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                              description: 'A GPUVerifierPool with mode Exclusive: the grader is a job
+                                there, with a GPU to itself.'
                           required: &id004
                           - carry
                           type: object
@@ -321,6 +327,14 @@ spec:
                               maxLength: 4096
                               minLength: 1
                               type: string
+                            format:
+                              enum: &id005
+                              - Text
+                              - Messages
+                              type: string
+                              description: 'Messages: the file is a JSON list of {role, content}, for
+                                the model''s chat template.'
+                              default: Text
                             waitSeconds:
                               description: How long the pool may stay unavailable before the episode is
                                 ScoringFailed.
@@ -328,13 +342,13 @@ spec:
                               minimum: 1
                               type: integer
                               default: 300
-                          required: &id005
+                          required: &id006
                           - pool
                           - inputFile
                           type: object
                           description: Score a file on a GPUVerifierPool instead.
                       type: object
-                      x-kubernetes-validations: &id006
+                      x-kubernetes-validations: &id007
                       - message: give one of command and verifier
                         rule: '!(has(self.command) && has(self.verifier))'
                       - message: fresh is for a command, not a verifier
@@ -520,6 +534,12 @@ spec:
                             type: array
                             description: What to leave behind. A glob with no / matches at any depth,
                               as conftest.py does.
+                          pool:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                            description: 'A GPUVerifierPool with mode Exclusive: the grader is a job there,
+                              with a GPU to itself.'
                         required: *id004
                         type: object
                         description: Run the grader in a new sandbox of the same spec, which gets nothing
@@ -537,6 +557,12 @@ spec:
                             maxLength: 4096
                             minLength: 1
                             type: string
+                          format:
+                            enum: *id005
+                            type: string
+                            description: 'Messages: the file is a JSON list of {role, content}, for the
+                              model''s chat template.'
+                            default: Text
                           waitSeconds:
                             description: How long the pool may stay unavailable before the episode is
                               ScoringFailed.
@@ -544,11 +570,11 @@ spec:
                             minimum: 1
                             type: integer
                             default: 300
-                        required: *id005
+                        required: *id006
                         type: object
                         description: Score a file on a GPUVerifierPool instead.
                     type: object
-                    x-kubernetes-validations: *id006
+                    x-kubernetes-validations: *id007
                   runtimeClassName:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$

@@ -18,7 +18,8 @@ async def episodes_of(lab, count):
     return await until(all_there, f"{count} episodes")
 
 
-@pytest.mark.parametrize("runtime", ["runc", pytest.param("gvisor", marks=pytest.mark.soak)])
+@pytest.mark.soak
+@pytest.mark.parametrize("runtime", ["runc", "gvisor"])
 async def test_128_reference_solutions_score_1_and_leave_no_pod(lab, runtime):
     batch = humaneval.batch(16, 8, lambda *_: humaneval.Act.SOLVES, budget_seconds=600)
     batch["spec"]["template"]["runtimeClassName"] = runtime

@@ -245,6 +245,12 @@ spec:
                         type: array
                         description: What to leave behind. A glob with no / matches at any depth, as conftest.py
                           does.
+                      pool:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                        description: 'A GPUVerifierPool with mode Exclusive: the grader is a job there,
+                          with a GPU to itself.'
                     required:
                     - carry
                     type: object
@@ -262,6 +268,14 @@ spec:
                         maxLength: 4096
                         minLength: 1
                         type: string
+                      format:
+                        enum:
+                        - Text
+                        - Messages
+                        type: string
+                        description: 'Messages: the file is a JSON list of {role, content}, for the model''s
+                          chat template.'
+                        default: Text
                       waitSeconds:
                         description: How long the pool may stay unavailable before the episode is ScoringFailed.
                         maximum: 604800
