@@ -11,9 +11,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rollcage.api.sandbox import InputFormat
 from rollcage.local import layout
 from rollcage.verifier import batching, client, server
 from tests.support.verifier import Caller, Scripted, serving
+
+
+def as_request(text):
+    return client.request_for(text.encode(), InputFormat.TEXT)
 
 
 @asynccontextmanager
@@ -43,7 +48,7 @@ async def behind_a_busy_model(engine, texts):
 )
 async def test_what_a_model_does_becomes_a_verdict(text, answer, verdict):
     async with serving(Scripted(answer)) as pool:
-        ending = await client.score(pool.session, pool.endpoint, text, 600, pytest.fail)
+        ending = await client.score(pool.session, pool.endpoint, as_request(text), 600, pytest.fail)
     assert (ending.outcome, ending.reason, ending.score) == verdict
 
 
@@ -51,7 +56,7 @@ async def test_a_failure_of_the_model_costs_a_retry():
     engine = Scripted(2.0, fits=0)
     async with serving(engine) as pool:
         ending = await client.score(
-            pool.session, pool.endpoint, "text", 600, lambda: setattr(engine, "fits", 1)
+            pool.session, pool.endpoint, as_request("text"), 600, lambda: setattr(engine, "fits", 1)
         )
     assert (ending.score, len(engine.batches)) == (2, 2)
 
