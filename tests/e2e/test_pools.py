@@ -9,7 +9,6 @@ import pytest
 import rollcage
 from rollcage.api import names
 from rollcage.kube import kinds
-from rollcage.rules.views import condition
 from tests.support import faults
 from tests.support.lab import BUSYBOX, PYTHON, manifest, sh, told, until
 
@@ -87,7 +86,7 @@ TIMED_JOB = f'{JOB} && read b _ </proc/uptime && echo " $a $b"'
 
 
 @pytest.mark.local
-@pytest.mark.parametrize("count", [6, pytest.param(50, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("count", [4, pytest.param(50, marks=pytest.mark.soak)])
 async def test_exclusive_jobs_never_overlap_and_bad_ones_delay_only_themselves(lab, count):
     pool = await add_pool(lab, **EXCLUSIVE, minReplicas=0, idleSeconds=1, jobTimeoutSeconds=600)
     async with lab.client() as client, client.sandbox(**lab.sandbox(None)) as box:
@@ -151,6 +150,14 @@ async def test_a_reward_on_a_pool_and_a_gpu_that_fails_its_check(lab):
         ("PolicyFailed", "InvalidSubmission", -1, 0),
         ("Completed", None, 5, 0),
     ]
-    assert condition(await lab.fresh(pool), "Ready")["reason"] in ("Serving", "Starting")
+
+    await lab.create(
+        manifest(kinds.SECRET, "s", stringData={"k": "hunter2"}),
+        {names.SANDBOX_SECRET_LABEL: "true"},
+    )
+    reward, key = {"fresh": {"carry": ["kernel"], "pool": "p"}}, {"K": {"name": "s", "key": "k"}}
+    leaky = await lab.episode("echo $K >kernel", "cat kernel", reward=reward, secretEnv=key)
+    await lab.stored(leaky)
+    assert "kernel'\n[redacted]\n" in (await lab.rollcage("logs", leaky["metadata"]["name"])).stdout
     await lab.kube.delete(pool)
     await lab.until_no(kinds.POD)

@@ -2,6 +2,7 @@
 
 import asyncio
 import filecmp
+import io
 import json
 import subprocess
 import sys
@@ -33,13 +34,14 @@ async def episode_named(lab, name):
 
 
 @pytest.mark.local
-@pytest.mark.parametrize("by_pod_ip", [pytest.param(True, marks=pytest.mark.soak), False])
-async def test_128_episodes_with_a_tenth_evicted_midway(lab, by_pod_ip):
-    ran = await trainer("evicted_step", lab.namespace, inside=by_pod_ip)
+@pytest.mark.parametrize("by_pod_ip", [True, False])
+@pytest.mark.parametrize("tasks", [1, pytest.param(16, marks=pytest.mark.soak)])
+async def test_a_step_with_a_tenth_evicted_midway(lab, tasks, by_pod_ip):
+    ran = await trainer("evicted_step", lab.namespace, tasks, inside=by_pod_ip)
     assert ran["direct"] is by_pod_ip
     assert sorted(ran["episodes"]) == sorted(
         [str(task), n, trainers.right_reward(task, n), True, int((task * 8 + n) % 10 == 0)]
-        for task in range(16)
+        for task in range(tasks)
         for n in range(8)
     )
     await lab.until_no(kinds.POD)
@@ -207,10 +209,25 @@ async def test_a_killed_trainer_leaves_only_what_was_detached_or_adopted(lab):
         assert [(await box.finish()).outcome for box in (detached, adopted)] == ["Completed"] * 2
 
 
+async def test_what_was_adopted_or_had_finished_outlives_its_client_and_its_ttl(lab):
+    async with lab.client() as adopter:
+        async with lab.client() as first, first.sandbox(command="sleep 600", **SANDBOX) as box:
+            assert (await box.exec("cat", stdin=io.StringIO("text"))).stdout == b"text"
+            adopted = await adopter.attach(box.handle, adopt=True)
+        spec = {"command": "true", "reward": {"command": "true"}, "ttl_seconds_after_finished": 0}
+        step = await adopter.batch(["a"], **SANDBOX, **spec)
+        await lab.until_no(kinds.BATCH)
+        assert [group.rewards async for group in step.run()] == [[1]]
+        assert (await adopted.exec("true")).exit_code == 0
+
+
 @pytest.mark.local
 @pytest.mark.disruptive
-async def test_an_outage_of_the_api_server_expires_nobody(lab):
+async def test_an_outage_of_the_api_server_expires_nobody_and_is_no_reward(lab):
     async with lab.client(lease_seconds=6) as client, client.sandbox(**SANDBOX) as box:
+        hurried = await client.sandbox(budget_seconds=7, on_budget_exceeded="Fail", **SANDBOX)
+        await hurried.exec("true")
+        await hurried.start("sleep 600")
         waiting = await box.start("until [ -e /tmp/go ]; do sleep .1; done; echo once")
         await box.exec("true")
         async with faults.stopped("apiserver"):
@@ -225,6 +242,8 @@ async def test_an_outage_of_the_api_server_expires_nobody(lab):
         await box.write_file("/tmp/go", "")
         assert (await waiting.wait()).stdout == b"once\n"
         assert (await box.finish()).outcome == "Completed"
+        overrun = await hurried.finish()
+        assert (overrun.reason, overrun.reward, overrun.trainable) == ("GatewayOutage", None, False)
 
 
 async def as_role(lab, role, folder):

@@ -16,15 +16,15 @@ from tests.support.lab import BUSYBOX
 from tests.support.wire import Wire
 
 SANDBOX = {"image": BUSYBOX, "runtime_class_name": "runc"}
-TASKS, ROLLOUTS, COMMANDS = 16, 8, 20
+ROLLOUTS, COMMANDS = 8, 20
 
 
 def right_reward(task, rollout):
     return (int(task) * ROLLOUTS + rollout) * COMMANDS
 
 
-async def evicted_step(namespace):
-    """All 128 are at their tenth command at once. Then every tenth loses its pod."""
+async def evicted_step(namespace, tasks):
+    """All are at their tenth command at once. Then every tenth loses its pod."""
     at_midway, everyone_is_there = set(), asyncio.Event()
 
     async def policy(box):
@@ -32,7 +32,7 @@ async def evicted_step(namespace):
         for command in range(COMMANDS):
             if command == COMMANDS // 2 and box.attempt == 0:
                 at_midway.add(number)
-                if len(at_midway) == TASKS * ROLLOUTS:
+                if len(at_midway) == int(tasks) * ROLLOUTS:
                     everyone_is_there.set()
                 await everyone_is_there.wait()
                 if number % 10 == 0:
@@ -44,7 +44,7 @@ async def evicted_step(namespace):
     grader = "awk '{s += $1} END {print s}' /tmp/sum >$ROLLCAGE_REWARD_FILE"
     async with Kube(await Credentials.load()) as kube, AsyncClient(namespace) as client:
         step = await client.batch(
-            range(TASKS), rollouts_per_task=ROLLOUTS, reward={"command": grader}, **SANDBOX
+            range(int(tasks)), rollouts_per_task=ROLLOUTS, reward={"command": grader}, **SANDBOX
         )
         results = [result async for group in step.run(policy) for result in group.results]
         return {

@@ -2,11 +2,13 @@
 
 import pytest
 
-from rollcage.api.episode import EpisodeStatus
+from rollcage.api.episode import EpisodePhase, EpisodeStatus
 from rollcage.api.spares import SparesSpec
+from rollcage.api.verdicts import Outcome
 from rollcage.rules import episode as rules
 from rollcage.rules import images, spares
 from rollcage.rules.commands import StageResult
+from rollcage.rules.endings import Ending
 from rollcage.rules.episode import Limits, Seen
 from rollcage.rules.views import Pod
 from tests.unit.builders import at, died, episode_spec, pod
@@ -69,3 +71,11 @@ def test_only_the_next_images_are_pulled():
     assert images.upcoming(spec | {"parallelism": 4}, {"created": 0}) == ["b", "c", "z"]
     assert images.upcoming(spec | {"parallelism": 2}, {"created": 7}) == ["d", "z"]
     assert images.full_name("library/python") == images.full_name("python:latest")
+
+
+def test_a_pod_lost_before_its_submission_was_stored_is_still_counted(ready):
+    scoring = ready.but(phase=EpisodePhase.SCORING)
+    stored = decide(scoring, 9, pod(deleting=True), input_secured=True, input_stored=True).status
+    assert rules.may_release(stored, Pod(pod()))
+    status = decide(stored, 9, pod(), result=StageResult(Ending(Outcome.COMPLETED, score=3))).status
+    assert (status.reward, status.preemptions, status.restarts) == (3, 1, 0)

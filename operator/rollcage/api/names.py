@@ -52,6 +52,10 @@ REWARD_ANNOTATION = f"{GROUP}/reward"
 RESULTS_ANNOTATION = f"{GROUP}/results"
 RUN_ANNOTATION = f"{GROUP}/run"
 STEP_ANNOTATION = f"{GROUP}/step"
+# On a job that a trainer sent: the episode that it is for, whose Secrets may be in its files.
+SOURCE_ANNOTATION = f"{GROUP}/sent-for"
+# On a pod: the versions of its Secrets, so that no spare serves with an old value.
+SECRETS_ANNOTATION = f"{GROUP}/secrets"
 # On a pool: any change of it wakes the pool, as an episode that names it would.
 WANTED_ANNOTATION = f"{GROUP}/wanted"
 # Holds a pod or an episode until its end has been counted.

@@ -6,6 +6,7 @@ the cluster as proof: storing twice is harmless, so a new leader stores again wh
 
 import asyncio
 import contextlib
+import io
 import json
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
@@ -15,6 +16,7 @@ from typing import IO
 import aiohttp
 from pydantic import ValidationError
 
+from rollcage.api import names
 from rollcage.api.base import Json
 from rollcage.api.episode import EpisodeSpec
 from rollcage.controllers import collect, metrics
@@ -29,7 +31,7 @@ from rollcage.results.redaction import Redactor
 from rollcage.results.remote import RemoteStore
 from rollcage.results.rows import row
 from rollcage.rules import store_keys
-from rollcage.rules.views import Pod, has_finalizer
+from rollcage.rules.views import Pod, annotation, has_finalizer
 from rollcage.sandbox.client import Agent
 
 logger = logging.getLogger(__name__)
@@ -60,10 +62,10 @@ class Archivist:
             cluster[kind].listeners.append(self._on_owner)
         cluster[kinds.POD].listeners.append(self._on_pod)
 
-    async def note_secrets(self, episode: Json, spec: EpisodeSpec) -> None:
+    async def note_secrets(self, episode: Json) -> None:
         """Their values as the pod gets them, since a Secret can change while an episode runs."""
-        if values := await self._namespaces.secret_values(key_of(episode)[0], spec):
-            self._secrets.setdefault(episode["metadata"]["uid"], set()).update(values)
+        if values := await self._secret_values(episode):
+            self._secrets[episode["metadata"]["uid"]] = values
 
     def has_pod(self, episode: Json, pod: Pod) -> bool:
         """Each of these starts the work if need be, and says whether it is done."""
@@ -123,9 +125,15 @@ class Archivist:
                 timeout.reschedule(0)
 
     async def _store_record(self, episode: Json) -> None:
-        record = (await self._redactor(episode)).record(row(episode))
+        record = (redactor := await self._redactor(episode)).record(row(episode))
         key = store_keys.record(record["folder"], record["episode"])
-        await self._put(episode, key, json.dumps(record).encode())
+
+        async def put(store: RemoteStore) -> None:
+            # An earlier leader may have known values that the Secrets no longer have.
+            if redactor.patterns == () or not await store.save(key, io.BytesIO()):
+                await store.put(key, json.dumps(record).encode())
+
+        await self._until_done(episode, put)
         await self._delete_submissions(episode)
 
     async def _delete_submissions(self, episode: Json) -> None:
@@ -158,14 +166,24 @@ class Archivist:
                 await self._put(episode, key, content)
 
     async def _redactor(self, episode: Json) -> Redactor:
+        values = await self._secret_values(episode)
+        return Redactor(None) if values is None else Redactor.of(values)
+
+    async def _secret_values(self, episode: Json) -> set[bytes] | None:
+        """Its own and those of the episode that it works for. None if some cannot be known."""
+        namespace, values = key_of(episode)[0], set[bytes]()
         noted = self._secrets.get(episode["metadata"]["uid"], set())
-        values = None
-        with contextlib.suppress(ValidationError):
-            spec = EpisodeSpec.from_stored(episode["spec"])
-            values = await self._namespaces.secret_values(key_of(episode)[0], spec)
-        if values is None and not noted:
-            return Redactor(None)
-        return Redactor.of(noted | (values or set()))
+        source = graded_key(episode)[1] or annotation(episode, names.SOURCE_ANNOTATION) or ""
+        for each in filter(None, (episode, self._cluster[kinds.EPISODE].get((namespace, source)))):
+            noted = noted | self._secrets.get(each["metadata"]["uid"], set())
+            current = None
+            with contextlib.suppress(ValidationError):
+                spec = EpisodeSpec.from_stored(each["spec"])
+                current = await self._namespaces.secret_values(namespace, spec)
+            if current is None and not noted:
+                return None
+            values |= current or set()
+        return values | noted
 
     async def _put(self, owner: Json, key: str, content: bytes | IO[bytes]) -> None:
         await self._until_done(owner, lambda store: store.put(key, content))

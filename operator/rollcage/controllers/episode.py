@@ -185,7 +185,7 @@ class EpisodeController:
     async def _provide_pod(
         self, episode: Json, status: EpisodeStatus, live: LiveAttempt, held: bool
     ) -> None:
-        await self._services.archivist.note_secrets(episode, live.spec)
+        await self._services.archivist.note_secrets(episode)
         self._rush_until = time.monotonic() + _RUSH_SECONDS
         live.refusal = await self._services.launcher.provide_pod(episode, live.spec, status, held)
         if isinstance(live.refusal, Wait):

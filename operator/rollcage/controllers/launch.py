@@ -68,7 +68,12 @@ class Launcher:
         containment.check_sandbox(spec, settings)
         await self._check_references(namespace, spec)
         egress_label = await self._ensure_network(namespace, spec)
-        return sandbox_pod.blueprint(owner, spec, settings, egress_label, preemptions)
+        plan = sandbox_pod.blueprint(owner, spec, settings, egress_label, preemptions)
+        used = sorted(containment.secrets_of(spec))
+        found = [await self._namespaces.read(kinds.SECRET, namespace, name) for name in used]
+        if versions := [secret["metadata"]["resourceVersion"] for secret in found if secret]:
+            plan.annotations[names.SECRETS_ANNOTATION] = ",".join(versions)
+        return plan
 
     async def manifest(
         self, blueprint: Blueprint, metadata: Json, seconds: int, nodes: Sequence[str] = ()

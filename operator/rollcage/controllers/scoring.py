@@ -32,7 +32,7 @@ from rollcage.verifier import client as verifier
 _QUICK_SCORE_SECONDS = 1
 # A pool may be applied together with the batch that names it.
 _NO_POOL_SECONDS = 30
-_LOST = scoring_failed(Reason.GRADER_UNAVAILABLE, "the stored submission is gone")
+_LOST = scoring_failed(Reason.GRADER_UNAVAILABLE, "the stored submission could not be read")
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import IO
@@ -17,6 +18,7 @@ from rollcage.rules import store_keys
 from rollcage.sandbox import archives
 
 _RETRY_SECONDS = 2
+_READ_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -33,10 +35,15 @@ class Submission:
 
     async def content(self) -> IO[bytes] | None:
         """From the store, if another process took it from the pod."""
-        if self.progress.submission is None:
-            store = await self.namespaces.store(key_of(self.episode)[0], self.http)
-            if await store.save(self._key, stored := archives.spool()):
+        give_up_at = time.monotonic() + _READ_SECONDS
+        while self.progress.submission is None and time.monotonic() < give_up_at:
+            try:
+                store = await self.namespaces.store(key_of(self.episode)[0], self.http)
+                if not await store.save(self._key, stored := archives.spool()):
+                    break
                 self.progress.submission, self.progress.input_stored = stored, True
+            except RollcageError:
+                await asyncio.sleep(_RETRY_SECONDS)
         return self.progress.submission
 
     @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable, Mapping
 from typing import NoReturn
 
@@ -28,6 +29,8 @@ class Mirror:
         self._kube, self._cache, self._kind = kube, cache, kind
         self._namespace, self._query, self._trim = namespace, query, trim
         self._version: str | None = None
+        # Since when the cache has been falling behind, and the latest cause.
+        self.trouble: tuple[float, Exception] | None = None
 
     async def fill(self) -> None:
         where = self._kind, self._namespace, self._query
@@ -35,7 +38,7 @@ class Mirror:
         for obj in listed:
             self._cache.put(obj)
         self._cache.prune(listed, version, self._namespace)
-        self._version = str(version)
+        self._version, self.trouble = str(version), None
 
     async def follow(self) -> NoReturn:
         while True:
@@ -47,6 +50,7 @@ class Mirror:
             except (ApiError, Unavailable) as error:
                 logger.debug("the watch of %s broke: %s", self._kind.plural, error)
                 self._version = None
+                self.trouble = self.trouble[0] if self.trouble else time.monotonic(), error
                 await asyncio.sleep(_RETRY_SECONDS)
 
     async def _watch(self) -> None:

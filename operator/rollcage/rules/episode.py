@@ -156,7 +156,8 @@ class _Turn:
         if self.seen.cancellation:
             return self._end(self.seen.cancellation)
         if self.attempt.submission_stored:
-            return self._scoring(None)
+            reason, message = self.attempt.reason, self.attempt.message or ""
+            return self._scoring(disrupted(Reason(reason), message) if reason else None)
         # The pod's fate comes before any result, which its death may have caused.
         lost = self._fate()
         if self.status.phase is EpisodePhase.SCORING and (self.seen.input_secured or not lost):
@@ -250,9 +251,13 @@ class _Turn:
         return self._go_on(self._in_phase(EpisodePhase.SCORING, self.attempt))
 
     def _scoring(self, lost: Ending | None) -> Plan:
+        taken_away = lost if lost and lost.reason in PREEMPTIONS else None
         if not self.seen.result or not (ending := self.seen.result.ending):
-            if self.seen.input_stored and not lost and not self.attempt.submission_stored:
-                return self._go_on(self._with(self.attempt.but(submission_stored=True)))
+            if self.seen.input_stored and not self.attempt.submission_stored:
+                attempt = self.attempt.but(submission_stored=True)
+                if taken_away:  # the pod will not be there to say so later
+                    attempt = attempt.but(reason=taken_away.reason, message=taken_away.message)
+                return self._go_on(self._with(attempt))
             wait = Wait(Reason.VERIFIER_UNAVAILABLE, self.seen.pool_trouble)
             return self._go_on(self._waiting_for(wait) if wait.message else self.status)
         if ending.outcome is Outcome.COMPLETED and self.attempt.over_budget:
@@ -260,7 +265,6 @@ class _Turn:
         self.attempt = self.attempt.but(
             grader_preemptions=self.seen.result.grader_preemptions or None
         )
-        taken_away = lost if lost and lost.reason in PREEMPTIONS else None
         return self._finish(self._record(taken_away or ending), ending)
 
     def _go_on(self, status: EpisodeStatus) -> Plan:

@@ -39,7 +39,16 @@ class Refused(RollcageError):
 
 
 class _NoAnswer(Exception):
-    pass
+    def __init__(self, said: Refused) -> None:
+        super().__init__(str(said))
+        self.code = said.code
+
+
+def _is_outage(error: Exception) -> bool:
+    """Whether the gateway itself was out of reach. A sandbox cannot bring that about."""
+    if isinstance(error, _NoAnswer):
+        return error.code not in ("Unavailable", "Unauthorized")
+    return isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
 
 
 def new_session() -> aiohttp.ClientSession:
@@ -88,6 +97,8 @@ class Link:
     credentials: Credentials | None = None
     # Seconds of failures after which a call is Unreachable. None tries until it is cancelled.
     patience: float | None = None
+    # Told since when a call has had no answer, each time that the gateway is out of reach.
+    on_outage: Callable[[float], None] | None = None
 
     def below(self, path: str, token: str) -> Self:
         return replace(self, base=self.base / path, headers={**self.headers, TOKEN_HEADER: token})
@@ -106,7 +117,7 @@ class Link:
         resumes: bool = False,
     ) -> T:
         """With `resumes`, `params` is called for each try, and any answer renews the patience."""
-        delay, failing_since = _FIRST_RETRY_SECONDS, None
+        delay, failing_since, failed_at = _FIRST_RETRY_SECONDS, None, 0.0
         while True:
             try:
                 async with self.session.request(
@@ -122,7 +133,10 @@ class Link:
                         delay, failing_since = _FIRST_RETRY_SECONDS, None
                     return await read(response)
             except (aiohttp.ClientError, TimeoutError, _NoAnswer) as error:
-                failing_since = failing_since or time.monotonic()
+                if self.on_outage and failing_since and _is_outage(error):
+                    self.on_outage(failed_at)
+                failed_at = time.monotonic()
+                failing_since = failing_since or failed_at
                 if self.patience is not None and time.monotonic() - failing_since >= self.patience:
                     cause = str(error) or type(error).__name__
                     message = f"No answer from {self.base} in {self.patience:.0f} s: {cause}"
@@ -148,7 +162,7 @@ class Link:
             await self.credentials.refresh()
         if self.credentials and status == 403:
             raise AccessDenied(f"{said}. The chart's gateway.users says who may use the gateway.")
-        raise _NoAnswer(str(said))
+        raise _NoAnswer(said)
 
 
 async def _chunks(file: IO[bytes]) -> AsyncIterator[bytes]:

@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator
+from dataclasses import replace
 from typing import NoReturn
 
 from rollcage.api.agent import POLICY
@@ -19,6 +21,8 @@ from rollcage.sdk.outcomes import Result
 
 # The operator usually gives its verdict within milliseconds of the policy's end.
 _VERDICT_SECONDS = 10
+# As a share of the budget.
+_TOLERATED_OUTAGE = 0.02
 
 
 def last_attempt(episode: Json) -> Json:
@@ -55,6 +59,7 @@ class Attempt:
         self.is_gone = asyncio.Event()
         # The trainer itself has ended the policy.
         self.was_finished = False
+        self._outage_seconds = self._outage_noted_at = 0.0
         self._pod = last_attempt(episode)
         self._loss: SandboxLost | None = None
         self._agent: Agent | None = None
@@ -99,17 +104,37 @@ class Attempt:
 
     def raise_loss(self) -> NoReturn:
         assert self._loss
-        raise type(self._loss)(*self._loss.args) from None  # a new one, with its own traceback
+        loss = self._loss  # raised as a new one, with its own traceback
+        result = loss.result and self.as_trainer_sees(loss.result)
+        raise type(loss)(loss.outcome, loss.reason, loss.message, result) from None
+
+    def as_trainer_sees(self, result: Result) -> Result:
+        """An overrun is not the policy's if the gateway's absence took much of its budget."""
+        is_much = self._outage_seconds > _TOLERATED_OUTAGE * self.episode["spec"]["budgetSeconds"]
+        if not (is_much and result.outcome == Outcome.BUDGET_EXCEEDED):
+            return result
+        message = f"the gateway was out of reach for {self._outage_seconds:.0f} s of the budget"
+        return replace(
+            result, trainable=False, reward=None, reason="GatewayOutage", message=message
+        )
+
+    def _note_outage(self, since: float) -> None:
+        now = time.monotonic()
+        self._outage_seconds += now - max(since, self._outage_noted_at)
+        self._outage_noted_at = now
 
     async def _begin(self) -> Agent:
         """The operator does this too. Whoever is first starts the budget."""
         async with self._beginning:
             if self._agent is None:
-                agent = await self.connection.agent(self._pod)
+                agent = await self.connection.agent(self._pod, self._note_outage)
                 if "command" not in self.episode["spec"]:
                     spec = EpisodeSpec.from_stored(self.episode["spec"])
                     env = variables(self.episode["metadata"]["name"], spec, self.number)
                     await agent.start(POLICY, policy_command(spec, env))
+                else:  # the operator starts the policy, just after it has said so
+                    while not await agent.report(POLICY):
+                        await asyncio.sleep(0.05)
                 self._agent = agent.during(POLICY)
         return self._agent
 

@@ -56,7 +56,10 @@ class _Loop:
             return
         finally:
             if inspect.isasyncgen(items) and not self.is_stopped and not items.ag_running:
-                self.run(items.aclose)
+                if threading.current_thread() is self._thread:  # by the garbage collector
+                    asyncio.run_coroutine_threadsafe(items.aclose(), self._loop)
+                else:
+                    self.run(items.aclose)
 
     def stop(self) -> None:
         async def end_the_rest() -> None:

@@ -131,8 +131,8 @@ class AsyncClient:
 
         Their `step` counts up from the one given, or from 0.
         """
-        if prefetch < 0 or spec.keys() & {"name", "hold"}:
-            raise InvalidSpec("prefetch cannot be negative, and `steps` sets name and hold itself")
+        if prefetch < 0 or spec.keys() & {"name", "hold", "detached"}:
+            raise InvalidSpec("`steps` takes no name, hold or detached, and no negative prefetch")
         connection, source = await self._connect(), iter(batches)
         numbers = itertools.count(spec.pop("step", 0))
         ahead: deque[AsyncStep] = deque()

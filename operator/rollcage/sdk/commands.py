@@ -128,6 +128,8 @@ class Execution:
         offset = 0
         while True:
             chunk = await asyncio.to_thread(stdin.read, _STDIN_CHUNK_BYTES)
+            if isinstance(chunk, str):  # the file was opened as text
+                chunk = chunk.encode(errors="replace")
             if not await agent.send_stdin(self._id, offset, chunk, last=not chunk) or not chunk:
                 return
             offset += len(chunk)

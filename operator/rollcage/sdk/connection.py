@@ -6,7 +6,7 @@ import os
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -19,7 +19,8 @@ from rollcage.kube.client import ApiError, Kube, Unavailable
 from rollcage.kube.credentials import Credentials
 from rollcage.kube.kinds import Kind
 from rollcage.kube.mirror import Mirror
-from rollcage.rules.views import controller_of, label
+from rollcage.rules.pod_template import merge
+from rollcage.rules.views import annotation, controller_of, label
 from rollcage.sandbox import tokens
 from rollcage.sandbox.access import GATEWAY_VARIABLE, read_access, read_key
 from rollcage.sandbox.client import Agent, pod_url
@@ -32,6 +33,7 @@ Route = Literal["auto", "direct", "gateway"]
 ROUTE_VARIABLE = "ROLLCAGE_ROUTE"
 _MIN_LEASE_SECONDS = 5
 _CLOSING_SECONDS = 10
+_WATCH_CHECK_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,7 @@ class Connection:
         self.is_closed = False
         self._subscribers: dict[str, set[Listener]] = {}
         self._watch: tuple[bool, asyncio.Task[None]] | None = None
+        self._mirror: Mirror | None = None
         self._heartbeat: Heartbeat | None = None
         self._key: bytes | None = None
         self._gateway: Link | None = None
@@ -87,7 +90,7 @@ class Connection:
         with contextlib.suppress(RollcageError, TimeoutError):
             async with asyncio.timeout(_CLOSING_SECONDS):
                 left = list(self.owned.values())
-                await asyncio.gather(*(self.cancel(obj, "its client was closed") for obj in left))
+                await asyncio.gather(*(self.give_up(obj, "its client was closed") for obj in left))
                 if self._heartbeat:
                     self._heartbeat.stop()
                     await self.kube.delete(self._heartbeat.lease)
@@ -126,16 +129,17 @@ class Connection:
         return await self.api(lambda: self.kube.get(kind, self.namespace, name))
 
     async def create(
-        self, kind: Kind, name: str, spec: Json, detached: bool, labels: Json | None = None
+        self, kind: Kind, name: str, spec: Json, detached: bool, more: Json | None = None
     ) -> Json:
         await self.watch(everything=False)
         metadata = {
             "name": name,
             "namespace": self.namespace,
-            "labels": {names.CLIENT_LABEL: self.id, **(labels or {})},
+            "labels": {names.CLIENT_LABEL: self.id},
             "annotations": {} if detached else {names.LEASE_ANNOTATION: await self._lease()},
         }
-        manifest = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata}
+        manifest: Json = {"apiVersion": kind.api_version, "kind": kind.name}
+        manifest |= {"metadata": merge(metadata, more)}
         obj = await self._create_once(manifest | {"spec": spec})
         if not detached:
             self.owned[obj["metadata"]["uid"]] = obj
@@ -148,6 +152,17 @@ class Connection:
     async def cancel(self, obj: Json, message: str) -> None:
         await self.annotate(obj, names.CANCEL_ANNOTATION, message[:512])
         self.owned.pop(obj["metadata"]["uid"], None)
+
+    async def give_up(self, obj: Json, message: str) -> None:
+        """Cancels it if it ends with this client: it is not detached, nor adopted by another."""
+        if self.owned.pop(obj["metadata"]["uid"], None):
+            current = await self.get(kinds.BY_NAME[obj["kind"]], key_of(obj)[1]) or obj
+            if (annotation(current, names.LEASE_ANNOTATION) or "").startswith(self._lease_prefix):
+                await self.cancel(obj, message)
+
+    @property
+    def _lease_prefix(self) -> str:
+        return f"rollcage-client-{self.id}"
 
     async def annotate(self, obj: Json, name: str, value: str) -> None:
         await self.patch(obj, {"metadata": {"annotations": {name: value}}})
@@ -170,6 +185,7 @@ class Connection:
             await self.api(mirror.fill)
             if self._watch:
                 self._watch[1].cancel()
+            self._mirror = mirror
             self._watch = everything, self.spawn(mirror.follow())
 
     async def catch_up(self, batch: str) -> None:
@@ -204,22 +220,32 @@ class Connection:
         unsubscribe = self.subscribe(episode["metadata"]["uid"], on_change)
         try:
             on_change(None, self.current(episode))
-            await done.wait()
+            await self.wait_for(done)
         finally:
             unsubscribe()
         return latest
+
+    async def wait_for(self, news: asyncio.Event) -> None:
+        """For what only the watch can bring, so it fails if that stays broken."""
+        while not news.is_set():
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_WATCH_CHECK_SECONDS):
+                    await news.wait()
+            since, error = (self._mirror and self._mirror.trouble) or (time.monotonic(), None)
+            if not news.is_set() and time.monotonic() - since > self.options.patience_seconds:
+                raise Unreachable(f"The episodes cannot be watched: {error}")
 
     def current(self, episode: Json) -> Json | None:
         found = self.episodes.get(key_of(episode))
         return found if found and found["metadata"]["uid"] == episode["metadata"]["uid"] else None
 
-    async def agent(self, attempt: Json) -> Agent:
+    async def agent(self, attempt: Json, on_outage: Callable[[float], None] | None = None) -> Agent:
         token = tokens.for_pod(await self.key(), attempt["nonce"])
         if self.is_direct:
             url, patience = pod_url(attempt["address"]), self.options.patience_seconds
             return Agent(Link(self.session, url, patience=patience).below("v1", token))
         route = f"v1/sandboxes/{self.namespace}/{attempt['pod']}/v1"
-        return Agent((await self.gateway()).below(route, token))
+        return Agent(replace(await self.gateway(), on_outage=on_outage).below(route, token))
 
     async def key(self) -> bytes:
         if self._key is None:
@@ -242,7 +268,7 @@ class Connection:
     async def _lease(self) -> str:
         async with self._setting_up:
             if not (self._heartbeat and self._heartbeat.is_alive):
-                name = f"rollcage-client-{secrets.token_hex(8)}"
+                name = f"{self._lease_prefix}-{secrets.token_hex(2)}"
                 manifest = lease_manifest(self.namespace, name, self.options.lease_seconds)
                 self._heartbeat = Heartbeat(
                     self.kube.credentials, await self._create_once(manifest)

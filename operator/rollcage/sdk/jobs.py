@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import IO
 
-from rollcage.api import globs
+from rollcage.api import globs, names
 from rollcage.api.agent import POLICY, CommandSpec
 from rollcage.api.base import Json
 from rollcage.api.pool import Mode, PoolSpec
@@ -43,7 +43,10 @@ async def run(
     wanted = (
         jobs.sandbox_for(spec).to_json() | inherited | {"ttlSecondsAfterFinished": _TTL_SECONDS}
     )
-    labels = jobs.labels_for(name, source.episode)
+    metadata = {
+        "labels": jobs.labels_for(name, source.episode),
+        "annotations": {names.SOURCE_ANNOTATION: source.episode["metadata"]["name"]},
+    }
     with archives.spool() as received, archives.spool() as files:
         async with source.agent() as agent:  # the job is given up if its episode is lost
             if carry:
@@ -51,7 +54,7 @@ async def run(
                 is_wanted = partial(globs.is_chosen, include=carry, exclude=())
                 await asyncio.to_thread(archives.repack, received, files, _MAX_BYTES, is_wanted)
             job_name = f"job-{secrets.token_hex(5)}"
-            job = await connection.create(kinds.EPISODE, job_name, wanted, False, labels)
+            job = await connection.create(kinds.EPISODE, job_name, wanted, False, metadata)
             connection.episodes.put(job)
             try:
                 limited = command.but(timeout_seconds=seconds)

@@ -24,6 +24,7 @@ _GRACE_SECONDS = 2
 
 async def roll_out(connection: Connection, episode: Json, policy: AsyncPolicy | None) -> Result:
     tried: set[str] = set()
+    attempt: Attempt | None = None
     own: dict[str, Any] = {}
 
     def needs_driving(current: Json) -> bool:
@@ -33,8 +34,10 @@ async def roll_out(connection: Connection, episode: Json, policy: AsyncPolicy | 
     while True:
         episode = await connection.episode_when(episode, needs_driving)
         if policy is None or not needs_driving(episode) or connection.current(episode) is None:
-            is_of_last_attempt = last_attempt(episode).get("nonce") in tried
-            return replace(Result.of(row(episode)), **(own if is_of_last_attempt else {}))
+            result = Result.of(row(episode))
+            if attempt and attempt.nonce == last_attempt(episode).get("nonce"):
+                return replace(attempt.as_trainer_sees(result), **own)
+            return result
         attempt = Attempt(connection, episode)
         tried.add(attempt.nonce)
         own = await _run(attempt, policy)
@@ -55,7 +58,9 @@ async def _run(attempt: Attempt, policy: AsyncPolicy) -> dict[str, Any]:
         own["error"] = error
         logger.warning("the policy of %s failed, so it gets no reward", box.name, exc_info=error)
         # Only its type: the text may hold the trainer's secrets, and statuses are widely read.
-        await box.cancel(f"its trainer's policy raised {type(error).__name__}")
+        message = f"its trainer's policy raised {type(error).__name__}"
+        if "outcome" not in attempt.episode["status"]:
+            await attempt.connection.cancel(attempt.episode, message)
     return own
 
 

@@ -165,13 +165,16 @@ class AsyncSandbox(SandboxInfo):
             if "reward" in attempt.episode["spec"] or not math.isfinite(reward):
                 raise InvalidSpec("reward: only a finite one, and only if the spec has none")
             supplied = f"{attempt.number}:{float(reward)!r}"
-            await attempt.connection.annotate(attempt.episode, names.REWARD_ANNOTATION, supplied)
+            if not attempt.is_gone.is_set():  # or it would replace the next attempt's
+                await attempt.connection.annotate(
+                    attempt.episode, names.REWARD_ANNOTATION, supplied
+                )
         attempt.was_finished = True
         if "command" not in attempt.episode["spec"]:
             with contextlib.suppress(SandboxLost):
                 async with attempt.agent() as agent:
                     await agent.stop(POLICY)
-        await attempt.is_gone.wait()
+        await attempt.connection.wait_for(attempt.is_gone)
         try:
             attempt.raise_loss()
         except SandboxLost as lost:
@@ -183,15 +186,16 @@ class AsyncSandbox(SandboxInfo):
         """Ends the episode with no reward, unless it has a verdict already."""
         connection, episode = self._attempt.connection, self._attempt.episode
         if "outcome" not in episode["status"]:
+            if self._attempt.is_gone.is_set():  # the next attempt is not this one's to end
+                self._attempt.raise_loss()
             await connection.cancel(episode, message)
             episode = await connection.episode_when(episode, lambda _: False)
         return Result.of(row(episode))
 
     async def close(self) -> None:
         """Cancels an unfinished episode, unless it is detached or another client's."""
-        connection, episode = self._attempt.connection, self._attempt.episode
-        if episode["metadata"]["uid"] in connection.owned:
-            await connection.cancel(episode, "its sandbox was closed before `finish`")
+        message = "its sandbox was closed before `finish`"
+        await self._attempt.connection.give_up(self._attempt.episode, message)
 
 
 def _path(path: StrPath) -> str:

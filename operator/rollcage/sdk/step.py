@@ -30,6 +30,11 @@ class AsyncStep:
         self._connection, self._batch, self._spec = connection, batch, spec
         self._uid: str = batch["metadata"]["uid"]
         self._is_held, self._has_run = spec.hold, False
+        # From the start, since a TTL can take finished episodes away before `run` is called.
+        self._latest: dict[str, Json] = {}
+        self._stop_keeping = connection.subscribe(self._uid, self._keep)
+        for episode in connection.episodes.where("batch", self._uid):
+            self._keep(None, episode)
 
     async def __aenter__(self) -> Self:
         return self
@@ -97,6 +102,7 @@ class AsyncStep:
                     yield Group(self.tasks[task], results)
         finally:
             unsubscribe()
+            self._stop_keeping()
             self.is_under_way.set()
             for each in (*helpers, *rollouts.values()):
                 each.cancel()
@@ -110,8 +116,8 @@ class AsyncStep:
 
     async def close(self) -> None:
         """Cancels an unfinished step, unless it is detached."""
-        if self._uid in self._connection.owned:
-            await self.cancel("its step was closed")
+        self._stop_keeping()
+        await self._connection.give_up(self._batch, "its step was closed")
 
     def _check(self, policy: AsyncPolicy | None, on_error: str) -> None:
         if self._has_run:
@@ -123,7 +129,11 @@ class AsyncStep:
             raise InvalidSpec(f"the task {driven[0].id!r} has no command, so `run` needs a policy")
 
     def _episodes(self) -> list[Json]:
-        return self._connection.episodes.where("batch", self._uid)
+        return list(self._latest.values())
+
+    def _keep(self, _: Json | None, new: Json | None) -> None:
+        if new:
+            self._latest[new["metadata"]["uid"]] = new
 
     async def _announce(self) -> None:
         await self._until_started()
