@@ -143,10 +143,9 @@ class Archivist:
                 await self._until_done(episode, partial(RemoteStore.delete, key=key))
 
     async def _store_pod(self, episode: Json, pod: Pod) -> None:
-        token = await self._namespaces.pod_token(pod)
-        agent = Agent.at(self._http, pod.address or "", token)
-        found = collect.Collection(episode, await self._redactor(episode))
         async with self._collections:
+            agent = Agent.at(self._http, pod.address or "", await self._namespaces.pod_token(pod))
+            found = collect.Collection(episode, await self._redactor(episode))
             current = self._cluster[kinds.POD].get(key_of(pod.json))
             seconds = _COLLECTION_SECONDS if current and Pod(current).is_usable else 0
             try:

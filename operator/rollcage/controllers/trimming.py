@@ -1,6 +1,6 @@
 """What the caches keep of large objects: the fields that `rules` reads, and no more."""
 
-import sys
+import functools
 from typing import Any
 
 from rollcage.api.base import Json
@@ -11,6 +11,7 @@ _POD_SPEC = ("nodeName", "activeDeadlineSeconds", "schedulingGates")
 _POD_STATUS = ("phase", "reason", "message", "podIP", "startTime")
 _CONTAINER_STATUS = ("name", "state", "lastState", "imageID", "restartCount")
 _POD_CONDITIONS = ("PodScheduled", "Ready", "DisruptionTarget", "TerminationTarget")
+_SHARED_CHARACTERS = 200
 _CONDITION = ("type", "status", "reason", "message")
 
 
@@ -22,7 +23,7 @@ def trimmed(kind: Kind, obj: Json) -> Json:
         return obj | {"status": {"conditions": status.get("conditions", []), "images": images}}
     if kind is kinds.POD:
         obj = obj | {"spec": _pod_spec(obj["spec"]), "status": _pod_status(obj.get("status", {}))}
-    shared: Json = _with_shared_keys(obj) if kind in (kinds.POD, kinds.EPISODE) else obj
+    shared: Json = _with_shared_texts(obj) if kind in (kinds.POD, kinds.EPISODE) else obj
     return shared
 
 
@@ -46,8 +47,16 @@ def _pod_status(status: Json) -> Json:
     return kept
 
 
-def _with_shared_keys(value: Any) -> Any:
-    """Thousands of these objects have the same keys."""
+def _with_shared_texts(value: Any) -> Any:
+    """Thousands of these objects have the same keys, and mostly the same values."""
+    if type(value) is str:
+        return _shared(value) if len(value) <= _SHARED_CHARACTERS else value
     if type(value) is dict:
-        return {sys.intern(key): _with_shared_keys(item) for key, item in value.items()}
-    return [_with_shared_keys(item) for item in value] if type(value) is list else value
+        return {_shared(key): _with_shared_texts(item) for key, item in value.items()}
+    return [_with_shared_texts(item) for item in value] if type(value) is list else value
+
+
+@functools.lru_cache(8192)
+def _shared(text: str) -> str:
+    """Not sys.intern, which never frees a string on Python 3.12."""
+    return text
