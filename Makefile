@@ -3,6 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements/constraints.txt
 # Go, Helm and actionlint come with the local cluster's tools.
 export PATH := $(or $(ROLLCAGE_CACHE_DIR),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rollcage)/tools/bin:$(PATH)
+E2E := $(BIN)/pytest tests/e2e --durations=5
 export CGO_ENABLED := 0
 
 .PHONY: demo test checks tools lint unit e2e test-kind soak chaos bench generate
@@ -33,7 +34,11 @@ unit: tools
 	$(BIN)/pytest -q tests/unit
 
 e2e: .venv/dev-installed
-	$(BIN)/python scripts/on_cluster.py local $(BIN)/pytest tests/e2e -m "not soak" --durations=10 $(ARGS)
+ifdef ARGS
+	$(BIN)/python scripts/on_cluster.py local $(E2E) -m "not soak" $(ARGS)
+else
+	$(BIN)/python scripts/on_cluster.py local scripts/e2e-lanes.sh $(E2E)
+endif
 
 test-kind: .venv/dev-installed
 	$(BIN)/python scripts/on_cluster.py kind $(BIN)/pytest tests/e2e -m "not local" $(ARGS)

@@ -14,15 +14,27 @@ from tests.support import operator
 from tests.support.lab import Lab
 
 
+# `make e2e` runs two lanes side by side, and then the disruptive tests alone. Whatever takes the
+# GPUs or lacks room would upset a pool of spares, so all of that is in this lane.
+SECOND_LANE = (
+    "sandboxes",
+    "warm",
+    "pools",
+    "sdk_episodes",
+    "results",
+    "fresh_grading",
+    "validation",
+)
+# The first mostly waits, which leaves the cores to the verifier's image.
+ORDER = {"test_operator": -1, "test_watches": 1, "test_chaos": 2}
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    # These mostly wait, which leaves the cores to the verifier's image. Those that restart parts of
-    # the cluster come last.
-    items.sort(
-        key=lambda item: (
-            bool(item.get_closest_marker("disruptive")) - (item.path.name == "test_operator.py")
-        )
-    )
+    items.sort(key=lambda item: ORDER.get(item.path.stem, 0))
     for item in items:
+        if item.path.stem.removeprefix("test_") in SECOND_LANE:
+            item.add_marker(pytest.mark.second_lane)
         if "gvisor" in getattr(getattr(item, "callspec", None), "params", {}).values():
             item.add_marker(pytest.mark.local)
 

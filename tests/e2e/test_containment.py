@@ -156,6 +156,7 @@ async def test_the_doctor_finds_that_nothing_enforces_network_policy(lab):
 
 
 @pytest.mark.local
+@pytest.mark.disruptive
 async def test_the_doctor_sees_when_that_traffic_is_dropped(lab):
     rules = """table inet canaries {
         chain forward { type filter hook forward priority 0; tcp dport 7709 drop; }

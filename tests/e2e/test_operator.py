@@ -11,6 +11,8 @@ from rollcage.rules.views import Pod
 from tests.support import faults, operator
 from tests.support.lab import HANG_ONCE, WAIT_FOR_GO, Lab, command, told, until
 
+pytestmark = pytest.mark.disruptive
+
 # Fails the episode if the policy or the grader runs a second time in one pod.
 ONCE = f"echo ran >>/tmp/runs; {WAIT_FOR_GO}"
 RAN_ONCE = "echo graded >>/tmp/runs; test $(wc -l </tmp/runs) = 2"

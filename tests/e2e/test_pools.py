@@ -85,6 +85,11 @@ JOB = "read a _ </proc/uptime; test ! -e /tmp/mine && : >/tmp/mine && cat n && s
 TIMED_JOB = f'{JOB} && read b _ </proc/uptime && echo " $a $b"'
 
 
+async def has_jobs_in(lab, phases):
+    jobs = await lab.list(kinds.EPISODE, labelSelector=names.JOB_LABEL)
+    return [job["status"]["phase"] for job in jobs if "outcome" not in job["status"]] == phases
+
+
 @pytest.mark.local
 @pytest.mark.parametrize("count", [4, pytest.param(50, marks=pytest.mark.soak)])
 async def test_exclusive_jobs_never_overlap_and_bad_ones_delay_only_themselves(lab, count):
@@ -102,15 +107,9 @@ async def test_exclusive_jobs_never_overlap_and_bad_ones_delay_only_themselves(l
         steps = sorted([(began, 1) for began, _ in spans] + [(ended, -1) for _, ended in spans])
         assert max(itertools.accumulate(change for _, change in steps)) <= 2
 
+        await until(lambda: has_jobs_in(lab, []), "those jobs to end")
         hanging = asyncio.create_task(box.exec_on("p", "sleep 3600"))
-
-        async def is_running():
-            jobs = await lab.list(kinds.EPISODE, labelSelector=names.JOB_LABEL)
-            return [e["status"]["phase"] for e in jobs if "outcome" not in e["status"]] == [
-                "Running"
-            ]
-
-        await until(is_running, "the hanging job to start")
+        await until(lambda: has_jobs_in(lab, ["Running"]), "the hanging job to start")
         crashed, slow, *spans = await asyncio.gather(
             box.exec_on("p", "kill 1; sleep 60"),
             box.exec_on("p", "sleep 3600", timeout=0.5),

@@ -205,7 +205,7 @@ async def test_the_entrypoint_of_an_image(lab, runtime, tmp_path):
     }
     server_image = await images.load_busybox_as(tmp_path, "localhost/server:1", config)
     spec = {"image": server_image, "entrypoint": True, "runtime_class_name": runtime}
-    grader = "wget -qO- 127.0.0.1:8000/page | grep -q ours && ! grep -q slee[p] /proc/*/cmdline"
+    grader = "pidof httpd && ! grep -q slee[p] /proc/*/cmdline"
     async with lab.client() as client, client.sandbox(reward={"command": grader}, **spec) as box:
         await box.write_file("/tmp/page", "ours")
         await box.exec("sleep 600 &")

@@ -14,6 +14,8 @@ from rollcage.rules.views import condition, is_deleting
 from tests.support import faults, operator
 from tests.support.lab import POD_SECURITY, command, manifest, told, until
 
+pytestmark = pytest.mark.disruptive
+
 TOLERANCE = 1e-4
 
 

@@ -45,6 +45,7 @@ async def test_a_held_batch_spends_no_budget_and_a_lost_pod_is_only_replaced(lab
     assert "cannot be held again" in held_again.stderr
 
 
+@pytest.mark.disruptive
 async def test_with_no_operator_a_release_lets_commands_flow_and_the_agent_keeps_the_budget(lab):
     async def policy(box):
         await box.exec("true")
