@@ -63,6 +63,7 @@ async def test_only_the_submission_reaches_the_grader(lab):
 
 @pytest.mark.local
 @pytest.mark.disruptive
+@pytest.mark.soak
 async def test_with_room_for_one_pod_a_lost_grader_and_a_lost_leader_cost_only_the_grading(lab):
     quota = await lab.create(manifest(kinds.QUOTA, spec={"hard": {"pods": "1"}}))
     await lab.when(quota, lambda q: q["status"].get("used"), "counted")

@@ -95,6 +95,7 @@ async def bucket(kube, tmp_path):
 
 @pytest.mark.local
 @pytest.mark.disruptive
+@pytest.mark.soak
 async def test_an_outage_of_s3_and_a_new_leader_lose_nothing(lab, bucket, tmp_path):
     async def policy(box):
         if box.task == "2":

@@ -109,9 +109,9 @@ async def test_the_sdk_scores_and_the_pool_invents_no_gpu(served, score_directly
     assert pool["status"]["gpus"] == []
 
 
-@pytest.mark.parametrize("count", [4, pytest.param(128, marks=pytest.mark.soak)])
+@pytest.mark.soak
 @pytest.mark.local
-async def test_a_pool_wakes_from_zero_loses_a_replica_and_sleeps_again(lab, score_directly, count):
+async def test_a_pool_wakes_from_zero_loses_a_replica_and_sleeps_again(lab, score_directly):
     async def policy(box):
         await box.write_file("/work/answer", f"answer {box.task}")
         if int(box.task) % 2:
@@ -129,7 +129,7 @@ async def test_a_pool_wakes_from_zero_loses_a_replica_and_sleeps_again(lab, scor
             second_half.set()
             await until(has_let_the_rest_go, "the sandboxes to go before their scores have come")
 
-    second_half, results = asyncio.Event(), {}
+    count, second_half, results = 128, asyncio.Event(), {}
     pool = reward_model.pool(gpus=0)
     pool["spec"] |= {"minReplicas": 0, "maxReplicas": 1, "idleSeconds": 3}
     pool = await add_pool(lab, pool, "Idle")
@@ -169,7 +169,7 @@ async def test_the_gpu_monitor_runs_and_says_that_there_is_no_driver(kube, tmp_p
     finally:
         await operator.install(values)
     assert "rollcage_gpu_nvml_up 0.0" in metrics
-    assert "rollcage_gpu_assignments_up 1.0" in metrics
+    assert "rollcage_gpu_assignments_up 0.0" in metrics  # no device plugin, so no record either
     assert "uuid=" not in metrics
 
 

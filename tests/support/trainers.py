@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import resource
 import signal
 import sys
 from pathlib import Path
@@ -74,7 +73,8 @@ async def cut_connections(namespace, count):
 
 def large_file(namespace, runtime, folder, mebibytes):
     def peak():
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+        # Not getrusage, whose peak starts at that of the process which started this one.
+        return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) >> 10
 
     source, copy = Path(folder, "source"), Path(folder, "copy")
     with source.open("wb") as file:
