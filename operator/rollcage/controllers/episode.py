@@ -68,9 +68,8 @@ class EpisodeController:
         cluster[kinds.EVENT].listeners.append(self._on_warning)
 
     def _on_pod(self, old: Json | None, new: Json | None) -> None:
-        metadata = (new or old or {})["metadata"]
-        if episode := metadata.get("labels", {}).get(names.EPISODE_LABEL):
-            self.queue.add((metadata["namespace"], episode))
+        if episode := label(pod := new or old or {}, names.EPISODE_LABEL):
+            self.queue.add((key_of(pod)[0], episode))
 
     def _on_node(self, old: Json | None, new: Json | None) -> None:
         if Node.of(old) != Node.of(new):
@@ -251,7 +250,7 @@ class EpisodeController:
         return min(left, self._rush_until - time.monotonic())
 
     async def _lower_deadline(self, pod: Pod, spec: EpisodeSpec) -> None:
-        if names.BUDGET_ANNOTATION in pod.json["metadata"].get("annotations", {}):
+        if annotation(pod.json, names.BUDGET_ANNOTATION) is not None:
             return
         seconds = deadlines.once_started(spec, self._limits.allowance_seconds, pod.age(now()))
         patch = {

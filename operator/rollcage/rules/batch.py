@@ -38,7 +38,7 @@ def episode_name(batch: Json, spec: BatchSpec, index: int) -> str:
 
 
 def episode_index(episode: Json) -> int | None:
-    index = episode["metadata"].get("labels", {}).get(names.INDEX_LABEL, "")
+    index = label(episode, names.INDEX_LABEL) or ""
     return int(index) if index.isdecimal() else None
 
 
