@@ -6,7 +6,7 @@ export PATH := $(or $(ROLLCAGE_CACHE_DIR),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)
 E2E := $(BIN)/pytest tests/e2e --durations=5
 export CGO_ENABLED := 0
 
-.PHONY: demo test checks tools lint unit e2e test-kind soak chaos bench generate
+.PHONY: demo test checks tools lint unit e2e test-kind soak frameworks chaos bench generate
 
 demo: .venv/demo-installed
 	$(BIN)/rollcage demo
@@ -45,6 +45,10 @@ test-kind: .venv/dev-installed
 
 soak: .venv/dev-installed
 	$(BIN)/python scripts/on_cluster.py local $(BIN)/pytest tests/e2e -m soak --durations=0 -rP $(ARGS)
+
+# Each folder has its framework's requirements.txt, and gets an environment of its own.
+frameworks: tools
+	$(BIN)/python scripts/on_cluster.py local $(BIN)/python scripts/frameworks.py $(ARGS)
 
 chaos: .venv/dev-installed
 	$(BIN)/python scripts/on_cluster.py local $(BIN)/python -m tests.chaos $(ARGS)

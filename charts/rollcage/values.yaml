@@ -108,6 +108,14 @@ gpuMonitor:
   nodeSelector: {nvidia.com/gpu.present: "true"}
   devicePluginsPath: /var/lib/kubelet/device-plugins
 
+# For Prometheus Operator and Grafana's dashboard sidecar.
+monitoring:
+  serviceMonitor: false
+  alerts: false
+  dashboard: false
+  # Added to those objects, for the selectors that pick them up.
+  labels: {}
+
 # These rank above pods with no class, so those cannot preempt them. `Never` keeps them in turn
 # from preempting a trainer that has no class.
 priorityClasses:

@@ -92,6 +92,15 @@ spec:
                 minimum: 0
                 type: integer
                 description: The step's number in that run.
+              stage:
+                maxLength: 64
+                minLength: 1
+                type: string
+                description: The part of the run that pays for it, such as debug, screening or final.
+              evaluation:
+                type: boolean
+                description: Its episodes have the same seeds at every step, and stay out of the training
+                  curves.
               seed:
                 description: Each episode's seed is derived from this, `step`, its task's id and its rollout.
                 maximum: 9007199254740992
@@ -752,6 +761,13 @@ spec:
             - fieldPath: .step
               message: cannot be changed; create a new resource instead
               rule: has(self.step) == has(oldSelf.step) && (!has(self.step) || self.step == oldSelf.step)
+            - fieldPath: .stage
+              message: cannot be changed; create a new resource instead
+              rule: has(self.stage) == has(oldSelf.stage) && (!has(self.stage) || self.stage == oldSelf.stage)
+            - fieldPath: .evaluation
+              message: cannot be changed; create a new resource instead
+              rule: has(self.evaluation) == has(oldSelf.evaluation) && (!has(self.evaluation) || self.evaluation
+                == oldSelf.evaluation)
             - fieldPath: .seed
               message: cannot be changed; create a new resource instead
               rule: has(self.seed) == has(oldSelf.seed) && (!has(self.seed) || self.seed == oldSelf.seed)

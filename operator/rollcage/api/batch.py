@@ -51,7 +51,8 @@ class BatchSpec(Model):
             "template.reward",
         ),
         rule(f"size(self.tasks) * self.rolloutsPerTask <= {MAX_EPISODES}", _TOO_MANY),
-        *unchanged("run", "step", "seed", "rolloutsPerTask", "tasks", "template"),
+        *unchanged("run", "step", "stage", "evaluation"),
+        *unchanged("seed", "rolloutsPerTask", "tasks", "template"),
         # Lists with keys are equal in any order, but an episode's index depends on it.
         rule(
             "self.tasks.map(t, t.id) == oldSelf.tasks.map(t, t.id)", "cannot be reordered", "tasks"
@@ -62,6 +63,10 @@ class BatchSpec(Model):
     """The training run that this step belongs to."""
     step: Annotated[int, Field(ge=0)] | None = None
     """The step's number in that run."""
+    stage: Annotated[str, Field(min_length=1, max_length=64)] | None = None
+    """The part of the run that pays for it, such as debug, screening or final."""
+    evaluation: bool | None = None
+    """Its episodes have the same seeds at every step, and stay out of the training curves."""
     seed: Seed = 0
     """Each episode's seed is derived from this, `step`, its task's id and its rollout."""
     rollouts_per_task: Annotated[int, Field(ge=1, le=4096)] = 1

@@ -48,10 +48,12 @@ CANCEL_ANNOTATION = f"{GROUP}/cancel"
 LEASE_ANNOTATION = f"{GROUP}/lease"
 # On an episode with no `reward` in its spec: ATTEMPT:NUMBER, from its trainer.
 REWARD_ANNOTATION = f"{GROUP}/reward"
-# On an episode: its owner's folder in the results store, and its batch's run and step.
+# On an episode: its owner's folder in the results store, and what its batch says of the run.
 RESULTS_ANNOTATION = f"{GROUP}/results"
 RUN_ANNOTATION = f"{GROUP}/run"
 STEP_ANNOTATION = f"{GROUP}/step"
+STAGE_ANNOTATION = f"{GROUP}/stage"
+EVALUATION_ANNOTATION = f"{GROUP}/evaluation"
 # On a job that a trainer sent: the episode that it is for, whose Secrets may be in its files.
 SOURCE_ANNOTATION = f"{GROUP}/sent-for"
 # On a pod: the versions of its Secrets, so that no spare serves with an old value.

@@ -20,6 +20,8 @@ def row(episode: Json) -> Json:
         "version": FORMAT_VERSION,
         "run": annotation(episode, names.RUN_ANNOTATION),
         "step": int(step) if step.isdecimal() else None,
+        "stage": annotation(episode, names.STAGE_ANNOTATION),
+        "evaluation": annotation(episode, names.EVALUATION_ANNOTATION) == "true",
         "batch": label(episode, names.BATCH_LABEL),
         "index": episode_index(episode),
         "episode": metadata["name"],

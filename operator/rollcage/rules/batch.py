@@ -45,7 +45,8 @@ def episode_index(episode: Json) -> int | None:
 def episode_manifest(batch: Json, spec: BatchSpec, index: int) -> Json:
     task_index, rollout = divmod(index, spec.rollouts_per_task)
     task = spec.tasks[task_index]
-    digest = hashlib.sha256(json.dumps([spec.seed, spec.step, task.id, rollout]).encode()).digest()
+    step = None if spec.evaluation else spec.step
+    digest = hashlib.sha256(json.dumps([spec.seed, step, task.id, rollout]).encode()).digest()
     client = label(batch, names.CLIENT_LABEL)
     seed = int.from_bytes(digest[:4]) >> 1  # 31 bits, which every generator accepts
     return {
@@ -65,6 +66,8 @@ def episode_manifest(batch: Json, spec: BatchSpec, index: int) -> Json:
                 names.RESULTS_ANNOTATION: folder_of(batch),
                 **({names.RUN_ANNOTATION: spec.run} if spec.run else {}),
                 **({} if spec.step is None else {names.STEP_ANNOTATION: str(spec.step)}),
+                **({names.STAGE_ANNOTATION: spec.stage} if spec.stage else {}),
+                **({names.EVALUATION_ANNOTATION: "true"} if spec.evaluation else {}),
             },
             "ownerReferences": [owner_reference(batch)],
             "finalizers": [names.FINALIZER],

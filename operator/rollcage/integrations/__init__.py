@@ -1,0 +1,1 @@
+"""Thin adapters between RL frameworks and the SDK."""

@@ -1,0 +1,1 @@
+"""What a run did and cost, from its stored results."""
