@@ -30,6 +30,7 @@ from rollcage.kube.client import ApiError
 from rollcage.results.redaction import Redactor
 from rollcage.results.remote import RemoteStore
 from rollcage.results.rows import row
+from rollcage.results.summaries import summary
 from rollcage.rules import store_keys
 from rollcage.rules.views import Pod, annotation, has_finalizer
 from rollcage.sandbox.client import Agent
@@ -82,16 +83,23 @@ class Archivist:
         )
 
     def has_batch(self, batch: Json, episodes: list[Json]) -> bool:
-        summary = {
-            "version": 1,
-            "metadata": {f: batch["metadata"][f] for f in ("name", "uid", "creationTimestamp")},
-            "spec": {k: v for k, v in batch["spec"].items() if k not in ("tasks", "template")},
-            "status": batch["status"],
-        }
+        store = partial(self._store_batch, batch)
+        is_next = self._has_index_entry(batch) and all(map(self.has_episode, episodes))
+        return is_next and self._has(batch, "record", store)
+
+    def _has_index_entry(self, batch: Json) -> bool:
+        """From the start, so that a run knows of a batch that is deleted before its end."""
+        return "run" not in batch["spec"] or self._has(batch, "index", partial(self._index, batch))
+
+    async def _index(self, batch: Json) -> None:
+        key = store_keys.index_entry(batch["spec"]["run"], store_keys.folder_of(batch))
+        await self._put(batch, key, json.dumps(summary(batch)).encode())
+
+    async def _store_batch(self, batch: Json) -> None:
         key = store_keys.batch(store_keys.folder_of(batch))
-        return all(map(self.has_episode, episodes)) and self._has(
-            batch, "record", lambda: self._put(batch, key, json.dumps(summary).encode())
-        )
+        await self._put(batch, key, json.dumps(summary(batch)).encode())
+        if "run" in batch["spec"]:
+            await self._index(batch)
 
     def _has(self, owner: Json, what: str, job: Callable[[], Coroutine[None, None, None]]) -> bool:
         jobs = self._jobs.setdefault(owner["metadata"]["uid"], {})
@@ -117,6 +125,8 @@ class Archivist:
                 self._has(old, "clean-up", partial(self._delete_submissions, old))
             self._jobs.pop(old["metadata"]["uid"], None)
             self._secrets.pop(old["metadata"]["uid"], None)
+        if new and new["kind"] == kinds.BATCH.name:
+            self._has_index_entry(new)
 
     def _on_pod(self, old: Json | None, new: Json | None) -> None:
         if old and not (new and Pod(new).is_usable):

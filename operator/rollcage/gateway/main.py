@@ -22,7 +22,7 @@ from rollcage.sandbox.link import new_session
 
 _MAX_SCORING_REQUEST_BYTES = 8 << 20
 # No segment starts with a dot, so none leads out of its namespace's folder.
-_KEY = "[a-z0-9][-a-z0-9.]*(?:/[a-z0-9][-a-z0-9.]*)*"
+_KEY = "[_a-z0-9][-a-z0-9.]*(?:/[a-z0-9][-a-z0-9.]*)*"
 
 
 def application(

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 from aiohttp import web
 
 from rollcage.api import names
+from rollcage.api.base import Json
 from rollcage.gateway import answers
 from rollcage.kube.cache import Cache
 from rollcage.results.store import Store, StoreUnavailable
@@ -33,10 +34,12 @@ class Results:
                 await self._store.put(namespace, key, await _content(request))
             elif request.method == "DELETE":
                 await self._store.delete(namespace, key)
+            elif "documents" in request.query:
+                return await _send(request, _lines(self._store.documents(namespace, key)))
             elif "/" in key:
                 return await _send(request, self._store.chunks(namespace, key))
             else:
-                return await _send(request, self._lines(namespace, key))
+                return await _send(request, _lines(self._store.records(namespace, key)))
         except FileNotFoundError:
             return answers.refuse(404, "NotFound", f"{key} is not in the results store")
         except StoreUnavailable as error:
@@ -53,9 +56,10 @@ class Results:
             may_read and answers.has_token(request, tokens.digest(access.read_token))
         )
 
-    async def _lines(self, namespace: str, name: str) -> AsyncIterator[bytes]:
-        async for record in self._store.records(namespace, name):
-            yield json.dumps(record).encode() + b"\n"
+
+async def _lines(documents: AsyncIterator[Json]) -> AsyncIterator[bytes]:
+    async for document in documents:
+        yield json.dumps(document).encode() + b"\n"
 
 
 async def _content(request: web.Request) -> bytes | AsyncIterator[bytes]:

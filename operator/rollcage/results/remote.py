@@ -31,5 +31,12 @@ class RemoteStore:
         return True
 
     async def records(self, name: str) -> list[Json]:
-        lines = await self._link.call("GET", name, partial(read_body, limit=_MAX_RECORDS_BYTES))
+        return await self._lines(name)
+
+    async def documents(self, folder: str) -> list[Json]:
+        return await self._lines(folder, {"documents": "all"})
+
+    async def _lines(self, key: str, query: Json | None = None) -> list[Json]:
+        read = partial(read_body, limit=_MAX_RECORDS_BYTES)
+        lines = await self._link.call("GET", key, read, params=query)
         return [json.loads(line) for line in lines.splitlines()]

@@ -57,14 +57,27 @@ class Store:
             found = await obstore.list_with_delimiter_async(self._store, _path(namespace, name))
             if not found["common_prefixes"]:
                 return
-            prefix = store_keys.records(max(found["common_prefixes"]))
-            async for page in obstore.list(self._store, prefix, chunk_size=_READS_AT_ONCE):
-                for record in await asyncio.gather(*(self._read(each["path"]) for each in page)):
-                    yield record
+            async for record in self._below(store_keys.records(max(found["common_prefixes"]))):
+                yield record
+
+    async def documents(self, namespace: str, folder: str) -> AsyncIterator[Json]:
+        """Every .json file below a folder, in no order."""
+        with _translated(f"Cannot read {folder}"):
+            async for document in self._below(_path(namespace, folder)):
+                yield document
+
+    async def _below(self, prefix: str) -> AsyncIterator[Json]:
+        async for page in obstore.list(self._store, prefix, chunk_size=_READS_AT_ONCE):
+            paths = (each["path"] for each in page if each["path"].endswith(".json"))
+            for document in await asyncio.gather(*map(self._read, paths)):
+                yield document
 
     async def _read(self, path: str) -> Json:
         found = await obstore.get_async(self._store, path)
-        record: Json = json.loads(bytes(await found.bytes_async()))
+        try:
+            record: Json = json.loads(bytes(await found.bytes_async()))
+        except ValueError as error:
+            raise ValueError(f"{path} is not JSON: {error}") from None
         return record
 
 

@@ -4,9 +4,14 @@ NAME/CREATED-UID/                 a batch or a lone episode. The newest of one n
     batch.json
     records/EPISODE.json
     files/EPISODE/commands.jsonl, artifacts.tar.gz, and the same after "grader-"
+_runs/HASH/                       a run, by the SHA-256 of its name
+    batches/CREATED-UID.json      its index
+    log/TIME-RANDOM.json
 """
 
+import hashlib
 import re
+from datetime import datetime
 
 from rollcage.api import names
 from rollcage.api.base import Json
@@ -45,3 +50,24 @@ def file(folder: str, episode: str, name: str) -> str:
 
 def submission(episode: Json, attempt: int) -> str:
     return file(folder_of(episode), episode["metadata"]["name"], f"submission-{attempt}")
+
+
+def run_index(run: str) -> str:
+    return f"{_run_folder(run)}/batches"
+
+
+def index_entry(run: str, folder: str) -> str:
+    return f"{run_index(run)}/{folder.partition('/')[2]}.json"
+
+
+def run_log(run: str) -> str:
+    return f"{_run_folder(run)}/log"
+
+
+def log_entry(run: str, at: datetime, unique: str) -> str:
+    return f"{run_log(run)}/{at:%Y%m%d%H%M%S%f}-{unique}.json"
+
+
+def _run_folder(run: str) -> str:
+    """No resource's name starts with _."""
+    return f"_runs/{hashlib.sha256(run.encode(errors='replace')).hexdigest()}"

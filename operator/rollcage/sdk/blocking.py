@@ -16,6 +16,7 @@ from rollcage.sdk.commands import AsyncProcess, Command, ExecOptions
 from rollcage.sdk.connection import Route
 from rollcage.sdk.outcomes import Group, Output
 from rollcage.sdk.ports import AsyncTunnel
+from rollcage.sdk.run import AsyncRun
 from rollcage.sdk.sandbox import AsyncSandbox, SandboxInfo
 from rollcage.sdk.shell import AsyncShell
 from rollcage.sdk.step import AsyncStep, OnError
@@ -176,6 +177,16 @@ class Verifier(_Wrapper[AsyncVerifier]):
         return self._loop.run(lambda: self._inner.score(text, wait=wait))
 
 
+class Run(_Wrapper[AsyncRun]):
+    def __init__(self, loop: _Loop, inner: AsyncRun) -> None:
+        super().__init__(loop, inner)
+        self.name = inner.name
+
+    log = _blocking(AsyncRun.log)
+    log_evaluation = _blocking(AsyncRun.log_evaluation)
+    describe = _blocking(AsyncRun.describe)
+
+
 class Client(_Closing[AsyncClient]):
     """As AsyncClient, which describes each call."""
 
@@ -218,6 +229,9 @@ class Client(_Closing[AsyncClient]):
 
     def verifier(self, name: str) -> Verifier:
         return Verifier(self._loop, self._inner.verifier(name))
+
+    def run(self, name: str) -> Run:
+        return Run(self._loop, self._inner.run(name))
 
     def close(self) -> None:
         if not self._loop.is_stopped:

@@ -19,6 +19,7 @@ from rollcage.sdk.attempt import Attempt, last_attempt, loss_of, verdict_as_loss
 from rollcage.sdk.connection import Connection, Options, Route
 from rollcage.sdk.errors import SandboxLost
 from rollcage.sdk.opening import Opening
+from rollcage.sdk.run import AsyncRun
 from rollcage.sdk.sandbox import HANDLE_VERSION, AsyncSandbox
 from rollcage.sdk.step import AsyncStep
 from rollcage.sdk.verifier import AsyncVerifier
@@ -42,6 +43,7 @@ class AsyncClient:
         )
         self._connection: Connection | None = None
         self._connecting = asyncio.Lock()
+        self._runs: dict[str, AsyncRun] = {}
 
     async def __aenter__(self) -> Self:
         await self._connect()
@@ -53,7 +55,10 @@ class AsyncClient:
     async def close(self) -> None:
         """Cancels whatever this client started and has not finished, unless it is detached."""
         if self._connection and not self._connection.is_closed:
-            await self._connection.close()
+            try:
+                await asyncio.gather(*(run.close() for run in self._runs.values()))
+            finally:
+                await self._connection.close()
 
     def sandbox(
         self, *, name: str | None = None, detached: bool = False, **spec: Any
@@ -163,6 +168,11 @@ class AsyncClient:
 
     def verifier(self, name: str) -> AsyncVerifier:
         return AsyncVerifier(self._connect, name)
+
+    def run(self, name: str) -> AsyncRun:
+        """The log and the advice of the batches whose `run` is this name."""
+        run = AsyncRun(self._connect, name)
+        return self._runs.setdefault(run.name, run)
 
     async def _connect(self) -> Connection:
         async with self._connecting:

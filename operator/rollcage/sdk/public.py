@@ -1,7 +1,7 @@
 """All that `import rollcage` offers. Every other module is private."""
 
 from rollcage.errors import AccessDenied, InvalidSpec, RollcageError, Unreachable
-from rollcage.sdk.blocking import Client, Process, Sandbox, Shell, Step, Tunnel, Verifier
+from rollcage.sdk.blocking import Client, Process, Run, Sandbox, Shell, Step, Tunnel, Verifier
 from rollcage.sdk.client import AsyncClient
 from rollcage.sdk.commands import AsyncProcess
 from rollcage.sdk.errors import (
@@ -17,15 +17,16 @@ from rollcage.sdk.errors import (
 )
 from rollcage.sdk.outcomes import ExecResult, Group, Output, Result
 from rollcage.sdk.ports import AsyncTunnel
+from rollcage.sdk.run import AsyncRun
 from rollcage.sdk.sandbox import AsyncSandbox
 from rollcage.sdk.shell import AsyncShell
 from rollcage.sdk.step import AsyncStep
 from rollcage.sdk.verifier import AsyncVerifier
 
 __all__ = [
-    "AccessDenied", "AsyncClient", "AsyncProcess", "AsyncSandbox", "AsyncShell", "AsyncStep",
-    "AsyncTunnel", "AsyncVerifier", "Client", "ExecResult", "FileNotFound", "Group", "InvalidSpec",
-    "IsADirectory", "LimitExceeded", "NotADirectory", "Output", "PermissionDenied", "Process",
-    "Result", "RollcageError", "Sandbox", "SandboxError", "SandboxLost", "Shell", "StartFailed",
-    "Step", "Tunnel", "Unreachable", "UnsafeArchive", "Verifier",
+    "AccessDenied", "AsyncClient", "AsyncProcess", "AsyncRun", "AsyncSandbox", "AsyncShell",
+    "AsyncStep", "AsyncTunnel", "AsyncVerifier", "Client", "ExecResult", "FileNotFound", "Group",
+    "InvalidSpec", "IsADirectory", "LimitExceeded", "NotADirectory", "Output", "PermissionDenied",
+    "Process", "Result", "RollcageError", "Run", "Sandbox", "SandboxError", "SandboxLost", "Shell",
+    "StartFailed", "Step", "Tunnel", "Unreachable", "UnsafeArchive", "Verifier",
 ]  # fmt: skip
