@@ -607,6 +607,11 @@ spec:
                   - pod
                   type: object
                 type: array
+              usage:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                description: What its pods and graders used, each from when it has ended. It has a batch's
+                  fields.
               conditions:
                 description: 'Ready: a sandbox is up. Complete: there is a verdict. Stored, if it is in
                   no batch: the results store has it.'

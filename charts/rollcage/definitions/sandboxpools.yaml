@@ -478,6 +478,234 @@ spec:
                 description: Pods from this pool that episodes are using.
                 type: integer
                 default: 0
+              usage:
+                properties:
+                  total:
+                    description: The sum of the parts.
+                    properties:
+                      podSeconds:
+                        description: Seconds of pods.
+                        type: number
+                        default: 0
+                      cpuSeconds:
+                        description: Seconds of cores.
+                        type: number
+                        default: 0
+                      memoryGibSeconds:
+                        description: Seconds of GiB of memory.
+                        type: number
+                        default: 0
+                      diskGibSeconds:
+                        description: Seconds of GiB of disk.
+                        type: number
+                        default: 0
+                      gpuSeconds:
+                        description: Seconds of whole GPUs.
+                        type: number
+                        default: 0
+                      cost:
+                        type: number
+                        description: With tax. Absent if no offer of the rate card applies.
+                      energyWh:
+                        type: number
+                        description: Watt-hours.
+                      carbonGrams:
+                        type: number
+                        description: Of CO2 equivalent. Absent unless the chart has the grid's intensity.
+                    type: object
+                    default: {}
+                  parts:
+                    additionalProperties:
+                      description: What was requested, times the time for which a node held it.
+                      properties:
+                        podSeconds:
+                          description: Seconds of pods.
+                          type: number
+                          default: 0
+                        cpuSeconds:
+                          description: Seconds of cores.
+                          type: number
+                          default: 0
+                        memoryGibSeconds:
+                          description: Seconds of GiB of memory.
+                          type: number
+                          default: 0
+                        diskGibSeconds:
+                          description: Seconds of GiB of disk.
+                          type: number
+                          default: 0
+                        gpuSeconds:
+                          description: Seconds of whole GPUs.
+                          type: number
+                          default: 0
+                        cost:
+                          type: number
+                          description: With tax. Absent if no offer of the rate card applies.
+                        energyWh:
+                          type: number
+                          description: Watt-hours.
+                        carbonGrams:
+                          type: number
+                          description: Of CO2 equivalent. Absent unless the chart has the grid's intensity.
+                      type: object
+                    description: 'By what came of it: useful, preempted, overBudget, cancelled, starting
+                      and idle. A part with nothing in it is absent.'
+                    type: object
+                  currency:
+                    type: string
+                    description: Of every cost. Absent with no rate card.
+                  rates:
+                    items:
+                      description: An offer of the rate card, as it stood when it was used. Prices are
+                        before tax.
+                      properties:
+                        name:
+                          description: The offer's name.
+                          type: string
+                        capacity:
+                          description: Spot capacity can be preempted.
+                          enum:
+                          - OnDemand
+                          - Spot
+                          type: string
+                          default: OnDemand
+                        gpuType:
+                          type: string
+                          description: Absent for nodes without GPUs.
+                        gpuHour:
+                          type: number
+                          description: One GPU for an hour.
+                        cpuHour:
+                          description: One core for an hour.
+                          type: number
+                          default: 0
+                        memoryGibHour:
+                          description: One GiB of memory for an hour.
+                          type: number
+                          default: 0
+                        storageGibMonth:
+                          description: One GiB of disk for 730 hours.
+                          type: number
+                          default: 0
+                        taxPercent:
+                          description: Added to every price.
+                          type: number
+                          default: 0
+                      required:
+                      - name
+                      type: object
+                    type: array
+                    description: The offers that priced it.
+                  unpricedSeconds:
+                    type: number
+                    description: Seconds of pods that the rate card has no offer for. They are in no cost.
+                  energy:
+                    enum:
+                    - Measured
+                    - Estimated
+                    - Mixed
+                    type: string
+                    description: 'Measured: the GPUs'' share is NVML''s count. Estimated: from the chart''s
+                      watts.'
+                  gpuTypes:
+                    items:
+                      type: string
+                    type: array
+                    description: The GPUs' product names, where their nodes or NVML give them.
+                  gpuUtilizationPercent:
+                    type: number
+                    description: The mean over the time for which NVML was read. Absent if it never was.
+                  gpuSampledSeconds:
+                    type: number
+                    description: That time, in seconds of GPUs.
+                  pools:
+                    additionalProperties:
+                      properties:
+                        total:
+                          description: The sum of the parts.
+                          properties:
+                            podSeconds:
+                              description: Seconds of pods.
+                              type: number
+                              default: 0
+                            cpuSeconds:
+                              description: Seconds of cores.
+                              type: number
+                              default: 0
+                            memoryGibSeconds:
+                              description: Seconds of GiB of memory.
+                              type: number
+                              default: 0
+                            diskGibSeconds:
+                              description: Seconds of GiB of disk.
+                              type: number
+                              default: 0
+                            gpuSeconds:
+                              description: Seconds of whole GPUs.
+                              type: number
+                              default: 0
+                            cost:
+                              type: number
+                              description: With tax. Absent if no offer of the rate card applies.
+                            energyWh:
+                              type: number
+                              description: Watt-hours.
+                            carbonGrams:
+                              type: number
+                              description: Of CO2 equivalent. Absent unless the chart has the grid's intensity.
+                          type: object
+                          default: {}
+                        parts:
+                          additionalProperties:
+                            description: What was requested, times the time for which a node held it.
+                            properties:
+                              podSeconds:
+                                description: Seconds of pods.
+                                type: number
+                                default: 0
+                              cpuSeconds:
+                                description: Seconds of cores.
+                                type: number
+                                default: 0
+                              memoryGibSeconds:
+                                description: Seconds of GiB of memory.
+                                type: number
+                                default: 0
+                              diskGibSeconds:
+                                description: Seconds of GiB of disk.
+                                type: number
+                                default: 0
+                              gpuSeconds:
+                                description: Seconds of whole GPUs.
+                                type: number
+                                default: 0
+                              cost:
+                                type: number
+                                description: With tax. Absent if no offer of the rate card applies.
+                              energyWh:
+                                type: number
+                                description: Watt-hours.
+                              carbonGrams:
+                                type: number
+                                description: Of CO2 equivalent. Absent unless the chart has the grid's
+                                  intensity.
+                            type: object
+                          description: 'By what came of it: useful, preempted, overBudget, cancelled,
+                            starting and idle. A part with nothing in it is absent.'
+                          type: object
+                        gpuUtilizationPercent:
+                          type: number
+                          description: The pool's mean while it served this batch, where NVML gives it.
+                      type: object
+                    type: object
+                    description: 'Of a batch: how much of the total is its share of each Model pool, by
+                      the pool''s name.'
+                  meteredAt:
+                    format: date-time
+                    type: string
+                    description: Pods that are still running are counted up to this time.
+                type: object
+                description: What its spares used until they were claimed.
               conditions:
                 description: 'Ready: the pool is full. If it is not, its message says why.'
                 items:

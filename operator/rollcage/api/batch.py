@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 from rollcage.api.base import Conditions, Json, Model, Resource, rule, unchanged, with_rules
 from rollcage.api.episode import Seed, TaskId
 from rollcage.api.sandbox import Image, SandboxSpec, Ttl, Workload, what_is_missing
+from rollcage.api.usage import SpendLimit, UncheckedUsage, Usage
 
 MAX_TASKS = 10_000
 MAX_EPISODES = 100_000
@@ -78,6 +79,9 @@ class BatchSpec(Model):
     is set to false."""
     pre_pull: Annotated[list[Image], Field(max_length=1024)] | None = None
     """Images of later steps, each to be pulled on one node while this batch runs."""
+    spend_limit: SpendLimit | None = None
+    """Once the batch has used this much, its unfinished episodes end as Cancelled/SpendLimit. It
+    can be changed until then."""
     ttl_seconds_after_finished: Ttl | None = None
     """Delete the batch and its episodes this long after it has finished, but not before their
     results have been stored."""
@@ -155,6 +159,8 @@ class Totals(Model):
 class DeletedEpisodes(Totals):
     indexes: str = ""
     """Their indexes, as ranges: 1,4-6."""
+    usage: UncheckedUsage | None = None
+    """What they used."""
 
 
 class BatchStatus(Totals):
@@ -170,6 +176,8 @@ class BatchStatus(Totals):
     """Episodes with a lower index have been created, and never will be again."""
     deleted: DeletedEpisodes | None = None
     """The share of the totals that comes from episodes deleted before the batch finished."""
+    usage: Usage | None = None
+    """What its episodes used, and its share of the Model pools that scored them."""
     finished_at: datetime | None = None
     """When the batch finished. Its totals do not change after that."""
     conditions: Conditions = []

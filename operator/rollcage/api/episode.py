@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 
 from rollcage.api.base import Conditions, Model, ObjectName, Resource, rule, with_rules
 from rollcage.api.sandbox import SandboxSpec, Ttl, what_is_missing
+from rollcage.api.usage import UncheckedUsage
 from rollcage.api.verdicts import Outcome
 
 TaskId = Annotated[str, Field(min_length=1, max_length=256, pattern=r"^[^\x00]*$")]
@@ -121,6 +122,8 @@ class EpisodeStatus(Model):
     """Held pods that were lost or grew too old. They are neither attempts nor preemptions."""
     attempts: list[Attempt] = []
     """One entry for each pod, oldest first."""
+    usage: UncheckedUsage | None = None
+    """What its pods and graders used, each from when it has ended. It has a batch's fields."""
     conditions: Conditions = []
     """Ready: a sandbox is up. Complete: there is a verdict. Stored, if it is in no batch: the
     results store has it."""

@@ -18,6 +18,7 @@ from rollcage.api.base import (
 from rollcage.api.gpus import Gpu
 from rollcage.api.quantities import Bytes, Cpu
 from rollcage.api.sandbox import Argv, GpuCount, Image, Seconds, SecretKey
+from rollcage.api.usage import Usage
 
 Replicas = Annotated[int, Field(ge=0, le=1000)]
 
@@ -172,6 +173,8 @@ class PoolStatus(Model):
     """What is in those two totals, of all that still exists."""
     gpus: list[Gpu] = []
     """The replicas' GPUs, at most 30 s ago."""
+    usage: Usage | None = None
+    """What its replicas, or its jobs and their warm sandboxes, have used."""
     conditions: Conditions = []
     """Ready: the pool can score, or will wake to; if not, its message says why. GpuMetrics: NVML
     answers in the replicas."""

@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from rollcage.api.base import Conditions, Model, Resource, rule, with_rules
 from rollcage.api.sandbox import SandboxSpec
+from rollcage.api.usage import Usage
 
 
 class SparesSpec(Model):
@@ -37,6 +38,8 @@ class SparesStatus(Model):
     """Spares that an episode could claim now."""
     claimed: int = 0
     """Pods from this pool that episodes are using."""
+    usage: Usage | None = None
+    """What its spares used until they were claimed."""
     conditions: Conditions = []
     """Ready: the pool is full. If it is not, its message says why."""
 

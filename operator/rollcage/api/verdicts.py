@@ -45,6 +45,7 @@ class Reason(StrEnum):
     # Cancelled
     REQUESTED = "Requested"
     LEASE_EXPIRED = "LeaseExpired"
+    SPEND_LIMIT = "SpendLimit"
 
 
 # The cluster took the pod away. Each such attempt counts in `preemptions`.

@@ -43,6 +43,7 @@ def row(episode: Json) -> Json:
         # The same for every rollout of a task.
         "specHash": short_hash({k: v for k, v in spec.items() if k not in ("rollout", "seed")}),
         "folder": folder_of(episode),
+        "usage": status.get("usage"),
         "attempts": status.get("attempts", []),
     }
 
