@@ -49,6 +49,10 @@ spec:
     - name: Restarts
       type: integer
       jsonPath: .status.restarts
+    - name: Whole
+      type: integer
+      jsonPath: .status.groups.whole
+      priority: 1
     - name: Run
       type: string
       jsonPath: .spec.run
@@ -81,7 +85,8 @@ spec:
           metadata:
             type: object
           spec:
-            description: The step's tasks. Only `parallelism`, `hold`, `prePull` and the TTL can be changed.
+            description: The step's tasks. Only `parallelism`, `hold`, `prePull` and its limits can be
+              changed.
             properties:
               run:
                 maxLength: 256
@@ -108,11 +113,29 @@ spec:
                 type: integer
                 default: 0
               rolloutsPerTask:
-                description: Episodes for each task.
+                description: Episodes for each task. Its group is whole when this many are trainable.
                 maximum: 4096
                 minimum: 1
                 type: integer
                 default: 1
+              spareRolloutsPerTask:
+                maximum: 4096
+                minimum: 0
+                type: integer
+                description: Start this many more for each task. Once its group is whole, or no longer
+                  can be, the rest end as Cancelled/Straggler. This favours short episodes.
+              minTasks:
+                maximum: 10000
+                minimum: 1
+                type: integer
+                description: Once this many groups are whole, the other episodes end as Cancelled/Straggler.
+                  So do those of a group that no longer can be.
+              deadlineSeconds:
+                maximum: 604800
+                minimum: 1
+                type: integer
+                description: This long after the batch began or was released, its unfinished episodes
+                  end as Cancelled/Straggler. It can be changed until then.
               parallelism:
                 minimum: 1
                 type: integer
@@ -390,6 +413,29 @@ spec:
                 x-kubernetes-list-map-keys:
                 - id
                 x-kubernetes-list-type: map
+              tasksFrom:
+                description: Instead of `tasks`, for more than fit in an object. It is read once.
+                properties:
+                  configMap:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                    description: A ConfigMap in the same namespace.
+                  key:
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                    description: Its key that holds the lines.
+                  store:
+                    maxLength: 512
+                    pattern: ^[_a-z0-9][-a-z0-9.]*(/[a-z0-9][-a-z0-9.]*)+$
+                    type: string
+                    description: A file of 64 MiB at most in the results store, as FOLDER/NAME below the
+                      namespace's.
+                type: object
+                x-kubernetes-validations:
+                - message: give configMap and key, or store
+                  rule: has(self.configMap) == has(self.key) && has(self.key) != has(self.store)
               template:
                 properties:
                   image:
@@ -751,23 +797,39 @@ spec:
                 description: 'The spec of each episode: an EpisodeSandbox''s, without `taskId`, `rollout`
                   and `seed`.'
                 default: {}
-            required:
-            - tasks
             type: object
             x-kubernetes-validations:
+            - message: give one of tasks and tasksFrom
+              rule: has(self.tasks) != has(self.tasksFrom)
             - fieldPath: .template.image
               message: is required, unless every task has its own
-              rule: has(self.template.image) || self.tasks.all(t, has(t.image))
+              rule: '!has(self.tasks) || has(self.template.image) || self.tasks.all(t, has(t.image))'
             - fieldPath: .hold
               message: a released batch cannot be held again
               rule: oldSelf.hold || !self.hold
             - fieldPath: .template.reward
               message: needs one of command and verifier, here or in each task
-              rule: has(self.template.reward) && (has(self.template.reward.command) || has(self.template.reward.verifier))
-                || self.tasks.all(t, has(t.reward) && (has(t.reward.command) || has(t.reward.verifier))
-                || !has(t.reward) && !has(self.template.reward))
-            - message: tasks x rolloutsPerTask may be 100000 at most
-              rule: size(self.tasks) * self.rolloutsPerTask <= 100000
+              rule: '!has(self.tasks) || has(self.template.reward) && (has(self.template.reward.command)
+                || has(self.template.reward.verifier)) || self.tasks.all(t, has(t.reward) && (has(t.reward.command)
+                || has(t.reward.verifier)) || !has(t.reward) && !has(self.template.reward))'
+            - message: tasks x rolloutsPerTask, spares included, may be 100000 at most
+              rule: '!has(self.tasks) || size(self.tasks) * (self.rolloutsPerTask + (has(self.spareRolloutsPerTask)
+                ? self.spareRolloutsPerTask : 0)) <= 100000'
+            - fieldPath: .minTasks
+              message: is more than the number of tasks
+              rule: '!has(self.tasks) || !has(self.minTasks) || self.minTasks <= size(self.tasks)'
+            - fieldPath: .spareRolloutsPerTask
+              message: cannot be changed; create a new resource instead
+              rule: has(self.spareRolloutsPerTask) == has(oldSelf.spareRolloutsPerTask) && (!has(self.spareRolloutsPerTask)
+                || self.spareRolloutsPerTask == oldSelf.spareRolloutsPerTask)
+            - fieldPath: .minTasks
+              message: cannot be changed; create a new resource instead
+              rule: has(self.minTasks) == has(oldSelf.minTasks) && (!has(self.minTasks) || self.minTasks
+                == oldSelf.minTasks)
+            - fieldPath: .tasksFrom
+              message: cannot be changed; create a new resource instead
+              rule: has(self.tasksFrom) == has(oldSelf.tasksFrom) && (!has(self.tasksFrom) || self.tasksFrom
+                == oldSelf.tasksFrom)
             - fieldPath: .run
               message: cannot be changed; create a new resource instead
               rule: has(self.run) == has(oldSelf.run) && (!has(self.run) || self.run == oldSelf.run)
@@ -797,7 +859,8 @@ spec:
                 == oldSelf.template)
             - fieldPath: .tasks
               message: cannot be reordered
-              rule: self.tasks.map(t, t.id) == oldSelf.tasks.map(t, t.id)
+              rule: '!has(self.tasks) || !has(oldSelf.tasks) || self.tasks.map(t, t.id) == oldSelf.tasks.map(t,
+                t.id)'
           status:
             description: The step's totals. Each episode has its own verdict.
             properties:
@@ -840,7 +903,7 @@ spec:
                 description: Finished once every episode has a verdict. Failed if the spec cannot be run.
                 default: Pending
               episodes:
-                description: Tasks x rolloutsPerTask.
+                description: Tasks x rolloutsPerTask, spares included.
                 type: integer
                 default: 0
               ready:
@@ -883,6 +946,9 @@ spec:
                     default: 0
                   indexes:
                     description: 'Their indexes, as ranges: 1,4-6.'
+                    type: string
+                  trainableIndexes:
+                    description: Those of them that were trainable.
                     type: string
                   usage:
                     type: object
@@ -1119,6 +1185,28 @@ spec:
                     description: Pods that are still running are counted up to this time.
                 type: object
                 description: What its episodes used, and its share of the Model pools that scored them.
+              groups:
+                properties:
+                  whole:
+                    description: Tasks that have `rolloutsPerTask` trainable episodes.
+                    type: integer
+                    default: 0
+                  unfillable:
+                    description: Tasks that no longer can.
+                    type: integer
+                    default: 0
+                type: object
+                description: How the tasks' groups stand.
+              cut:
+                type: string
+                description: 'Why the batch stopped waiting for its episodes: `minTasks` or `deadlineSeconds`.'
+              taskList:
+                type: string
+                description: Where the results store keeps what `tasksFrom` held.
+              startedAt:
+                format: date-time
+                type: string
+                description: When the batch began, or was released.
               finishedAt:
                 format: date-time
                 type: string

@@ -75,7 +75,11 @@ class Lab:
     async def open(cls, kube, runtime="runc"):
         metadata = {"generateName": "test-", "labels": {POD_SECURITY: "baseline"}}
         namespace = await kube.create(manifest(kinds.NAMESPACE) | {"metadata": metadata})
-        return cls(kube, namespace["metadata"]["name"], runtime)
+        name = namespace["metadata"]["name"]
+        # Until it has one, the API server refuses every pod.
+        account = f"/api/v1/namespaces/{name}/serviceaccounts/default"
+        await patiently(lambda: kube.request("GET", account), "a service account")
+        return cls(kube, name, runtime)
 
     async def close(self):
         await self.kube.delete(await self.kube.get(kinds.NAMESPACE, None, self.namespace))

@@ -26,7 +26,7 @@ TURN_LABEL = f"{GROUP}/turn"
 QUARANTINE_LABEL = f"{GROUP}/quarantined-by"
 # The SDK client that created an object, so that it can watch its own alone.
 CLIENT_LABEL = f"{GROUP}/client"
-# An episode's place in its batch: task index x rolloutsPerTask + rollout.
+# An episode's place in its batch: task index x rollouts (spares included) + rollout.
 INDEX_LABEL = f"{GROUP}/index"
 # On everything that the operator creates, but for episodes.
 ROLE_LABEL = f"{GROUP}/role"

@@ -43,6 +43,7 @@ class Reason(StrEnum):
     REWARD_FILES_MISSING = "RewardFilesMissing"
     GRADER_UNAVAILABLE = "GraderUnavailable"
     # Cancelled
+    STRAGGLER = "Straggler"
     REQUESTED = "Requested"
     LEASE_EXPIRED = "LeaseExpired"
     SPEND_LIMIT = "SpendLimit"

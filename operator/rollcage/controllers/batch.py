@@ -8,6 +8,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from datetime import datetime
 from typing import TypeVar
 
 from pydantic import ValidationError
@@ -15,9 +16,11 @@ from pydantic import ValidationError
 from rollcage.api.base import Json, explain
 from rollcage.api.batch import BatchPhase, BatchSpec, BatchStatus
 from rollcage.api.episode import EpisodePhase
+from rollcage.controllers import task_lists
 from rollcage.controllers.clean_up import STORED, expire, mark_stored
 from rollcage.controllers.cluster import batch_key, now
 from rollcage.controllers.services import Services
+from rollcage.errors import InvalidSpec, RollcageError
 from rollcage.kube import kinds
 from rollcage.kube.cache import Key, key_of
 from rollcage.kube.client import ApiError
@@ -37,12 +40,15 @@ _COALESCE_SECONDS = 0.05
 _EPISODES_A_SECOND = 4000
 _RETRY_REFUSED_SECONDS = 5
 _STORED_POLL_SECONDS = 0.5
+# A client uploads its tasks just after it has created the batch.
+_TASKS_WAIT_SECONDS = 300
 
 
 @dataclass
 class _Known:
     version: tuple[str, int]
     spec: BatchSpec
+    task_list: str | None = None
     written_at: float = 0
     problem: str = ""
     refused_until: float = 0
@@ -52,7 +58,7 @@ class BatchController:
     def __init__(self, services: Services) -> None:
         self.queue = WorkQueue("batches")
         self._cluster, self._events = services.cluster, services.events
-        self._archivist = services.archivist
+        self._archivist, self._services = services.archivist, services
         self._known: dict[Key, _Known] = {}
         self.queue.follow(self._cluster[kinds.BATCH])
         self._cluster[kinds.EPISODE].listeners.append(self._on_episode)
@@ -78,11 +84,9 @@ class BatchController:
     async def _advance(self, key: Key, batch: Json) -> None:
         status = BatchStatus.from_stored(batch["status"])
         try:
-            known = self._parse(key, batch)
-        except ValidationError as error:
-            message = explain(error, "spec")
-            await self._cluster.write_status(batch, rules.refuse(status, message, now()))
-            self._events.emit(batch, "InvalidSpec", message, warning=True)
+            known = await self._parse(key, batch)
+        except (ValidationError, RollcageError) as error:
+            await self._cannot_read(batch, status, error)
             return
         episodes = self._episodes(batch)
         if missing := rules.unaccounted(status, episodes):
@@ -91,15 +95,33 @@ class BatchController:
                 await self._cluster.read_live(kinds.EPISODE, (key[0], name))
             episodes = self._episodes(batch)
         plan = rules.decide(known.spec, status, episodes, now(), known.problem)
-        await self._store(batch, known, status, plan.status)
+        await self._store(batch, known, status, plan.status.but(task_list=known.task_list))
+        if plan.revisit_in is not None:
+            self.queue.add(key, plan.revisit_in)
         await self._create(batch, known, plan.create[:_WRITES_A_TURN])
         if len(plan.create) > _WRITES_A_TURN and not known.problem:
             self.queue.add(key)
 
-    def _parse(self, key: Key, batch: Json) -> _Known:
+    async def _cannot_read(self, batch: Json, status: BatchStatus, error: Exception) -> None:
+        message = explain(error, "spec") if isinstance(error, ValidationError) else str(error)
+        age = now() - datetime.fromisoformat(batch["metadata"]["creationTimestamp"])
+        is_late = not status.task_list and age.total_seconds() > _TASKS_WAIT_SECONDS
+        is_missing = isinstance(error, task_lists.TasksMissing)
+        if isinstance(error, ValidationError | InvalidSpec) or (is_missing and is_late):
+            await self._cluster.write_status(batch, rules.refuse(status, message, now()))
+            self._events.emit(batch, "InvalidSpec", message, warning=True)
+            return
+        if (waiting := rules.waiting_for_tasks(status, message, now())) != status:
+            await self._cluster.write_status(batch, waiting)
+        self.queue.add(key_of(batch), 1)
+
+    async def _parse(self, key: Key, batch: Json) -> _Known:
         version = batch["metadata"]["uid"], batch["metadata"]["generation"]
         if key not in self._known or self._known[key].version != version:
-            self._known[key] = _Known(version, BatchSpec.from_stored(batch["spec"]))
+            spec, copy = BatchSpec.from_stored(batch["spec"]), None
+            if spec.tasks_from:
+                spec, copy = await task_lists.load(self._services, batch, spec, spec.tasks_from)
+            self._known[key] = _Known(version, spec, copy)
         return self._known[key]
 
     def _episodes(self, batch: Json) -> dict[int, Json]:
@@ -115,13 +137,17 @@ class BatchController:
             return
         interval = max(_PROGRESS_EVERY_SECONDS, 4 * new.episodes / _EPISODES_A_SECOND)
         too_soon = known.written_at + interval - time.monotonic()
-        if too_soon > 0 and new.phase is old.phase:
+        if too_soon > 0 and _what_is_urgent(new) == _what_is_urgent(old):
             self.queue.add(key_of(batch), too_soon)
             return
         await self._cluster.write_status(batch, new)
         known.written_at = time.monotonic()
         if old.phase is BatchPhase.PENDING:
             self._events.emit(batch, "Started", f"{new.episodes} episodes")
+        unfillable = _unfillable(new)
+        if unfillable > _unfillable(old) and known.spec.spare_rollouts_per_task and not new.cut:
+            message = f"{unfillable} groups can no longer be filled"
+            self._events.emit(batch, "GroupUnfillable", message, warning=True)
         if new.phase is BatchPhase.FINISHED:
             self._events.emit(batch, "Finished", new.conditions[0].message)
 
@@ -161,6 +187,14 @@ class BatchController:
                 free = {*counted, None}
                 episodes = [e for e in episodes if rules.episode_index(e) in free]
             await _in_groups(self._cluster.remove_finalizer, episodes)
+
+
+def _unfillable(status: BatchStatus) -> int:
+    return status.groups.unfillable if status.groups else 0
+
+
+def _what_is_urgent(status: BatchStatus) -> object:
+    return status.phase, status.cut
 
 
 def _what_counts(episode: Json | None) -> object:

@@ -48,6 +48,11 @@ def batch_key(episode: Json) -> Key:
     return episode["metadata"]["namespace"], controller_of(episode, "RolloutBatch").get("name", "")
 
 
+def group_key(episode: Json) -> Hashable:
+    batch = controller_of(episode, "RolloutBatch").get("uid")
+    return batch and (batch, episode["spec"].get("taskId"))
+
+
 class Cluster:
     def __init__(self, kube: Kube, settings: Settings) -> None:
         self.kube, self.settings = kube, settings
@@ -55,6 +60,7 @@ class Cluster:
             kinds.BATCH: Cache(lease=lease_key),
             kinds.EPISODE: Cache(
                 batch=batch_key,
+                group=group_key,
                 graded=graded_key,
                 lease=lease_key,
                 job=by_label(names.JOB_LABEL),

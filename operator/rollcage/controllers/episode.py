@@ -110,7 +110,11 @@ class EpisodeController:
             plan, pod = await self._plan(episode, status, live, orders)
         elif plan.status.preemptions > status.preemptions:
             await live.fetch_last_output()
+            if pod and pod.node and not self._cluster.is_on_healthy_node(pod):
+                await self._cluster.read_live(kinds.NODE, ("", pod.node))  # it may be back
             plan, pod = await self._plan(episode, status, live, orders)
+        if plan.status.trainable and not self._owners.groups.take_seat(episode):
+            return
         if (wait := rules.seconds_until_worth_storing(stored, plan.status, now())) > 0:
             live.unstored = plan.status
             self.queue.add(key, wait)

@@ -7,6 +7,7 @@ from rollcage.api import names
 from rollcage.api.base import Json
 from rollcage.api.verdicts import Reason
 from rollcage.controllers.cluster import Cluster
+from rollcage.controllers.groups import Groups
 from rollcage.kube import kinds
 from rollcage.kube.cache import Key, key_of
 from rollcage.rules import grading
@@ -26,6 +27,7 @@ class Orders:
 class Owners:
     def __init__(self, cluster: Cluster, wake: Callable[[Key, float], None]) -> None:
         self._cluster, self._wake = cluster, wake
+        self.groups = Groups(cluster, lambda key: wake(key, 0))
         cluster[kinds.BATCH].listeners.append(self._on_batch)
         cluster[kinds.EPISODE].listeners.append(self._on_episode)
         cluster[kinds.LEASE].listeners.append(self._on_lease)
@@ -52,6 +54,8 @@ class Owners:
             if lease and not await self._cluster.find(kinds.LEASE, (namespace, lease)):
                 message = f"its trainer stopped renewing the Lease {lease}"
                 return Orders(cancelled(message, Reason.LEASE_EXPIRED))
+        if why := chain[-1]["status"].get("cut") or self.groups.why_cut(episode):
+            return Orders(cancelled(why, Reason.STRAGGLER))
         return Orders(held=chain[-1]["spec"].get("hold", False))
 
     async def is_idle_grader(self, episode: Json) -> bool:
@@ -86,4 +90,8 @@ def _what_is_ordered(batch: Json | None) -> object:
     if batch is None:
         return None
     wanted = (names.CANCEL_ANNOTATION, names.LEASE_ANNOTATION)
-    return batch["spec"].get("hold"), [annotation(batch, name) for name in wanted]
+    return (
+        batch["spec"].get("hold"),
+        batch["status"].get("cut"),
+        [annotation(batch, name) for name in wanted],
+    )

@@ -20,10 +20,10 @@ class RemoteStore:
     async def delete(self, key: str) -> None:
         await self._link.fetch("DELETE", key)
 
-    async def save(self, key: str, into: IO[bytes]) -> bool:
+    async def save(self, key: str, into: IO[bytes], limit: int | None = None) -> bool:
         """False if there is no such file."""
         try:
-            await self._link.call("GET", key, partial(copy_body, into=into, limit=None))
+            await self._link.call("GET", key, partial(copy_body, into=into, limit=limit))
         except Refused as error:
             if error.code != "NotFound":
                 raise

@@ -14,7 +14,7 @@ from rollcage.api.base import Json
 from rollcage.api.batch import BatchPhase, BatchSpec, BatchStatus, DeletedEpisodes, Totals
 from rollcage.api.episode import EpisodePhase
 from rollcage.api.verdicts import Outcome, Reason
-from rollcage.rules import indexes
+from rollcage.rules import groups, indexes
 from rollcage.rules.conditions import with_condition
 from rollcage.rules.store_keys import folder_of
 from rollcage.rules.views import is_deleting, label, owner_reference
@@ -28,11 +28,12 @@ _VANISHED: Json = {"outcome": Outcome.CANCELLED.value}
 class BatchPlan:
     status: BatchStatus
     create: list[int]
+    revisit_in: float | None = None
 
 
 def episode_name(batch: Json, spec: BatchSpec, index: int) -> str:
     """Part of the batch's UID keeps it apart from the episodes of an earlier namesake."""
-    task, rollout = divmod(index, spec.rollouts_per_task)
+    task, rollout = divmod(index, spec.width)
     prefix = batch["metadata"]["name"][:_NAME_PREFIX_CHARACTERS].rstrip("-.")
     return f"{prefix}-{batch['metadata']['uid'][:6]}-{task}-{rollout}"
 
@@ -43,7 +44,7 @@ def episode_index(episode: Json) -> int | None:
 
 
 def episode_manifest(batch: Json, spec: BatchSpec, index: int) -> Json:
-    task_index, rollout = divmod(index, spec.rollouts_per_task)
+    task_index, rollout = divmod(index, spec.width)
     task = spec.tasks[task_index]
     step = None if spec.evaluation else spec.step
     digest = hashlib.sha256(json.dumps([spec.seed, step, task.id, rollout]).encode()).digest()
@@ -99,16 +100,26 @@ def decide(
     leaving = dict.fromkeys(unaccounted(status, episodes), _VANISHED) | {
         i: e["status"] for i, e in present.items() if is_deleting(e) and "outcome" in e["status"]
     }
-    gone = status.deleted
+    gone, verdicts = status.deleted, groups.verdicts_of_deleted(status.to_json())
     if leaving:
         deleted |= leaving.keys()
+        verdicts |= {i: bool(each.get("trainable")) for i, each in leaving.items()}
         totals = _add(gone or Totals(), list(leaving.values()))
         gone = DeletedEpisodes(**dict(totals), indexes=indexes.to_text(deleted))
+        gone = gone.but(trainable_indexes=indexes.to_text(i for i in deleted if verdicts[i]))
     staying = [episode["status"] for i, episode in present.items() if i not in leaving]
     totals = _add(gone or Totals(), staying)
+    ended = ((i, e["status"]) for i, e in present.items() if "outcome" in e["status"])
+    counts = groups.count(spec, verdicts | {i: bool(each.get("trainable")) for i, each in ended})
+    started_at = status.started_at or (None if spec.hold else now)
+    left, cut = groups.seconds_left(spec, started_at, now), status.cut
+    if totals.finished < spec.episodes:
+        cut = cut or groups.why_batch_is_cut(spec, counts, left)
 
     to_come = (i for i in range(spec.episodes) if i not in present and i not in deleted)
     room = (spec.parallelism or spec.episodes) - sum("outcome" not in each for each in staying)
+    if cut:  # they get no pods, only their verdicts
+        room = spec.episodes
     next_indexes = list(islice(to_come, max(room, 1)))
     finished = totals.finished == spec.episodes
     unfinished = BatchPhase.HELD if spec.hold else BatchPhase.RUNNING
@@ -125,10 +136,18 @@ def decide(
         ready=sum(each.get("phase") == EpisodePhase.READY for each in staying) if spec.hold else 0,
         created=next_indexes[0] if next_indexes else spec.episodes,
         deleted=gone,
+        groups=counts,
+        cut=cut,
+        started_at=started_at,
         finished_at=now if finished else None,
         conditions=with_condition(status.conditions, "Complete", finished, reason, message, now),
     )
-    return BatchPlan(status, next_indexes if room > 0 else [])
+    return BatchPlan(status, next_indexes if room > 0 else [], None if cut else left)
+
+
+def waiting_for_tasks(status: BatchStatus, message: str, now: datetime) -> BatchStatus:
+    conditions = with_condition(status.conditions, "Complete", False, "NoTasks", message, now)
+    return status.but(conditions=conditions)
 
 
 def refuse(status: BatchStatus, message: str, now: datetime) -> BatchStatus:

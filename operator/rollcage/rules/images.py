@@ -18,10 +18,11 @@ def full_name(image: str) -> str:
 def upcoming(spec: Json, status: Json) -> list[str]:
     """A batch's: those of as many waiting episodes as run at once, then those of later steps."""
     default, rollouts = spec["template"].get("image"), spec["rolloutsPerTask"]
-    at_once = spec.get("parallelism") or len(spec["tasks"]) * rollouts
+    tasks, rollouts = spec.get("tasks", []), rollouts + spec.get("spareRolloutsPerTask", 0)
+    at_once = spec.get("parallelism") or len(tasks) * rollouts
     begun = max(status["created"], at_once)
     first, last = (-(-episodes // rollouts) for episodes in (begun, begun + at_once))
-    in_use = {task.get("image", default) for task in spec["tasks"][:first]}
-    soon = [] if "finishedAt" in status else spec["tasks"][first:last]
+    in_use = {task.get("image", default) for task in tasks[:first]}
+    soon = [] if "finishedAt" in status else tasks[first:last]
     wanted = [*(task.get("image", default) for task in soon), *spec.get("prePull", [])]
     return [image for image in dict.fromkeys(wanted) if image not in in_use]

@@ -95,9 +95,9 @@ class AsyncStep:
                 index, rollout = await ended.get()
                 if (result := rollout.result()).error and on_error == "raise":
                     raise result.error
-                task, number = divmod(index, self._spec.rollouts_per_task)
+                task, number = divmod(index, self._spec.width)
                 groups[task][number], left = result, left - 1
-                if len(groups[task]) == self._spec.rollouts_per_task:
+                if len(groups[task]) == self._spec.width:
                     results = [result for _, result in sorted(groups.pop(task).items())]
                     yield Group(self.tasks[task], results)
         finally:
@@ -179,6 +179,6 @@ class AsyncStep:
 
     async def _never_seen(self, index: int, over: asyncio.Task[None]) -> Result:
         over.result()
-        task, rollout = divmod(index, self._spec.rollouts_per_task)
+        task, rollout = divmod(index, self._spec.width)
         name = rules.episode_name(self._batch, self._spec, index)
         return Result.of({"episode": name, "task": self.tasks[task], "rollout": rollout})

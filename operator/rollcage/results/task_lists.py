@@ -1,0 +1,84 @@
+"""A batch's tasks as JSON Lines in the results store, for when they do not fit in its spec."""
+
+import asyncio
+import hashlib
+import json
+import time
+
+from pydantic import ValidationError
+
+from rollcage.api.base import MAX_OBJECT_BYTES, Json, explain
+from rollcage.api.batch import MAX_TASK_LIST_BYTES, BatchSpec, Task
+from rollcage.errors import InvalidSpec, Unreachable
+from rollcage.kube.client import Kube
+from rollcage.results.remote import RemoteStore
+from rollcage.sandbox import tokens
+from rollcage.sandbox.access import NothingHasRun, read_access, read_key
+from rollcage.sandbox.link import Link, new_session
+
+_PATIENCE_SECONDS = 120
+
+
+def key_for(content: bytes) -> str:
+    return f"_tasks/v1/{hashlib.sha256(content).hexdigest()}.jsonl"
+
+
+def fit(spec: Json) -> tuple[Json, bytes | None]:
+    """A batch's spec that fits in an object, and what to `upload` once the batch exists."""
+    if "tasks" not in spec or len(_encode(spec)) <= MAX_OBJECT_BYTES:
+        return spec, None
+    rest = {field: value for field, value in spec.items() if field != "tasks"}
+    lines, room = list(map(_encode, spec["tasks"])), MAX_OBJECT_BYTES - len(_encode(rest))
+    for task, line in zip(spec["tasks"], lines, strict=True):
+        if len(line) > room:
+            raise InvalidSpec(
+                f"the task {task['id']!r} and the template may have {MAX_OBJECT_BYTES} bytes "
+                "together. Move large files into the image or to filesFrom."
+            )
+    if len(content := b"\n".join(lines) + b"\n") > MAX_TASK_LIST_BYTES:
+        raise InvalidSpec(
+            f"the tasks have {len(content)} bytes, and may have {MAX_TASK_LIST_BYTES}. "
+            "Move large files into the image or to filesFrom, or split the batch."
+        )
+    return rest | {"tasksFrom": {"store": key_for(content)}}, content
+
+
+async def upload(kube: Kube, content: bytes, gateway: Link | None = None) -> None:
+    """To `kube.namespace`. In a new one, the key is made only once the operator sees the batch."""
+    give_up_at = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        try:
+            access, key = await read_access(kube), await read_key(kube)
+            break
+        except NothingHasRun:
+            if time.monotonic() > give_up_at:
+                raise Unreachable("No operator took up the batch. Try `rollcage doctor`.") from None
+            await asyncio.sleep(0.2)
+    async with new_session() as session:
+        link = gateway or access.gateway(kube, session, _PATIENCE_SECONDS)
+        store = RemoteStore(link, kube.namespace, tokens.for_writing_results(key))
+        await store.put(key_for(content), content)
+
+
+def with_tasks(spec: BatchSpec, content: bytes) -> BatchSpec:
+    """Raises InvalidSpec, with the line at fault."""
+    tasks = []
+    for number, line in enumerate(content.removeprefix(b"\xef\xbb\xbf").splitlines(), 1):
+        try:
+            if line.strip():
+                task = json.loads(line)
+                if isinstance(task, dict) and type(task.get("id")) is int:
+                    task["id"] = str(task["id"])
+                tasks.append(Task.model_validate(task))
+        except ValidationError as error:
+            raise InvalidSpec(f"tasksFrom, line {number}: {explain(error)}") from None
+        except (ValueError, RecursionError) as error:
+            raise InvalidSpec(f"tasksFrom, line {number}: not JSON: {error}") from None
+    try:
+        return BatchSpec(**dict(spec) | {"tasks": tasks, "tasks_from": None})
+    except ValidationError as error:
+        raise InvalidSpec(f"tasksFrom: {explain(error)}") from None
+
+
+def _encode(value: Json) -> bytes:
+    return json.dumps(value, ensure_ascii=False).encode()
