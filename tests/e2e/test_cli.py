@@ -19,7 +19,7 @@ async def test_run_then_results(lab):
     assert "Mean reward: 0.5, over 4 episodes" in (await lab.rollcage("run", EXAMPLE)).stdout
     assert "has already run" in (await lab.rollcage("run", EXAMPLE)).stderr
     table = (await lab.rollcage("results", "guess")).stdout.splitlines()
-    assert table[2].split() == ["zero", "0", "Completed", "1", "yes", "0"]
+    assert table[1].split() == ["zero", "0", "Completed", "-", "1", "yes", "0"]
     missing = await lab.rollcage("results", "nope", check=False)
     assert (missing.returncode, "no batch or episode 'nope'" in missing.stderr) == (1, True)
 

@@ -1,9 +1,15 @@
 import json
+import os
+import shlex
+import subprocess
+import sys
 
 import pytest
 import yaml
+from typer.testing import CliRunner
 
-from rollcage.cli import display, manifests
+from rollcage.cli import display, manifests, options
+from rollcage.cli.main import app
 from rollcage.errors import RollcageError
 from rollcage.local import layout
 from tests.support.bad_specs import BAD_BATCHES, batch_with
@@ -30,7 +36,7 @@ def test_what_a_dry_run_prints_of_an_example_can_be_read_again(read, path):
     assert manifests.describe(read(shown)) == shown
 
 
-@pytest.mark.parametrize("case", BAD_BATCHES)
+@pytest.mark.parametrize("case", sorted(BAD_BATCHES.keys() - {"a numeric id"}))
 def test_a_bad_batch_is_refused_with_the_name_of_the_field(read, case):
     spec, field = BAD_BATCHES[case]
     with pytest.raises(RollcageError) as refusal:
@@ -44,6 +50,8 @@ def test_a_bad_batch_is_refused_with_the_name_of_the_field(read, case):
         CLEAN.replace("\n", "\r\n"),
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", "  \n\n"),
         f"---\n# nothing\n---\n{CLEAN}\n---\n",
         json.dumps(yaml.safe_load(CLEAN), indent="\t"),
     ],
@@ -57,6 +65,11 @@ def test_ordinary_ways_of_saving_a_manifest(read, saved):
     [
         ("", "has none of"),
         ("- a", "kind: expected"),
+        (CLEAN.replace("RolloutBatch", "rolloutbatch"), "expected RolloutBatch, not"),
+        ("# a\n---\n" + CLEAN.replace("image:", "imag:"), r"m.yaml, line 13, is not valid"),
+        (CLEAN.replace("  name", "\tname"), "line 4: not YAML: it is indented with a tab"),
+        ("[" * 5000, "100 levels|nesting depth"),
+        ("a: &a [*a]", "values at most"),
         ("a: [\nb: c", "line"),
         (CLEAN + "kind: Other\n", "'kind' is repeated"),
         (CLEAN.replace("🎲", "").encode("latin-1"), "not text in UTF-8"),
@@ -80,5 +93,115 @@ def test_a_task_id_is_neither_markup_nor_a_terminal_code(capsys):
     row = dict.fromkeys(
         ["rollout", "outcome", "phase", "reason", "reward", "trainable", "restarts"]
     )
-    display.console().print(display.episodes_table([row | {"task": "[/bold]\x1b[2J:smile:\n"}]))
+    display.show_episodes([row | {"task": "[/bold]\x1b[2J:smile:\n"}])
     assert r"[/bold]\x1b[2J:smile:\n" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("spelled", ["7", "007", "1.10", "no", "12:30", "1_000", "0x1F"])
+def test_an_id_in_a_manifest_is_what_it_spells(read, spelled):
+    [batch] = read(yaml.safe_dump(batch_with()).replace("id: a", f"id: {spelled}"))
+    assert batch["spec"]["tasks"] == [{"id": spelled}]
+
+
+def test_a_numeric_id_in_json_becomes_text(read):
+    [batch] = read(json.dumps(batch_with(tasks=[{"id": 7}])))
+    assert batch["spec"]["tasks"] == [{"id": "7"}]
+
+
+def invoke(arguments, stdin=None):
+    return CliRunner().invoke(app, shlex.split(arguments), input=stdin, catch_exceptions=False)
+
+
+@pytest.mark.parametrize(
+    ("given", "seconds"),
+    [("90", 90), ("45s", 45), ("10m", 600), ("10 min", 600), ("1h30m", 5400), ("1.1h", 3960)],
+)
+def test_durations(given, seconds):
+    shown = invoke(f"run - --budget '{given}' --dry-run -o json", CLEAN).stdout
+    assert json.loads(shown)[0]["spec"]["template"]["budgetSeconds"] == seconds
+
+
+def test_flags_replace_what_the_manifest_says(tmp_path):
+    (tmp_path / "t.csv").write_text("name;level\n1;hard\n2;easy\n")
+    ran = invoke(
+        f"run - --tasks {tmp_path}/t.csv --map id=name --first 1 --name other --image i "
+        "--rollouts 8 --parallelism 4 --run r --step 0 --stage s --seed 5 --ttl 2d --dry-run",
+        yaml.safe_dump(batch_with(step=9) | {"metadata": {"generateName": "a-"}}),
+    )
+    batch = yaml.safe_load(ran.stdout)
+    assert batch["metadata"] == {"name": "other"}
+    assert batch["spec"]["template"]["image"] == "i"
+    wanted = {"tasks": [{"id": "1"}], "rolloutsPerTask": 8, "parallelism": 4, "run": "r", "step": 0}
+    wanted |= {"stage": "s", "seed": 5, "ttlSecondsAfterFinished": 172800}
+    assert {field: batch["spec"][field] for field in wanted} == wanted
+    assert "fill no field: 'level'" in ran.stderr
+
+
+def test_a_flag_is_not_applied_to_one_of_several_batches():
+    with pytest.raises(RollcageError, match=r"--step is for one batch or episode.* has 2"):
+        invoke("run - --step 1 --dry-run", f"{CLEAN}---\n{CLEAN}")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        *((f"run - --budget={bad}", "is not a duration") for bad in ("10x", "-5", "1h30", "nan")),
+        ("run - --budget 1.5", "whole number"),
+        ("run - --budget 0s", "1s or more"),
+        ("run - --map id=a", "--tasks"),
+        ("run - --tasks -", "not both"),
+        ("run - --tasks t --map id", "FIELD=COLUMN"),
+        ("results b -n Team_A", "lower-case"),
+        ("--context prod demo", "own cluster"),
+    ],
+)
+def test_wrong_usage_exits_with_2(arguments, cause):
+    ran = invoke(arguments)
+    assert (ran.exit_code, cause in ran.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "command", ["run -", "results b", "logs b", "artifacts b f", "exec e ls", "cancel b", "doctor"]
+)
+def test_the_cluster_can_be_named_before_the_command_or_after_it(command, monkeypatch):
+    def refuse(kubeconfig, context, namespace):
+        raise RollcageError(f"{kubeconfig} {context} {namespace}")
+
+    monkeypatch.setattr(options, "target", refuse)
+    with pytest.raises(RollcageError, match="k c after"):
+        invoke(f"--kubeconfig k -n before {command} --context c -n after", CLEAN)
+
+
+def rollcage(*arguments, stdout=subprocess.PIPE, **env):
+    argv = [sys.executable, "-m", "rollcage", *map(str, arguments)]
+    return subprocess.run(argv, stdout=stdout, stderr=subprocess.PIPE, env=os.environ | env)
+
+
+def test_a_closed_pipe_ends_it_quietly():
+    reading, writing = os.pipe()
+    os.close(reading)
+    ran = rollcage("version", stdout=writing)
+    os.close(writing)
+    assert (ran.returncode, ran.stderr) == (141, b"")
+
+
+def test_a_mistake_is_one_line_with_no_terminal_codes():
+    ran = rollcage("run", "no\x1b[2Jfile")
+    assert ran.returncode == 1
+    assert ran.stderr == b"error: Cannot read no\\x1b[2Jfile: No such file or directory.\n"
+
+
+def test_help_in_a_pipe_is_plain_and_imports_nothing_slow():
+    ran = rollcage("-h", PYTHONPROFILEIMPORTTIME="1")
+    assert ran.stdout.isascii() and b"results" in ran.stdout
+    imported = {line.split()[-1] for line in ran.stderr.decode().splitlines()}
+    assert "typer" in imported
+    assert not imported & {"aiohttp", "asyncio", "pydantic", "rich", "yaml"}
+
+
+def test_a_shell_completes_contexts(tmp_path):
+    assert "_ROLLCAGE_COMPLETE=complete_bash" in invoke("completion bash").stdout
+    (tmp_path / "config").write_text("contexts: [{name: prod}, {name: staging}]")
+    words = {"COMP_WORDS": "rollcage results --context st", "COMP_CWORD": "3"}
+    ran = rollcage(_ROLLCAGE_COMPLETE="complete_bash", KUBECONFIG=tmp_path / "config", **words)
+    assert ran.stdout.split() == [b"staging"]

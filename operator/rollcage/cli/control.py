@@ -4,8 +4,9 @@ import asyncio
 import sys
 
 from rollcage.api import names
-from rollcage.cli import display
-from rollcage.cli.target import Target, bare, find, not_found
+from rollcage.api.base import Json
+from rollcage.cli import display, output
+from rollcage.cli.target import Target, bare, find, identity, not_found
 from rollcage.results.follow import is_complete
 from rollcage.sdk.client import AsyncClient
 from rollcage.sdk.commands import ExecOptions
@@ -32,8 +33,9 @@ def execute(target: Target, episode: str, command: list[str], options: ExecOptio
     return asyncio.run(run())
 
 
-def cancel(target: Target, given: list[str], message: str) -> None:
-    async def run() -> None:
+def cancel(target: Target, given: list[str], message: str, form: str) -> None:
+    async def run() -> list[Json]:
+        done = []
         async with target.connect() as kube:
             found = {name: await find(kube, name) for name in given}
             if missing := next((name for name, obj in found.items() if obj is None), None):
@@ -46,5 +48,9 @@ def cancel(target: Target, given: list[str], message: str) -> None:
                     annotations = {names.CANCEL_ANNOTATION: message}
                     await kube.merge(obj, {"metadata": {"annotations": annotations}})
                     display.say(f"Cancelled {label}")
+                done.append(identity(obj) | {"cancelled": not is_complete(obj)})
+        return done
 
-    asyncio.run(run())
+    done = asyncio.run(run())
+    if form != "table":
+        output.show(done, form)

@@ -3,9 +3,10 @@
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console, Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
@@ -23,17 +24,29 @@ _SHOWN_CAUSES = 10
 _FREE_TEXT = ("TASK", "REWARDS", "NOTES")
 _SHOWN_MESSAGE_CHARACTERS = 200
 _PIPE_WIDTH = 500
+# rich takes about a millisecond to lay out a row.
+_MAX_FOLDED_ROWS = 1000
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Left to the command line's one way of ending on a closed pipe."""
+        raise BrokenPipeError
 
 
 def console(stderr: bool = False) -> Console:
-    found = Console(stderr=stderr, highlight=False, markup=False, emoji=False)
+    found = _Console(stderr=stderr, highlight=False, markup=False, emoji=False)
     if not found.is_terminal:
         found.width = _PIPE_WIDTH
     return found
 
 
 def plain(text: object, style: str = "") -> Text:
-    return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text)), style)
+    return Text(_printable(text), style)
+
+
+def _printable(text: object) -> str:
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
 
 
 def say(text: str) -> None:
@@ -45,9 +58,26 @@ def table(*headings: str) -> Table:
     columns = (
         Column(heading, overflow="fold", no_wrap=heading not in _FREE_TEXT) for heading in headings
     )
+    if not console().is_terminal:
+        return Table(*columns, box=None, pad_edge=False, padding=(0, 2, 0, 0))
     return Table(
         *columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0)
     )
+
+
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """In a pipe, a line of headings and then a line for each row, however long."""
+    texts = [[_printable(cell) for cell in row] for row in rows]
+    if console().is_terminal and len(texts) <= _MAX_FOLDED_ROWS:
+        shown = table(*headings)
+        for cells in texts:
+            shown.add_row(*map(Text, cells))
+        console().print(shown)
+        return
+    widths = [max(map(cell_len, column)) + 2 for column in zip(headings, *texts, strict=True)]
+    for line in (headings, *texts):
+        padded = (c + " " * (width - cell_len(c)) for c, width in zip(line, widths, strict=True))
+        print("".join(padded).rstrip())
 
 
 def number(reward: float | None) -> str:
@@ -90,20 +120,22 @@ def _unfinished(owner: Json, rows: list[Json], seconds: float) -> str:
     return "".join(f", {count} {state}" for state, count in counts) + why
 
 
-def episodes_table(rows: list[Json]) -> Table:
-    shown = table("TASK", "ROLLOUT", "OUTCOME", "REASON", "REWARD", "TRAINABLE", "RESTARTS")
-    for row in rows:
-        cells = (
-            row["task"],
-            row["rollout"],
-            row["outcome"] or f"({row['phase']})",
-            row["reason"] or "",
-            number(row["reward"]),
-            "yes" if row["trainable"] else "no",
-            row["restarts"],
-        )
-        shown.add_row(*map(plain, cells))
-    return shown
+def show_episodes(rows: list[Json]) -> None:
+    show_table(
+        ("TASK", "ROLLOUT", "OUTCOME", "REASON", "REWARD", "TRAINABLE", "RESTARTS"),
+        (
+            (
+                row["task"],
+                row["rollout"],
+                row["outcome"] or f"({row['phase']})",
+                row["reason"] or "-",
+                number(row["reward"]),
+                "yes" if row["trainable"] else "no",
+                row["restarts"],
+            )
+            for row in rows
+        ),
+    )
 
 
 def summary(owner: Json, rows: list[Json]) -> Group:

@@ -2,11 +2,11 @@
 
 import asyncio
 import dataclasses
-import json
 
 from rich.text import Text
 
-from rollcage.cli import display
+from rollcage.api.base import Json
+from rollcage.cli import display, output
 from rollcage.cli.target import Target
 from rollcage.doctor.checks import examine
 from rollcage.doctor.findings import Finding, Level
@@ -14,19 +14,26 @@ from rollcage.doctor.findings import Finding, Level
 _STYLES = {Level.OK: "green", Level.WARNING: "yellow", Level.FAILED: "red"}
 
 
-def run(target: Target, seconds: int, as_json: bool) -> int:
-    async def report() -> int:
-        failures = 0
+def run(target: Target, seconds: int, form: str) -> int:
+    findings: list[Finding] = []
+
+    async def report() -> None:
         async with target.connect() as kube:
             async for finding in examine(kube, kube.namespace, seconds):
-                failures += finding.level is Level.FAILED
-                if as_json:
-                    print(json.dumps(dataclasses.asdict(finding)), flush=True)
-                else:
+                findings.append(finding)
+                if form == "table":
                     _show(finding)
-        return 1 if failures else 0
+                elif form == "jsonl":
+                    output.show([_record(finding)], form)
 
-    return asyncio.run(report())
+    asyncio.run(report())
+    if form not in ("table", "jsonl"):
+        output.show(list(map(_record, findings)), form)
+    return int(any(finding.level is Level.FAILED for finding in findings))
+
+
+def _record(finding: Finding) -> Json:
+    return dataclasses.asdict(finding) | {"level": finding.level.value}
 
 
 def _show(finding: Finding) -> None:

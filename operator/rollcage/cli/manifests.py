@@ -1,107 +1,118 @@
 """Reads a user's manifest, and says where it is wrong before anything is applied."""
 
+import difflib
 import json
-import sys
-from collections.abc import Hashable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import ValidationError
 
 from rollcage.api.base import MAX_OBJECT_BYTES, Json, explain
 from rollcage.api.crd import RESOURCES
+from rollcage.cli import output
 from rollcage.errors import RollcageError
+from rollcage.tasks import json_files, yaml_files
+from rollcage.tasks.source import Source
 
-_COMPANIONS = ("ConfigMap", "Secret")
-
-
-class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
-    """As kubectl reads YAML: a date stays text, and a repeated key is an error."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        seen = set()
-        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
-            if key.value in seen:
-                raise yaml.MarkedYAMLError(None, None, f"{key.value!r} is repeated", key.start_mark)
-            seen.add(key.value)
-        mapping: dict[Hashable, Any] = super().construct_mapping(node, deep)
-        return mapping
+_KINDS = (*RESOURCES, "ConfigMap", "Secret")
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+def read(file: Path, change: Callable[[list[Json]], None] = lambda _: None) -> list[Json]:
+    """`change` edits the documents before they are checked."""
+    source = Source.of(file)
+    text = source.decode(source.read())
+    found = {n: value for n, value in enumerate(_parse(source, text)) if value is not None}
+
+    def each(step: Callable[[Any], Json]) -> None:
+        for number, document in found.items():
+            try:
+                found[number] = step(document)
+            except (ValueError, TypeError) as error:
+                raise _refusal(source, text, number, error) from None
+
+    each(_tidy)
+    if not any(document["kind"] in RESOURCES for document in found.values()):
+        raise RollcageError(f"{source.label} has none of {', '.join(RESOURCES)}.")
+    change(list(found.values()))
+    each(_check)
+    return list(found.values())
 
 
-def read(file: Path) -> list[Json]:
-    label = "The input" if str(file) == "-" else str(file)
-    documents = [document for document in parse(file, label) if document is not None]
-    checked = []
-    for number, document in enumerate(documents, 1):
-        try:
-            checked.append(_check(document))
-        except (ValueError, TypeError) as error:
-            where = f"{label}, document {number}," if len(documents) > 1 else label
-            problem = explain(error) if isinstance(error, ValidationError) else error
-            raise RollcageError(f"{where} is not valid:\n{problem}") from None
-    if not any(document["kind"] in RESOURCES for document in checked):
-        raise RollcageError(f"{label} has none of {', '.join(RESOURCES)}.")
-    return checked
+def show(documents: list[Json], form: str) -> None:
+    if form in ("table", "yaml"):
+        output.write(describe(documents).encode() + b"\n")
+    else:
+        output.show(list(map(_understood, documents)), form)
 
 
 def describe(documents: list[Json]) -> str:
-    """The manifest as it was understood, with defaults filled in and Secrets' values left out."""
-    parts = []
-    for document in documents:
-        if model := RESOURCES.get(document["kind"]):
-            shown = model.model_validate(document).to_json()
-            del shown["status"]
-        else:
-            shown = {field: document[field] for field in ("apiVersion", "kind", "metadata")}
-        parts.append(yaml.safe_dump(shown, sort_keys=False, allow_unicode=True))
-    return "---\n".join(parts).rstrip()
+    return b"---\n".join(map(output.as_yaml, map(_understood, documents))).decode()[:-1]
 
 
 def parse(file: Path, label: str) -> list[Any]:
+    source = Source(file, label)
+    return _parse(source, source.decode(source.read()))
+
+
+def _understood(document: Json) -> Json:
+    """With defaults filled in and Secrets' values left out."""
+    if model := RESOURCES.get(document["kind"]):
+        shown = model.model_validate(document).to_json()
+        del shown["status"]
+        return shown
+    return {field: document[field] for field in ("apiVersion", "kind", "metadata")}
+
+
+def _parse(source: Source, text: str) -> list[Any]:
+    try:  # YAML misreads some JSON: 1e3, and escaped emoji
+        return [json.loads(text, object_pairs_hook=json_files.without_repeats)]
+    except (ValueError, RecursionError):  # the YAML reader will name the line
+        return [value for _, value in yaml_files.documents(source, text)]
+
+
+def _refusal(source: Source, text: str, number: int, error: Exception) -> RollcageError:
+    path = error.errors()[0]["loc"] if isinstance(error, ValidationError) else ()
     try:
-        data = sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()
-        try:  # YAML misreads some JSON: 1e3, and escaped emoji
-            return [json.loads(data, object_pairs_hook=_without_repeats)]
-        except ValueError:
-            return list(yaml.load_all(data, _Loader))
-    except OSError as error:
-        raise RollcageError(f"Cannot read {file}: {error.strerror}.") from None
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise RollcageError(f"{label}{line}: not YAML: {error.problem}") from None
-    except yaml.YAMLError as error:
-        problem = str(error).splitlines()[0]
-        raise RollcageError(f"{label} is not text in UTF-8 or UTF-16: {problem}") from None
+        node = [node for node, _ in yaml_files.documents(source, text)][number]
+        where = f"{source.label}, line {yaml_files.line_of(node, path)},"
+    except RollcageError:  # JSON that is not YAML
+        where = source.label
+    problem = explain(error) if isinstance(error, ValidationError) else error
+    return RollcageError(f"{where} is not valid:\n{problem}")
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:
-    if len(unique := dict(pairs)) < len(pairs):
-        raise ValueError("the YAML reader will name the line")
-    return unique
-
-
-def _check(document: Any) -> Json:
+def _tidy(document: Any) -> Json:
     kind = document.get("kind") if isinstance(document, dict) else None
-    if kind not in (*RESOURCES, *_COMPANIONS):
-        known = ", ".join([*RESOURCES, *_COMPANIONS])
-        raise ValueError(f"kind: expected one of {known}, not {kind!r}")
-    wanted = _without_nulls({key: value for key, value in document.items() if key != "status"})
-    metadata = wanted.get("metadata")
+    if kind not in _KINDS:
+        alike = difflib.get_close_matches(str(kind), _KINDS, 1)
+        expected = alike[0] if alike else f"one of {', '.join(_KINDS)}"
+        raise ValueError(f"kind: expected {expected}, not {kind!r}")
+    wanted: Json = _without_nulls({k: value for k, value in document.items() if k != "status"})
+    for task in _tasks_of(wanted):
+        if isinstance(task, dict) and type(task.get("id")) is int:
+            task["id"] = str(task["id"])
+    return wanted
+
+
+def _tasks_of(document: Json) -> list[Any]:
+    tasks = spec.get("tasks") if isinstance(spec := document.get("spec"), dict) else None
+    return tasks if isinstance(tasks, list) else []
+
+
+def _check(document: Json) -> Json:
+    metadata = document.get("metadata")
     if not isinstance(metadata, dict) or not metadata.keys() & {"name", "generateName"}:
         raise ValueError("metadata.name is required")
-    if "apiVersion" not in wanted:
+    if "apiVersion" not in document:
         raise ValueError("apiVersion is required")
-    text = json.dumps(wanted, ensure_ascii=False).encode()
+    text = json.dumps(document, ensure_ascii=False).encode()
     if len(text) > MAX_OBJECT_BYTES:
         raise ValueError(
             f"it has {len(text)} bytes, and may have {MAX_OBJECT_BYTES}. "
             "Move large files into the image or to `filesFrom`, or split the batch."
         )
-    if model := RESOURCES.get(kind):
+    if model := RESOURCES.get(document["kind"]):
         model.model_validate_json(text, strict=True, by_name=False)
     checked: Json = json.loads(text)
     return checked

@@ -11,12 +11,11 @@ from pathlib import Path
 
 from rollcage.api import names
 from rollcage.api.base import Json
-from rollcage.cli import display, sources
+from rollcage.cli import display, output, sources
 from rollcage.cli.target import Target, bare
 from rollcage.errors import RollcageError
 from rollcage.kube import kinds
 from rollcage.kube.client import ApiError, Kube
-from rollcage.results import formats
 from rollcage.results.follow import is_complete
 from rollcage.rules import store_keys
 from rollcage.sandbox import archives
@@ -60,9 +59,9 @@ def results(target: Target, store: str | None, name: str, form: str, file: Path 
 
     owner, rows = asyncio.run(read())
     if form == "table" and file is None:
-        display.console().print(display.episodes_table(rows))
+        display.show_episodes(rows)
     elif file is None:
-        sys.stdout.buffer.write(formats.ENCODERS[form](rows))
+        output.show(rows, form)
     else:
         _write(file, form, rows)
     if owner and not is_complete(owner):
@@ -73,24 +72,28 @@ def results(target: Target, store: str | None, name: str, form: str, file: Path 
 
 def _write(file: Path, form: str, rows: list[Json]) -> None:
     form = file.suffix.lstrip(".").lower() if form == "table" else form
-    if form not in formats.ENCODERS:
-        raise RollcageError(f"Give -o, or end the file's name in {', '.join(formats.ENCODERS)}.")
+    if form not in output.ENCODERS:
+        raise RollcageError(f"Give -o, or end the file's name in {', '.join(output.ENCODERS)}.")
     try:
-        file.write_bytes(formats.ENCODERS[form](rows))
+        file.write_bytes(output.ENCODERS[form](rows))
     except OSError as error:
         raise RollcageError(f"Cannot write {file}: {error.strerror}.") from None
 
 
-def logs(target: Target, store: str | None, choice: Choice, follow: bool, as_json: bool) -> None:
+def logs(target: Target, store: str | None, choice: Choice, follow: bool, form: str) -> None:
+    as_words = form == "table"
+
     async def show() -> None:
         async with sources.opened(target, store) as source:
             row = choice.among(await source.rows(choice.name))
-            if row["outcome"] is None and source.kube and not as_json:
+            if row["outcome"] is None and source.kube and as_words:
                 await _show_pod_log(source.kube, row, follow)
             elif entries := await _commands(source, row):
-                for entry in entries:
-                    _show(json.dumps(entry) + "\n" if as_json else _in_words(entry))
-            elif as_json or not row["attempts"]:
+                if as_words:
+                    _show("".join(map(_in_words, entries)))
+                else:
+                    output.show(entries, form)
+            elif not as_words or not row["attempts"]:
                 raise RollcageError(f"No commands of {row['episode']} are stored.")
             else:
                 display.say("Its commands are not stored. This is the end of what it printed:")
@@ -139,11 +142,11 @@ def _in_words(entry: Json) -> str:
     if "omitted" in entry:
         return f"[{entry['omitted']} more commands were not kept]\n"
     command = entry.get("script") or shlex.join(entry.get("argv") or [])
-    output = entry.get("stdout", "") + entry.get("stderr", "")
+    printed = entry.get("stdout", "") + entry.get("stderr", "")
     flags = (name for name in ("timedOut", "cancelled") if entry.get(name))
     code = f"exit status {entry['exitCode']}" if entry.get("exitCode") else ""
     note = entry.get("startError") or next(flags, code)
-    lines = [f"{'grader' if entry.get('grader') else ''}$ {command}", output.removesuffix("\n")]
+    lines = [f"{'grader' if entry.get('grader') else ''}$ {command}", printed.removesuffix("\n")]
     return "".join(f"{line}\n" for line in [*lines, note and f"[{note}]"] if line)
 
 
@@ -161,5 +164,4 @@ def _show(text: str) -> None:
     """A policy's output must not steer the terminal."""
     if sys.stdout.isatty():
         text = "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in text)
-    sys.stdout.buffer.write(text.encode(errors="replace"))
-    sys.stdout.flush()
+    output.write(text.encode(errors="replace"))

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable
 
 from rollcage.api.base import Json
 from rollcage.api.verdicts import Outcome
-from rollcage.cli import display
-from rollcage.cli.target import RUNNABLE, Target, raise_if_refused
+from rollcage.cli import display, output
+from rollcage.cli.target import RUNNABLE, Target, identity, raise_if_refused
 from rollcage.errors import RollcageError
 from rollcage.kube import kinds
 from rollcage.kube.client import ApiError, Kube, Unavailable
@@ -20,28 +20,44 @@ _TTL = "ttlSecondsAfterFinished"
 _READING_SECONDS = 60
 
 
-def run(target: Target, documents: list[Json]) -> int:
+def run(target: Target, documents: list[Json], form: str = "table", wait: bool = True) -> int:
     for document in documents:
         own = document["metadata"].get("namespace")
         if target.namespace and own not in (None, target.namespace):
             raise RollcageError(f"The manifest's namespace is {own}, not {target.namespace}.")
 
-    async def apply_and_follow() -> int:
+    applied: list[Json] = []
+
+    async def apply_and_follow() -> list[Json]:
         async with target.connect() as kube, contextlib.AsyncExitStack() as afterwards:
             # Batches go last, after the Secrets and pools that they name.
             ordered = sorted(documents, key=_is_runnable)
             # All or nothing: a changed ConfigMap would reach a batch that is already running.
             for document in ordered:
                 await _send(kube, document, dry_run=True)
-            applied = [await _submit_and_keep(kube, each, afterwards) for each in ordered]
-            rows = [row for obj in applied if _is_runnable(obj) for row in await watch(kube, obj)]
-        return EXIT_LOST_EPISODES if any(row["outcome"] in _LOST for row in rows) else 0
+            for each in ordered:
+                sending = _submit_and_keep(kube, each, afterwards) if wait else submit(kube, each)
+                applied.append(await sending)
+            return [
+                row
+                for obj in filter(_is_runnable, applied if wait else [])
+                for row in await watch(kube, obj, summarize=form == "table")
+            ]
 
     try:
-        return asyncio.run(apply_and_follow())
+        rows = asyncio.run(apply_and_follow())
     except KeyboardInterrupt:
-        display.say("Stopped watching. What was applied runs on: see `rollcage results NAME`.")
+        for obj in filter(_is_runnable, applied):
+            name = "{name} -n {namespace}".format_map(obj["metadata"])
+            display.say(f"Stopped watching. It runs on: see `rollcage results {name}`,")
+            display.say(f"or end it with `rollcage cancel {name}`.")
         raise
+    if form != "table":
+        output.show(rows if wait else list(map(identity, applied)), form)
+    elif not wait:
+        for obj in applied:
+            print(f"{obj['kind'].lower()}/{obj['metadata']['name']}")
+    return EXIT_LOST_EPISODES if any(row["outcome"] in _LOST for row in rows) else 0
 
 
 async def _submit_and_keep(
@@ -85,7 +101,10 @@ async def submit(kube: Kube, document: Json) -> Json:
 
 
 async def watch(
-    kube: Kube, obj: Json, on_rows: Callable[[list[Json]], Awaitable[None]] | None = None
+    kube: Kube,
+    obj: Json,
+    on_rows: Callable[[list[Json]], Awaitable[None]] | None = None,
+    summarize: bool = True,
 ) -> list[Json]:
     """Shows progress and then the summary, and returns the rows."""
     with display.progress() as update:
@@ -94,7 +113,8 @@ async def watch(
             if on_rows:
                 await on_rows(rows)
     raise_if_refused(current)
-    display.console().print(display.summary(current, rows))
+    if summarize:
+        display.console().print(display.summary(current, rows))
     return rows
 
 

@@ -40,6 +40,10 @@ async def find(kube: Kube, name: str) -> Json | None:
     return None
 
 
+def identity(obj: Json) -> Json:
+    return {"kind": obj["kind"], **{key: obj["metadata"][key] for key in ("namespace", "name")}}
+
+
 def not_found(name: str, namespace: str) -> RollcageError:
     return RollcageError(
         f"There is no batch or episode {bare(name)!r} in the namespace {namespace}."

@@ -1,0 +1,93 @@
+"""The options of `rollcage run`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from rollcage.cli import options
+from rollcage.cli.options import Context, Format, Kubeconfig, Namespace, Output, duration
+
+_TASKS, _OVERRIDES = "Tasks from a file", "Instead of the manifest's"
+
+
+def _instead(text: str, **limits: Any) -> Any:
+    return typer.Option(help=text, rich_help_panel=_OVERRIDES, **limits)
+
+
+def run(
+    file: Annotated[Path, typer.Argument(help="A manifest in YAML or JSON, or - for stdin.")],
+    tasks: Annotated[
+        Path | None,
+        typer.Option(
+            help="JSON Lines, JSON, YAML, CSV or Parquet, or - for stdin. "
+            "They replace the batch's tasks.",
+            rich_help_panel=_TASKS,
+        ),
+    ] = None,
+    columns: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--map",
+            metavar="FIELD=COLUMN",
+            help="Fill a field from a column: files./work/prompt.txt=prompt. Repeatable.",
+            rich_help_panel=_TASKS,
+        ),
+    ] = None,
+    first: Annotated[
+        int | None, typer.Option(min=1, help="Take only this many.", rich_help_panel=_TASKS)
+    ] = None,
+    name: Annotated[str | None, _instead("The batch's name.")] = None,
+    image: Annotated[str | None, _instead("The template's image.")] = None,
+    budget: Annotated[int | None, duration("For each policy: 90s, 10m, 1h30m.", _OVERRIDES)] = None,
+    rollouts: Annotated[int | None, _instead("For each task.", min=1)] = None,
+    parallelism: Annotated[int | None, _instead("Episodes at once.", min=1)] = None,
+    run: Annotated[str | None, _instead("The training run that it belongs to.")] = None,
+    step: Annotated[int | None, _instead("Its number in that run.", min=0)] = None,
+    stage: Annotated[str | None, _instead("The part of the run that pays for it.")] = None,
+    seed: Annotated[int | None, _instead("What episodes' seeds come from.", min=0)] = None,
+    ttl: Annotated[
+        int | None, duration("Delete it this long after it has finished.", _OVERRIDES, least=0)
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only validate it, and print what was read.")
+    ] = False,
+    wait: Annotated[bool, typer.Option(help="Follow it to its end.")] = True,
+    output: Output = Format.TABLE,
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Validate a manifest, apply it, show progress, and print the summary.
+
+    Exits with 3 if an episode ended as StartFailed, ScoringFailed or Disrupted.
+    """
+    flags = dict(locals())
+    if tasks is None and (columns or first):
+        raise typer.BadParameter("--map and --first are for the file that --tasks names.")
+    if str(file) == str(tasks) == "-":
+        raise typer.BadParameter("stdin can hold the manifest or the tasks, not both.")
+    mapping = _mapping(columns or [])
+
+    from rollcage.cli import display, manifests, overrides
+    from rollcage.tasks import read_tasks
+
+    flags["tasks"] = tasks and read_tasks(tasks, mapping, first=first, note=display.say)
+    documents = manifests.read(file, lambda found: overrides.apply(found, flags))
+    if dry_run:
+        manifests.show(documents, output)
+    else:
+        from rollcage.cli import runs
+
+        target = options.target(kubeconfig, context, namespace)
+        raise typer.Exit(runs.run(target, documents, output, wait))
+
+
+def _mapping(pairs: list[str]) -> dict[str, str]:
+    mapping: dict[str, str] = {}
+    for field, equals, column in (pair.partition("=") for pair in pairs):
+        if not equals or field in mapping:
+            problem = "is given twice" if equals else "is not FIELD=COLUMN"
+            raise typer.BadParameter(f"{field!r} {problem}.", param_hint="--map")
+        mapping[field] = column
+    return mapping

@@ -1,0 +1,47 @@
+"""The flags of `rollcage run` that replace a field of the manifest."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rollcage.api.base import Json
+from rollcage.errors import RollcageError
+
+_IN_BOTH = {"name": "metadata.name", "ttl": "spec.ttlSecondsAfterFinished"}
+_FIELDS = {
+    "RolloutBatch": {
+        **_IN_BOTH,
+        **{flag: f"spec.{flag}" for flag in ("parallelism", "run", "step", "stage", "seed")},
+        "tasks": "spec.tasks",
+        "rollouts": "spec.rolloutsPerTask",
+        "image": "spec.template.image",
+        "budget": "spec.template.budgetSeconds",
+    },
+    "EpisodeSandbox": {
+        **_IN_BOTH,
+        "seed": "spec.seed",
+        "image": "spec.image",
+        "budget": "spec.budgetSeconds",
+    },
+}
+# What a flag's field cannot stand beside.
+_DISPLACED = {"name": "generateName", "tasks": "tasksFrom"}
+
+
+def apply(documents: list[Json], flags: Mapping[str, Any]) -> None:
+    """Changes the documents in place."""
+    given = [flag for flag in _FIELDS["RolloutBatch"] if flags.get(flag) is not None]
+    runnable = [document for document in documents if document["kind"] in _FIELDS]
+    if given and len(runnable) != 1:
+        raise RollcageError(
+            f"--{given[0]} is for one batch or episode, and the manifest has {len(runnable)}."
+        )
+    for flag in given:
+        if (path := _FIELDS[runnable[0]["kind"]].get(flag)) is None:
+            raise RollcageError(f"--{flag} is for a RolloutBatch, not an EpisodeSandbox.")
+        *outer, field = path.split(".")
+        owner = runnable[0]
+        for step in outer:
+            if not isinstance(owner := owner.setdefault(step, {}), dict):
+                raise RollcageError(f"The manifest's {step} must be an object, not {owner!r}.")
+        owner.pop(_DISPLACED.get(flag, field), None)
+        owner[field] = flags[flag]

@@ -1,0 +1,122 @@
+"""The fields of a task that a column can fill, and the form that each needs."""
+
+import ast
+import contextlib
+import json
+import math
+import warnings
+from typing import Any
+
+from pydantic.alias_generators import to_camel
+
+from rollcage.api.base import Json, Model
+from rollcage.api.batch import Task
+from rollcage.api.sandbox import Reward
+
+# ("reward", "files", "/tests/test.py")
+Field = tuple[str, ...]
+
+ID: Field = ("id",)
+_KEYED = ("env", "secretEnv", "files")
+_COMMANDS = ("setup", "command")
+_STRUCTURED = (*_KEYED, "filesFrom", "reward", "fresh", "verifier")
+_FILE_FORMS = ({"text"}, {"base64"})
+# Above this, a float no longer holds every whole number.
+_EXACT_FLOATS = 2**53
+
+
+def folded(name: str) -> str:
+    return name.strip().casefold().replace("_", "").replace("-", "").replace(" ", "")
+
+
+def field_named(name: str, model: type[Model] = Task) -> Field | None:
+    """`env.LEVEL`, `reward.files./tests/a.py`. Only a variable's or a file's name is exact."""
+    head, dot, rest = name.strip().partition(".")
+    known = {folded(field): to_camel(field) for field in model.model_fields}
+    if (field := known.get(folded(head))) is None:
+        return None
+    if not dot:
+        return (field,)
+    if field in _KEYED and rest:
+        return field, rest
+    inner = field_named(rest, Reward) if field == "reward" else None
+    return (field, *inner) if inner else None
+
+
+def is_text(field: Field) -> bool:
+    """Whether the empty text is a value of it."""
+    return len(field) > 1 and field[-2] in ("env", "files")
+
+
+def is_absent(value: Any) -> bool:
+    """pandas writes NaN for what is missing."""
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, bytes):
+        return value.decode()
+    if isinstance(value, dict | list | bool):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return str(value)
+
+
+def converted(field: Field, value: Any) -> Any:
+    """What is not converted here is left for the model to accept or refuse."""
+    if is_text(field):
+        is_file = isinstance(value, dict) and set(_present(value)) - {"mode"} in _FILE_FORMS
+        if field[-2] == "files" and (is_file or isinstance(value, bytes)):
+            return _present(value)
+        return as_text(value)
+    if field == ID:
+        return _id(value)
+    if len(field) > 1 and field[-2] == "secretEnv":
+        return _parsed(value)
+    if field[-1] in _COMMANDS:
+        argv = _parsed(value)
+        return list(map(as_text, argv)) if isinstance(argv, list) else _for_shell(value)
+    value = _present(_parsed(value) if field[-1] in _STRUCTURED else value)
+    if isinstance(value, dict) and field[-1] in (*_KEYED, "reward"):
+        value = {key: converted((*field, key), item) for key, item in value.items()}
+        return {key: item for key, item in value.items() if item is not None}
+    # Parquet cannot tell an empty map from an empty list.
+    return None if value == [] and field[-1] in _KEYED else value
+
+
+def put(task: Json, field: Field, value: Any) -> None:
+    for step in field[:-1]:
+        task = task.setdefault(step, {})
+        if not isinstance(task, dict):
+            raise ValueError(f"{step}: expected an object, not {task!r}")
+    task[field[-1]] = value
+
+
+def _id(value: Any) -> Any:
+    if isinstance(value, float):
+        if not value.is_integer() or abs(value) > _EXACT_FLOATS:
+            raise ValueError(f"the id {value} is a number that may have lost digits. Make it text.")
+        return str(int(value))
+    return value if isinstance(value, dict | list | bool) else as_text(value)
+
+
+def _for_shell(command: Any) -> Any:
+    return ["sh", "-c", command] if isinstance(command, str) else command
+
+
+def _parsed(value: Any) -> Any:
+    """A list or an object in a cell: JSON, or Python's own form, which pandas writes."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        for parse in (json.loads, ast.literal_eval):
+            with (
+                contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError),
+                warnings.catch_warnings(action="ignore"),
+            ):
+                return parse(value.strip())
+    return value
+
+
+def _present(value: Any) -> Any:
+    """Parquet gives each row every key that any row has, with null for those that it lacks."""
+    if isinstance(value, dict):
+        return {key: _present(item) for key, item in value.items() if not is_absent(item)}
+    return list(map(_present, value)) if isinstance(value, list) else value

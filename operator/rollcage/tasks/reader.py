@@ -1,0 +1,98 @@
+"""From a file's records to checked tasks."""
+
+import itertools
+import json
+import logging
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from rollcage.api.base import MAX_OBJECT_BYTES, Json, explain
+from rollcage.api.batch import MAX_TASKS, Task
+from rollcage.tasks import csv_files, json_files, parquet_files, yaml_files
+from rollcage.tasks.columns import Columns, listed
+from rollcage.tasks.source import Record, Source
+
+_READERS = {
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), json_files.records),
+    **dict.fromkeys((".yaml", ".yml"), yaml_files.records),
+    **dict.fromkeys((".csv", ".tsv"), csv_files.records),
+}
+_JSON_START = re.compile(r"\s*[\[{]")
+_YAML_START = re.compile(r"\s*(#.*\n\s*)*(---|-\s|[\w.]+:\s)")
+
+_log = logging.getLogger(__name__)
+
+
+def read_tasks(
+    file: str | os.PathLike[str],
+    columns: Mapping[str, str] | None = None,
+    *,
+    first: int | None = None,
+    note: Callable[[str], None] = _log.warning,
+) -> list[Json]:
+    """The tasks of one batch, for `client.batch(tasks=...)` or a manifest's `spec.tasks`.
+
+    `columns` maps a task's fields to the file's columns: {"files./work/prompt.txt": "prompt"}.
+    `first` stops after that many. `note` is told of columns that were not used. Raises InvalidSpec,
+    with the file, line and cause.
+    """
+    source, mapping = Source.of(Path(file)), Columns(columns or {})
+    tasks: list[Json] = []
+    for place, task in itertools.islice(_tasks(source, mapping), first):
+        if len(tasks) == MAX_TASKS:
+            cause = f"a batch may have {MAX_TASKS:,} tasks. Split the file, or take only the first."
+            raise source.error(place, cause)
+        tasks.append(task)
+    if not tasks:
+        raise source.error(None, "has no tasks.")
+    if mapping.unused:
+        note(f"{source.label} has columns that fill no field: {listed(mapping.unused)}.")
+    return tasks
+
+
+def iter_tasks(
+    file: str | os.PathLike[str], columns: Mapping[str, str] | None = None
+) -> Iterator[Json]:
+    """As `read_tasks`, for a data set of any number of tasks, from which a trainer draws."""
+    return (task for _, task in _tasks(Source.of(Path(file)), Columns(columns or {})))
+
+
+def _tasks(source: Source, columns: Columns) -> Iterator[tuple[str, Json]]:
+    places: dict[str, str] = {}
+    for number, record in enumerate(_records(source)):
+        try:
+            task = _checked(columns.task(record, number))
+        except (ValueError, RecursionError) as error:
+            cause = explain(error) if isinstance(error, ValidationError) else str(error)
+            raise source.error(record.place, cause) from None
+        if task["id"] in places:
+            cause = f"the id {task['id']!r} is also that of {places[task['id']]}."
+            raise source.error(record.place, cause)
+        places[task["id"]] = record.place
+        yield record.place, task
+
+
+def _checked(fields: Json) -> Json:
+    task = Task.model_validate(fields).to_json()
+    if (size := len(json.dumps(task, ensure_ascii=False).encode())) > MAX_OBJECT_BYTES:
+        raise ValueError(
+            f"this task has {size} bytes, and may have {MAX_OBJECT_BYTES}. "
+            "Move large files into the image or to `filesFrom`."
+        )
+    return {"id": task["id"]} | task
+
+
+def _records(source: Source) -> Iterator[Record]:
+    data = source.read()
+    if data.startswith(parquet_files.MAGIC) or source.suffix == ".parquet":
+        return parquet_files.records(source, data)
+    text = source.decode(data)
+    if reader := _READERS.get(source.suffix):
+        return reader(source, text)
+    if _JSON_START.match(text):
+        return json_files.records(source, text)
+    return (yaml_files if _YAML_START.match(text) else csv_files).records(source, text)

@@ -1,0 +1,96 @@
+"""A user's file: its bytes, its text, and how to say where it is wrong."""
+
+import gzip
+import io
+import json
+import sys
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rollcage.errors import InvalidSpec
+
+MAX_FILE_BYTES = 256 << 20
+_CHUNK_BYTES = 1 << 20
+_GZIP = b"\x1f\x8b"
+_NOT_READABLE = {
+    b"PK\x03\x04": "a workbook or a ZIP archive. Save the sheet as CSV UTF-8, or unpack it",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV UTF-8",
+    b"version https://git-lfs": "a Git LFS pointer. Get its content with `git lfs pull`",
+}
+
+
+class Record(NamedTuple):
+    place: str
+    values: Any
+    # From CSV, where everything is text and nothing can be left out.
+    is_cells: bool = False
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    label: str
+
+    @classmethod
+    def of(cls, path: Path) -> "Source":
+        return cls(path, "The input" if str(path) == "-" else str(path))
+
+    @property
+    def suffix(self) -> str:
+        return Path(self.path.name.lower().removesuffix(".gz")).suffix
+
+    def error(self, place: str | None, cause: str) -> InvalidSpec:
+        return InvalidSpec(f"{self.label}, {place}: {cause}" if place else f"{self.label} {cause}")
+
+    def read(self) -> bytes:
+        try:
+            if str(self.path) == "-":
+                data = self._bounded(sys.stdin.buffer)
+            else:
+                with self.path.open("rb") as file:
+                    data = self._bounded(file)
+            if data.startswith(_GZIP):
+                data = self._bounded(gzip.GzipFile(fileobj=io.BytesIO(data)))
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise self.error(None, f"is a damaged gzip file: {error}") from None
+        except OSError as error:
+            raise InvalidSpec(f"Cannot read {self.path}: {error.strerror}.") from None
+        for start, what in _NOT_READABLE.items():
+            if data.startswith(start):
+                raise self.error(None, f"is {what}.")
+        return data
+
+    def decode(self, data: bytes) -> str:
+        """With \\n for every kind of line end."""
+        encoding = json.detect_encoding(data)  # PowerShell's > and Excel write UTF-16
+        try:
+            text = data.decode(encoding)
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            cause = "not text in UTF-8 or UTF-16. Save it as UTF-8."
+            raise self.error(f"line {line}", cause) from None
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+        if text.startswith("```"):
+            raise self.error("line 1", "this is a Markdown fence. Remove it, and the last one.")
+        # Files that were joined have a byte-order mark where each began.
+        return text.replace("\n\ufeff", "\n")
+
+    def _bounded(self, file: Any) -> bytes:
+        data = io.BytesIO()
+        while chunk := file.read(_CHUNK_BYTES):
+            data.write(chunk)
+            if data.tell() > MAX_FILE_BYTES:
+                raise self.error(None, f"has more than {MAX_FILE_BYTES >> 20} MiB. Split it.")
+        return data.getvalue()
+
+
+def lines_of(text: str) -> Iterator[str]:
+    """Not splitlines(), which also splits at characters that a task may hold."""
+    start = 0
+    while start < len(text):
+        end = text.find("\n", start) + 1 or len(text)
+        yield text[start:end]
+        start = end
