@@ -95,4 +95,4 @@ def _records(source: Source) -> Iterator[Record]:
         return reader(source, text)
     if _JSON_START.match(text):
         return json_files.records(source, text)
-    return (yaml_files if _YAML_START.match(text) else csv_files).records(source, text)
+    return (yaml_files.records if _YAML_START.match(text) else csv_files.records)(source, text)

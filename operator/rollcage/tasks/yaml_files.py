@@ -3,7 +3,7 @@
 import contextlib
 import json
 from collections.abc import Hashable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import yaml
 
@@ -97,7 +97,7 @@ def _check_size(text: str) -> None:
         count += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
         if len(opened) > _MAX_DEPTH or count > _MAX_VALUES:
             cause = f"it may have {_MAX_DEPTH} levels and {_MAX_VALUES:,} values at most"
-            raise yaml.MarkedYAMLError(None, None, cause, event.start_mark)
+            raise yaml.MarkedYAMLError(None, None, cause, cast(yaml.Mark, event.start_mark))
 
 
 def line_of(node: yaml.Node, path: tuple[str | int, ...]) -> int:
