@@ -1,6 +1,7 @@
 """The commands, as a user types them."""
 
 import json
+import re
 import sys
 
 import pytest
@@ -9,10 +10,12 @@ import yaml
 from rollcage.kube import kinds
 from rollcage.local import layout, processes
 from tests.support.bad_specs import batch_with
-from tests.support.lab import command, manifest
+from tests.support.lab import command, manifest, sh
 
 ROLLCAGE = (sys.executable, "-m", "rollcage")
 EXAMPLE = layout.checkout() / "manifests/batch.yaml"
+TASKS = layout.checkout() / "manifests/tasks"
+COLUMNS = ("--map=files./work/question=question", "--map=reward.files./tests/answer=answer")
 
 
 async def test_run_then_results(lab):
@@ -22,6 +25,39 @@ async def test_run_then_results(lab):
     assert table[1].split() == ["zero", "0", "Completed", "-", "1", "yes", "0"]
     missing = await lab.rollcage("results", "nope", check=False)
     assert (missing.returncode, "no batch or episode 'nope'" in missing.stderr) == (1, True)
+
+
+async def test_tasks_from_a_spreadsheet_with_the_namespace_before_the_command(lab):
+    saved = "\ufeff" + (TASKS / "sums.csv").read_text().replace("\n", "\r\n\r\n")
+    ran = await command(
+        *(*ROLLCAGE, "-n", lab.namespace, "run", TASKS / "arithmetic.yaml", "--tasks", "-"),
+        *(*COLUMNS, "--budget", "2m", "--run", "r", "--step", "3", "-o", "json"),
+        stdin=saved,
+    )
+    rows = [(row["task"], row["reward"], row["step"]) for row in json.loads(ran.stdout)]
+    assert rows == [("1", 1, 3), ("2", 1, 3), ("3", 1, 3), ("4", 0, 3)]
+
+
+async def test_the_summaries_say_what_was_cut(lab):
+    batch = batch_with({"command": sh('[ "$ROLLCAGE_ROLLOUT" = 0 ] || sleep 3600')})
+    ran = await lab.rollcage("run", "-", "--spares", "1", stdin=json.dumps(batch))
+    shown = await lab.rollcage("results", "step")
+    assert len(shown.stdout.splitlines()) == 3
+    for summary in (ran.stdout, shown.stderr):
+        assert re.search(r"  a: 1 cut (after [\d.]+ s|before starting); 1 kept", summary)
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("padding", [0, 2000], ids=["in the spec", "in the store"])
+async def test_ten_thousand_tasks_are_accepted_and_start(lab, tmp_path, padding):
+    tasks = "id,files.q\n" + "".join(f"{n},{n}{'.' * padding}\n" for n in range(10_000))
+    check = {"command": sh('grep -q "^$ROLLCAGE_TASK_ID" q')}
+    (tmp_path / "m.json").write_text(json.dumps(batch_with({"reward": check}, parallelism=4)))
+    ran = await lab.rollcage("run", tmp_path / "m.json", "--tasks", "-", "--no-wait", stdin=tasks)
+    assert ran.stdout == "rolloutbatch/step\n"
+    [batch] = await lab.list(kinds.BATCH)
+    batch = await lab.when(batch, lambda b: b["status"].get("rewarded", 0) >= 4, "under way")
+    assert (batch["status"]["episodes"], batch["status"]["meanReward"]) == (10_000, 1)
 
 
 async def test_run_reports_episodes_that_were_lost(lab):

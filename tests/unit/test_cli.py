@@ -8,7 +8,7 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from rollcage.cli import display, manifests, options
+from rollcage.cli import accounts, display, manifests, options
 from rollcage.cli.main import app
 from rollcage.errors import RollcageError
 from rollcage.local import layout
@@ -69,6 +69,7 @@ def test_ordinary_ways_of_saving_a_manifest(read, saved):
         ("# a\n---\n" + CLEAN.replace("image:", "imag:"), r"m.yaml, line 13, is not valid"),
         (CLEAN.replace("  name", "\tname"), "line 4: not YAML: it is indented with a tab"),
         ("[" * 5000, "100 levels|nesting depth"),
+        (CLEAN.replace("apiVersion: ", "apiVersion:\xa0"), "line 1 has a no-break space"),
         ("a: &a [*a]", "values at most"),
         ("a: [\nb: c", "line"),
         (CLEAN + "kind: Other\n", "'kind' is repeated"),
@@ -205,3 +206,20 @@ def test_a_shell_completes_contexts(tmp_path):
     words = {"COMP_WORDS": "rollcage results --context st", "COMP_CWORD": "3"}
     ran = rollcage(_ROLLCAGE_COMPLETE="complete_bash", KUBECONFIG=tmp_path / "config", **words)
     assert ran.stdout.split() == [b"staging"]
+
+
+def test_the_summary_has_the_cost_and_what_was_cut():
+    def row(seconds, is_kept):
+        times = {"startedAt": "2026-01-01T00:00:00Z", "endedAt": f"2026-01-01T00:00:{seconds:02}Z"}
+        verdict = {"trainable": is_kept, "reason": None if is_kept else "Straggler"}
+        return {"task": "a", "attempts": [times] if seconds else [], **verdict}
+
+    total = {"podSeconds": 7200, "cpuSeconds": 9, "cost": 1200}
+    usage = {"total": total, "parts": {"useful": {"cost": 900}}, "currency": "EUR"}
+    rows = [row(2, True), row(5, True), row(9, False), row(0, False)]
+    assert accounts.lines({"usage": usage}, rows) == [
+        "Used:        2.00 pod hours, 0.0025 CPU hours",
+        "Cost:        1,200.00 EUR, 75% of it useful",
+        "Cut:         2 stragglers",
+        "  a: 1 cut after 9.0 s; 1 cut before starting; 2 kept, with a mean of 3.5 s",
+    ]

@@ -114,7 +114,9 @@ def test_the_sdk_takes_them_as_they_are():
 
 
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)
-@given(st.text("a ,;\t|\"'\\\n\u2028\x85é🎲[{#=", max_size=12), st.sampled_from(",;\t|"))
+@given(
+    st.text("a ,;\t|\"'\\\n\u2028\x85é🎲[{#=", min_size=1, max_size=12), st.sampled_from(",;\t|")
+)
 def test_a_files_text_arrives_unchanged(tmp_path_factory, text, separator):
     file = tmp_path_factory.getbasetemp() / "unchanged"
     row = {"id": "a", "text": text}
@@ -188,6 +190,7 @@ REFUSED = {
     "empty.csv": ("", " has no tasks"),
     "header.csv": ("id,a\n", " has no tasks"),
     "title.csv": ("My tasks\n\nid,a\n1,2\n", ", line 3: it has 2 cells, and line 1 names 1"),
+    "comment.csv": ("# Exported today\nid\n1\n", ", line 1: this is a comment"),
     "short.csv": ('id,a\n1,"x\ny"\n2\n', ", line 4: it has 1 cells"),
     "quote.csv": ('id,a\n1,"x\n2,y\n', ", line 2: not CSV"),
     "either.csv": ("id,a;b\n1,2;3\n", ", line 1: columns could be separated by ',' or by ';'"),
@@ -231,6 +234,13 @@ def test_what_is_wrong_or_ambiguous_is_refused_with_file_line_and_cause(read, na
 def test_a_mapping_that_does_not_fit_is_refused(read, columns, cause):
     with pytest.raises(InvalidSpec, match=cause):
         read("t.jsonl", '{"id": 1, "question": "a"}\n{"id": 2, "question": null}', columns)
+
+
+def test_an_empty_cell_is_not_silently_an_empty_answer(read):
+    with pytest.raises(InvalidSpec, match="line 2: 'answer' is empty"):
+        read("t.csv", "id,answer\n1,", {"env.A": "answer"})
+    found = read("t.csv", "id,answer\n1,", {"env.A": "answer?", "env.B": "{answer}"})
+    assert found == [{"id": "1", "env": {"B": ""}}]
 
 
 def test_the_limits(read, tmp_path, monkeypatch):

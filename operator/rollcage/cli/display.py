@@ -15,6 +15,7 @@ from rich.text import Text
 
 from rollcage.api.base import Json
 from rollcage.api.verdicts import Outcome
+from rollcage.cli import accounts
 from rollcage.rules import endings
 
 _PLAIN_PROGRESS_EVERY_SECONDS = 5
@@ -92,11 +93,12 @@ def progress() -> Iterator[Callable[[Json, list[Json]], None]]:
 
     def update(owner: Json, rows: list[Json]) -> None:
         nonlocal last_line, last_time
-        total = len(owner["spec"].get("tasks", [None])) * owner["spec"].get("rolloutsPerTask", 1)
+        # A batch's size is known once the operator has read its tasks.
+        total = owner["status"].get("episodes", 1) or None
         listed = sum(row["outcome"] is not None for row in rows)
         finished = max(listed, owner["status"].get("finished", 0))
         seconds = time.monotonic() - began
-        line = f"{finished}/{total} finished{_unfinished(owner, rows, seconds)}"
+        line = f"{finished}/{total or '?'} finished{_unfinished(owner, rows, seconds)}"
         if terminal.is_terminal:
             bar = ProgressBar(total, finished, width=40)
             live.update(Group(bar, Text(), plain(f"{seconds:3.0f} s  {line}")), refresh=True)
@@ -156,6 +158,7 @@ def summary(owner: Json, rows: list[Json]) -> Group:
     lines += ["", *_totals(owner["status"])] if "episodes" in owner["status"] else []
     causes = Counter(f"{row['outcome']}: {row['message']}" for row in rows if row["message"])
     lines += [f"  {count} x {cause}" for cause, count in causes.most_common(_SHOWN_CAUSES)]
+    lines += accounts.lines(owner["status"], rows)
     return Group(shown, *map(plain, [*lines, *_if_all_zero(rows)]))
 
 

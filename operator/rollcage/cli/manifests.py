@@ -107,14 +107,18 @@ def _check(document: Json) -> Json:
     if "apiVersion" not in document:
         raise ValueError("apiVersion is required")
     text = json.dumps(document, ensure_ascii=False).encode()
-    if len(text) > MAX_OBJECT_BYTES:
-        raise ValueError(
-            f"it has {len(text)} bytes, and may have {MAX_OBJECT_BYTES}. "
-            "Move large files into the image or to `filesFrom`, or split the batch."
-        )
     if model := RESOURCES.get(document["kind"]):
         model.model_validate_json(text, strict=True, by_name=False)
     checked: Json = json.loads(text)
+    if len(text) > MAX_OBJECT_BYTES and _tasks_of(checked):
+        from rollcage.results import task_lists  # slow to import, and seldom needed
+
+        task_lists.fit(checked["spec"])  # refuses what is too large even for the results store
+    elif len(text) > MAX_OBJECT_BYTES:
+        raise ValueError(
+            f"it has {len(text)} bytes, and may have {MAX_OBJECT_BYTES}. "
+            "Move large files into the image or to `filesFrom`."
+        )
     return checked
 
 

@@ -13,6 +13,9 @@ _FIELDS = {
         **{flag: f"spec.{flag}" for flag in ("parallelism", "run", "step", "stage", "seed")},
         "tasks": "spec.tasks",
         "rollouts": "spec.rolloutsPerTask",
+        "spares": "spec.spareRolloutsPerTask",
+        "min_tasks": "spec.minTasks",
+        "deadline": "spec.deadlineSeconds",
         "image": "spec.template.image",
         "budget": "spec.template.budgetSeconds",
     },
@@ -33,11 +36,11 @@ def apply(documents: list[Json], flags: Mapping[str, Any]) -> None:
     runnable = [document for document in documents if document["kind"] in _FIELDS]
     if given and len(runnable) != 1:
         raise RollcageError(
-            f"--{given[0]} is for one batch or episode, and the manifest has {len(runnable)}."
+            f"{_spelled(given[0])} is for one batch or episode. The manifest has {len(runnable)}."
         )
     for flag in given:
         if (path := _FIELDS[runnable[0]["kind"]].get(flag)) is None:
-            raise RollcageError(f"--{flag} is for a RolloutBatch, not an EpisodeSandbox.")
+            raise RollcageError(f"{_spelled(flag)} is for a RolloutBatch, not an EpisodeSandbox.")
         *outer, field = path.split(".")
         owner = runnable[0]
         for step in outer:
@@ -45,3 +48,7 @@ def apply(documents: list[Json], flags: Mapping[str, Any]) -> None:
                 raise RollcageError(f"The manifest's {step} must be an object, not {owner!r}.")
         owner.pop(_DISPLACED.get(flag, field), None)
         owner[field] = flags[flag]
+
+
+def _spelled(flag: str) -> str:
+    return "--" + flag.replace("_", "-")

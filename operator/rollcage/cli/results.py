@@ -11,7 +11,7 @@ from pathlib import Path
 
 from rollcage.api import names
 from rollcage.api.base import Json
-from rollcage.cli import display, output, sources
+from rollcage.cli import accounts, display, output, sources
 from rollcage.cli.target import Target, bare
 from rollcage.errors import RollcageError
 from rollcage.kube import kinds
@@ -60,6 +60,9 @@ def results(target: Target, store: str | None, name: str, form: str, file: Path 
     owner, rows = asyncio.run(read())
     if form == "table" and file is None:
         display.show_episodes(rows)
+        sys.stdout.flush()
+        for line in accounts.lines(owner["status"] if owner else {}, rows):
+            display.say(line)
     elif file is None:
         output.show(rows, form)
     else:

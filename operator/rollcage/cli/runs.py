@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 from collections.abc import Awaitable, Callable
 
 from rollcage.api.base import Json
@@ -11,6 +12,7 @@ from rollcage.cli.target import RUNNABLE, Target, identity, raise_if_refused
 from rollcage.errors import RollcageError
 from rollcage.kube import kinds
 from rollcage.kube.client import ApiError, Kube, Unavailable
+from rollcage.results import task_lists
 from rollcage.results.follow import follow, is_complete
 from rollcage.rules.views import is_deleting
 
@@ -31,13 +33,16 @@ def run(target: Target, documents: list[Json], form: str = "table", wait: bool =
     async def apply_and_follow() -> list[Json]:
         async with target.connect() as kube, contextlib.AsyncExitStack() as afterwards:
             # Batches go last, after the Secrets and pools that they name.
-            ordered = sorted(documents, key=_is_runnable)
+            ordered = [*map(_fitted, sorted(documents, key=_is_runnable))]
             # All or nothing: a changed ConfigMap would reach a batch that is already running.
-            for document in ordered:
+            for document, _ in ordered:
                 await _send(kube, document, dry_run=True)
-            for each in ordered:
+            for each, tasks in ordered:
                 sending = _submit_and_keep(kube, each, afterwards) if wait else submit(kube, each)
-                applied.append(await sending)
+                obj = await sending
+                if tasks and not is_complete(obj):
+                    await _upload(kube, obj, tasks)
+                applied.append(obj)
             return [
                 row
                 for obj in filter(_is_runnable, applied if wait else [])
@@ -58,6 +63,27 @@ def run(target: Target, documents: list[Json], form: str = "table", wait: bool =
         for obj in applied:
             print(f"{obj['kind'].lower()}/{obj['metadata']['name']}")
     return EXIT_LOST_EPISODES if any(row["outcome"] in _LOST for row in rows) else 0
+
+
+def _fitted(document: Json) -> tuple[Json, bytes | None]:
+    """And the tasks that must go to the results store, if they do not fit in it."""
+    if document["kind"] != kinds.BATCH.name:
+        return document, None
+    spec, tasks = task_lists.fit(document["spec"])
+    return document | {"spec": spec}, tasks
+
+
+async def _upload(kube: Kube, batch: Json, tasks: bytes) -> None:
+    display.say(f"Uploading its tasks ({len(tasks) / 2**20:.1f} MiB) to the results store")
+    there = copy.copy(kube)
+    there.namespace = batch["metadata"]["namespace"]
+    try:
+        await task_lists.upload(there, tasks)
+    except RollcageError as error:
+        raise RollcageError(
+            f"The tasks were not uploaded: {error}\n"
+            f"{batch['metadata']['name']} cannot start without them. Delete it, and try again."
+        ) from error
 
 
 async def _submit_and_keep(

@@ -48,7 +48,9 @@ class Columns:
         row = record.values
         if not isinstance(row, dict):
             row = {"id": row}
-        found = {f: self._value(row, c, number) for f, c in self._mapped.items() if c}
+        found = {
+            f: self._value(row, c, number, record.is_cells) for f, c in self._mapped.items() if c
+        }
         found = self._by_name(row, record.is_cells) | found
         if ID not in found:
             found[ID] = row[self._other_id(row)]
@@ -95,7 +97,7 @@ class Columns:
         self._used.add(names[0])
         return names[0]
 
-    def _value(self, row: Json, source: str, number: int) -> Any:
+    def _value(self, row: Json, source: str, number: int, is_cells: bool) -> Any:
         is_optional = source.endswith(_OPTIONAL) and source not in row
         source = source.removesuffix(_OPTIONAL) if is_optional else source
         try:
@@ -103,7 +105,13 @@ class Columns:
                 return _PLACEHOLDER.sub(
                     lambda name: fields.as_text(self._column(row, name[1], number)), source
                 )
-            return self._column(row, source, number)
+            value = self._column(row, source, number)
+            if is_cells and value == "":  # CSV cannot tell an empty text from a missing one
+                raise _NoValue(
+                    f"{source!r} is empty. Map '{source}?' to leave the field out, "
+                    f"or '{{{source}}}' for an empty text."
+                )
+            return value
         except _NoValue:
             if is_optional:
                 return None

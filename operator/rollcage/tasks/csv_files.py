@@ -28,6 +28,8 @@ def records(source: Source, text: str) -> Iterator[Record]:
     if (first := next(rows, None)) is None:
         return
     header_place, header = first[0], [name.strip() for name in first[1]]
+    if len(header) == 1 and header[0].startswith("# "):
+        raise source.error(header_place, "this is a comment. The header must come first.")
     for name, count in Counter(filter(None, header)).items():
         if count > 1:
             raise source.error(header_place, f"{count} columns are named {name!r}.")

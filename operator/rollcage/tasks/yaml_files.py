@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Hashable, Iterator
 from typing import Any, cast
 
@@ -12,6 +13,7 @@ from rollcage.tasks.source import Record, Source
 
 _TAG = "tag:yaml.org,2002:"
 _GUESSED = tuple(_TAG + name for name in ("int", "float", "bool"))
+_NO_BREAK_SPACE = re.compile(r"(^ *-?|:)\xa0")
 # Past this, the parser's C code can overflow the stack, and aliases can multiply without bound.
 _MAX_DEPTH = 100
 _MAX_VALUES = 5_000_000
@@ -71,15 +73,21 @@ def documents(
             yield node, reader.construct_document(node)
     except yaml.MarkedYAMLError as error:
         place = f"line {error.problem_mark.line + 1}" if error.problem_mark else "somewhere"
-        is_tab = error.problem_mark and _line(text, error.problem_mark.line).startswith("\t")
-        cause = "it is indented with a tab. Use spaces" if is_tab else error.problem
+        cause = (error.problem_mark and _unseen(text, error.problem_mark.line)) or error.problem
         raise source.error(place, f"not YAML: {cause}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise source.error(None, f"is not YAML: {str(error).splitlines()[0]}") from None
 
 
-def _line(text: str, index: int) -> str:
-    return "".join(text.split("\n")[index : index + 1]).lstrip(" ")
+def _unseen(text: str, index: int) -> str | None:
+    """A likely cause that an editor does not show."""
+    lines = text.split("\n")
+    if "".join(lines[index : index + 1]).lstrip(" ").startswith("\t"):
+        return "it is indented with a tab. Use spaces"
+    for number in range(max(index - 1, 0), min(index + 2, len(lines))):
+        if _NO_BREAK_SPACE.search(lines[number]):
+            return f"line {number + 1} has a no-break space. Use an ordinary one"
+    return None
 
 
 def _check_size(text: str) -> None:

@@ -41,6 +41,13 @@ def run(
     image: Annotated[str | None, _instead("The template's image.")] = None,
     budget: Annotated[int | None, duration("For each policy: 90s, 10m, 1h30m.", _OVERRIDES)] = None,
     rollouts: Annotated[int | None, _instead("For each task.", min=1)] = None,
+    spares: Annotated[
+        int | None, _instead("More for each task; the slowest are cut.", min=0)
+    ] = None,
+    min_tasks: Annotated[
+        int | None, _instead("End once this many groups are whole.", min=1)
+    ] = None,
+    deadline: Annotated[int | None, duration("End it after this long.", _OVERRIDES)] = None,
     parallelism: Annotated[int | None, _instead("Episodes at once.", min=1)] = None,
     run: Annotated[str | None, _instead("The training run that it belongs to.")] = None,
     step: Annotated[int | None, _instead("Its number in that run.", min=0)] = None,
