@@ -11,7 +11,7 @@ from pathlib import Path
 
 from rollcage.errors import RollcageError
 from rollcage.local import cgroups, chart, images, layout, pki, processes, tools
-from rollcage.local.models import download_models
+from rollcage.local.models import check_can_download, download_models
 from rollcage.local.shell import Say, run, succeeds, wait_until
 
 _KUBECTL = ("kubectl", f"--kubeconfig={layout.KUBECONFIG}", "--request-timeout=20s")
@@ -22,6 +22,7 @@ _STARTED = layout.STATE / "started"
 def up(say: Say, *, models: Sequence[str] = ()) -> Path:
     """Does whatever is still missing, and returns the kubeconfig."""
     tools.check_host()
+    check_can_download(models)
     with _only_one():
         tools.install(say)
         archives = images.build(images.STANDARD, say)

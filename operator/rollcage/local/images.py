@@ -3,13 +3,12 @@
 import hashlib
 import os
 import shutil
-import sys
 import tempfile
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from rollcage.local import layout
+from rollcage.local import layout, libraries
 from rollcage.local.shell import Say, run, succeeds
 
 STANDARD = ("agent", "busybox", "python", "operator")
@@ -49,6 +48,7 @@ def build(targets: Sequence[str], say: Say) -> dict[str, Path]:
         return archives
     say(f"Building images: {', '.join(stale)}")
     layout.IMAGES.mkdir(parents=True, exist_ok=True)
+    libraries.pip()  # before the threads that share it
     _make_small_bases()
     with ThreadPoolExecutor() as pool:
         first = [pool.submit(_make_python_base)]
@@ -136,7 +136,7 @@ def _fetch_wheels(target: str) -> None:
     machine = os.uname().machine
     platforms = [f"manylinux_2_{minor}_{machine}" for minor in range(36, 16, -1)]
     run(
-        *(sys.executable, "-m", "pip", "download", "--dest", _WHEELS / target),
+        *(*libraries.pip(), "download", "--dest", _WHEELS / target),
         *("--only-binary", ":all:", "--python-version", _DEBIAN_PYTHON),
         *(f"--platform={platform}" for platform in [*platforms, f"manylinux2014_{machine}"]),
         *("-c", requirements / "constraints.txt", "-r", requirements / f"{target}.txt"),

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from rollcage.errors import RollcageError
+from rollcage.local import bundle
 
 CACHE = Path(
     os.environ.get("ROLLCAGE_CACHE_DIR")
@@ -14,6 +15,8 @@ CACHE = Path(
 CONDA_TOOLS = CACHE / "tools"
 DEBIAN_TOOLS = CACHE / "debian"
 IMAGES = CACHE / "images"
+LIBRARIES = CACHE / "libraries"
+SOURCES = CACHE / "sources"
 MODELS = CACHE / "models"
 LOGS = CACHE / "logs"
 KUBECONFIG = CACHE / "kubeconfig"
@@ -57,10 +60,12 @@ def search_path() -> str:
 
 def checkout() -> Path:
     """The source tree, which holds the Dockerfile and the chart."""
-    root = Path(__file__).resolve().parents[3]
-    if not (root / "Dockerfile").is_file():
+    package = Path(__file__).resolve().parents[1]
+    if bundle.is_in(package):
+        return bundle.unpack(package, SOURCES)
+    if not (package.parents[1] / "Dockerfile").is_file():
         raise RollcageError(
-            "The local cluster is built from Rollcage's source. Clone the repository and run "
-            "`make demo`, or install the clone with `pip install -e .`."
+            "This copy of Rollcage lacks the files that the local cluster is built from. "
+            "Install it with pip, from its wheel or its repository."
         )
-    return root
+    return package.parents[1]
