@@ -1,10 +1,13 @@
 """`rollcage demo`."""
 
 import asyncio
+import tempfile
+import time
+from pathlib import Path
 
 from rollcage.api.base import Json
 from rollcage.api.episode import EpisodePhase
-from rollcage.cli import runs
+from rollcage.cli import report_display, report_sources, runs
 from rollcage.cli.display import say
 from rollcage.cli.target import Target
 from rollcage.demos import humaneval, preemption, reward_model
@@ -13,6 +16,7 @@ from rollcage.kube import kinds
 from rollcage.kube.cache import key_of
 from rollcage.kube.client import Kube
 from rollcage.local import cluster, kind, processes
+from rollcage.reports.stopping import Rule
 from rollcage.rules.pool import SERVING, STARTING, in_words
 from rollcage.rules.views import condition
 
@@ -23,11 +27,13 @@ def run(name: str, provider: str) -> int:
     up = kind.up if provider == "kind" else cluster.up
     kubeconfig = up(say, models=[reward_model.MODEL] if name == "reward-model" else [])
 
+    run_name = f"demo-{time.strftime('%Y%m%d-%H%M%S')}"
+
     async def play() -> bool:
         async with Target(kubeconfig).connect() as kube:
             if name == "reward-model":
-                return await _reward_model(kube, has_gpus=provider == "local")
-            return await _humaneval(kube)
+                return await _reward_model(kube, run_name, has_gpus=provider == "local")
+            return await _humaneval(kube, run_name)
 
     as_expected = asyncio.run(play())
     if provider == "kind":
@@ -36,10 +42,19 @@ def run(name: str, provider: str) -> int:
     else:
         say("Look around with `rollcage local exec -- kubectl get rollcage`.")
         say("End the cluster with `rollcage local down`.")
+    say(f"`rollcage report {run_name} --kubeconfig {kubeconfig}` accounts for this run.")
+    report = asyncio.run(report_sources.read(Target(kubeconfig), None, [run_name], Rule()))
+    folder = Path(tempfile.mkdtemp(prefix="rollcage-"))
+    folder.chmod(0o755)  # the demo runs as root, and a browser does not
+    report_display.write_page(report, folder / f"{run_name}.html")
     return 0 if as_expected else 1
 
 
-async def _humaneval(kube: Kube) -> bool:
+def _in_run(batch: Json, run_name: str) -> Json:
+    return batch | {"spec": batch["spec"] | {"run": run_name}}
+
+
+async def _humaneval(kube: Kube, run_name: str) -> bool:
     say(
         f"{humaneval.TASKS} HumanEval tasks x {humaneval.ROLLOUTS} rollouts, graded by their tests."
     )
@@ -60,7 +75,8 @@ async def _humaneval(kube: Kube) -> bool:
                 urgent_pods.append(await kube.create(pod))
 
     try:
-        rows = await runs.watch(kube, await runs.submit(kube, humaneval.batch()), preempt_once)
+        batch = await runs.submit(kube, _in_run(humaneval.batch(), run_name))
+        rows = await runs.watch(kube, batch, preempt_once)
     finally:
         for obj in (*urgent_pods, urgent_class):
             await kube.delete(obj)
@@ -70,7 +86,7 @@ async def _humaneval(kube: Kube) -> bool:
     return not surprises
 
 
-async def _reward_model(kube: Kube, has_gpus: bool) -> bool:
+async def _reward_model(kube: Kube, run_name: str, has_gpus: bool) -> bool:
     say(f"Scripted answers, a good and a bad one to each question, scored by {reward_model.MODEL}.")
     say("This cluster has no real GPU, so the pool serves on the CPU (allowCpu: true).")
     pool = await runs.submit(kube, reward_model.pool(gpus=int(has_gpus)))
@@ -79,5 +95,5 @@ async def _reward_model(kube: Kube, has_gpus: bool) -> bool:
             raise RollcageError(in_words(reward_model.POOL, pool))
         await asyncio.sleep(0.5)
         pool = await kube.get(kinds.POOL, *key_of(pool)) or pool
-    rows = await runs.watch(kube, await runs.submit(kube, reward_model.batch()))
+    rows = await runs.watch(kube, await runs.submit(kube, _in_run(reward_model.batch(), run_name)))
     return all(row["trainable"] for row in rows)

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
+from typing import IO
 
 import obstore
 from obstore.exceptions import BaseError
@@ -79,6 +80,27 @@ class Store:
         except ValueError as error:
             raise ValueError(f"{path} is not JSON: {error}") from None
         return record
+
+
+class StoreInNamespace:
+    """Reads as a RemoteStore does."""
+
+    def __init__(self, store: Store, namespace: str) -> None:
+        self._store, self._namespace = store, namespace
+
+    async def documents(self, folder: str) -> list[Json]:
+        return [each async for each in self._store.documents(self._namespace, folder)]
+
+    async def records(self, name: str) -> list[Json]:
+        return [each async for each in self._store.records(self._namespace, name)]
+
+    async def save(self, key: str, into: IO[bytes]) -> bool:
+        try:
+            into.writelines([chunk async for chunk in self._store.chunks(self._namespace, key)])
+        except FileNotFoundError:
+            return False
+        into.seek(0)
+        return True
 
 
 def _path(namespace: str, key: str) -> str:

@@ -185,6 +185,7 @@ class Run(_Wrapper[AsyncRun]):
     log = _blocking(AsyncRun.log)
     log_evaluation = _blocking(AsyncRun.log_evaluation)
     describe = _blocking(AsyncRun.describe)
+    advice = _blocking(AsyncRun.advice)
 
 
 class Client(_Closing[AsyncClient]):

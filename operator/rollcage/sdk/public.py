@@ -1,6 +1,7 @@
 """All that `import rollcage` offers. Every other module is private."""
 
 from rollcage.errors import AccessDenied, InvalidSpec, RollcageError, Unreachable
+from rollcage.reports.stopping import Advice
 from rollcage.sdk.blocking import Client, Process, Run, Sandbox, Shell, Step, Tunnel, Verifier
 from rollcage.sdk.client import AsyncClient
 from rollcage.sdk.commands import AsyncProcess
@@ -24,9 +25,10 @@ from rollcage.sdk.step import AsyncStep
 from rollcage.sdk.verifier import AsyncVerifier
 
 __all__ = [
-    "AccessDenied", "AsyncClient", "AsyncProcess", "AsyncRun", "AsyncSandbox", "AsyncShell",
-    "AsyncStep", "AsyncTunnel", "AsyncVerifier", "Client", "ExecResult", "FileNotFound", "Group",
-    "InvalidSpec", "IsADirectory", "LimitExceeded", "NotADirectory", "Output", "PermissionDenied",
-    "Process", "Result", "RollcageError", "Run", "Sandbox", "SandboxError", "SandboxLost", "Shell",
-    "StartFailed", "Step", "Tunnel", "Unreachable", "UnsafeArchive", "Verifier",
+    "AccessDenied", "Advice", "AsyncClient", "AsyncProcess", "AsyncRun", "AsyncSandbox",
+    "AsyncShell", "AsyncStep", "AsyncTunnel", "AsyncVerifier", "Client", "ExecResult",
+    "FileNotFound", "Group", "InvalidSpec", "IsADirectory", "LimitExceeded", "NotADirectory",
+    "Output", "PermissionDenied", "Process", "Result", "RollcageError", "Run", "Sandbox",
+    "SandboxError", "SandboxLost", "Shell", "StartFailed", "Step", "Tunnel", "Unreachable",
+    "UnsafeArchive", "Verifier",
 ]  # fmt: skip

@@ -13,7 +13,11 @@ from pydantic import TypeAdapter, ValidationError
 
 from rollcage.api.base import explain
 from rollcage.errors import InvalidSpec, RollcageError
+from rollcage.reports.curves import Curves
+from rollcage.reports.loading import Loader
 from rollcage.reports.log import Entry, Name
+from rollcage.reports.spending import Spending
+from rollcage.reports.stopping import Advice, Rule, advise
 from rollcage.results.remote import RemoteStore
 from rollcage.rules import store_keys
 from rollcage.sandbox import tokens
@@ -81,6 +85,34 @@ class AsyncRun:
     ) -> None:
         """What it takes to repeat the run. Runs of one `variant` are compared as its seeds."""
         await self._add(**{name: value for name, value in locals().items() if name != "self"})
+
+    async def advice(
+        self,
+        *,
+        metric: str | None = None,
+        patience: int = 4,
+        min_improvement: float = 0.01,
+        max_cost: float | None = None,
+        max_gpu_hours: float | None = None,
+    ) -> Advice:
+        """Whether to continue or stop, by the rule of `rollcage report`.
+
+        It says stop after `patience` evaluations with no gain above `min_improvement` and their
+        noise, or once one improvement takes more than `max_cost` or `max_gpu_hours`.
+        """
+        try:
+            rule = Rule(**{name: value for name, value in locals().items() if name != "self"})
+        except ValidationError as error:
+            raise InvalidSpec(explain(error)) from None
+        connection, store = await self._connect(), None
+        with contextlib.suppress(NothingHasRun):
+            await self._store_all()
+            store = await self._store()
+        loader = Loader(connection.namespace, store, connection.kube)
+        run = await connection.api(lambda: loader.evaluations(self.name))
+        if store is None:
+            run.log = [Entry.model_validate_json(entry) for entry in self._unstored.values()]
+        return advise(Curves(run).evaluations(), rule, Spending(run).currency)
 
     async def close(self) -> None:
         if self._unstored:

@@ -1,0 +1,60 @@
+"""The options of `rollcage report`. --help imports this, so what is slow is imported on use."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+class ReportFormat(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+def _advice(text: str) -> Any:
+    return typer.Option(help=text, rich_help_panel="Continue or stop", show_default=False)
+
+
+def report(
+    runs: Annotated[
+        list[str],
+        typer.Argument(metavar="RUN...", help="A run, or a batch. Several are compared."),
+    ],
+    output: Annotated[ReportFormat, typer.Option("--output", "-o")] = ReportFormat.TABLE,
+    html: Annotated[Path | None, typer.Option(help="Also write a page with charts here.")] = None,
+    success_reward: Annotated[float, typer.Option(help="The least reward of a success.")] = 1,
+    metric: Annotated[str | None, _advice("Which evaluations to judge by.")] = None,
+    patience: Annotated[
+        int | None, _advice("Evaluations with no improvement before a stop. 4 if omitted.")
+    ] = None,
+    min_improvement: Annotated[float | None, _advice("In score. 0.01 if omitted.")] = None,
+    max_cost: Annotated[float | None, _advice("What one improvement may cost.")] = None,
+    max_gpu_hours: Annotated[float | None, _advice("What one improvement may take.")] = None,
+    store: Annotated[
+        str | None,
+        typer.Option(help="Read this folder or s3://, gs:// or az:// URL, with no cluster."),
+    ] = None,
+    namespace: Annotated[
+        str | None, typer.Option("--namespace", "-n", help="The kubeconfig's, if omitted.")
+    ] = None,
+    context: Annotated[str | None, typer.Option(help="The kubeconfig context to use.")] = None,
+    kubeconfig: Annotated[Path | None, typer.Option(help="Instead of $KUBECONFIG.")] = None,
+) -> None:
+    """Show what a run learned and cost, where its time went, and whether to go on.
+
+    Works while it runs, and after its batches are deleted.
+    """
+    options = dict(locals())
+
+    import asyncio
+
+    from rollcage.cli import report_display, report_sources
+    from rollcage.cli.target import Target
+
+    rule = report_sources.rule(options)
+    target = Target(kubeconfig, context, namespace)
+    found = asyncio.run(report_sources.read(target, store, runs, rule, success_reward))
+    report_display.show(found, output is ReportFormat.JSON)
+    if html:
+        report_display.write_page(found, html)

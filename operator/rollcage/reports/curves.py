@@ -1,0 +1,129 @@
+"""Reward and success over a run, with what had been spent by each point."""
+
+import math
+from bisect import bisect_right
+from collections import defaultdict
+from datetime import datetime, timedelta
+from itertools import accumulate
+from statistics import fmean, stdev
+
+from rollcage.api.base import Json
+from rollcage.reports.log import Entry
+from rollcage.reports.records import Batch, Episode, Run, episodes_of
+from rollcage.reports.spending import Spending, known_sum, of_trainer, ratio
+
+# The metric of evaluation batches. The trainer's own have the names that it gave them.
+EVALUATION = "evaluation"
+# With fewer, an evaluation says more about what was cut than about the policy.
+_SCORED_SHARE = 0.5
+
+
+def scores(episodes: list[Episode], success_reward: float) -> Json:
+    """Over the episodes that have a reward. The others are left out, not counted as 0."""
+    by_task: dict[str, list[float]] = defaultdict(list)
+    for episode in episodes:
+        if episode.score is not None:
+            by_task[episode.task].append(episode.score)
+    rewards = [reward for own in by_task.values() for reward in own]
+    # A task's rollouts are alike, so the tasks are the independent draws.
+    draws = [fmean(own) for own in by_task.values()] if len(by_task) > 1 else rewards
+    return {
+        "rewarded": len(rewards),
+        "mean_reward": fmean(rewards) if rewards else None,
+        "standard_error": stdev(draws) / math.sqrt(len(draws)) if len(draws) > 1 else None,
+        "success_rate": ratio(sum(reward >= success_reward for reward in rewards), len(rewards)),
+    }
+
+
+def began_at(run: Run) -> datetime:
+    times = [batch.created_at for batch in run.batches] or [entry.at for entry in run.log]
+    return min(times, default=run.read_at)
+
+
+class Curves:
+    def __init__(self, run: Run, success_reward: float = 1) -> None:
+        self._run, self._success_reward, self._began = run, success_reward, began_at(run)
+        self._steps = self._by_step(evaluation=False)
+        self._step_ends = [(step, _end(batches)) for step, batches in self._steps]
+        spending = Spending(run)
+        events = [
+            (b.ended_at, spending.add([u.total for u in b.usages]), _training_episodes(b))
+            for b in run.batches
+        ]
+        events += [(self._time_of(e), spending.add([of_trainer(e)]), 0) for e in spending.entries]
+        events.sort(key=lambda event: event[0])
+        self._times = [at for at, _, _ in events]
+        start: Json = {"episodes": 0, "gpu_hours": 0.0, "cpu_hours": 0.0, "cost": None}
+        changes = (spent | {"episodes": count} for _, spent, count in events)
+        self._totals = list(
+            accumulate(changes, lambda a, b: {k: known_sum((a[k], b[k])) for k in a}, initial=start)
+        )
+
+    def training(self) -> list[Json]:
+        return [self._point(step, batches) for step, batches in self._steps]
+
+    def evaluations(self) -> dict[str, list[Json]]:
+        series: dict[str, list[Json]] = {}
+        for step, batches in self._by_step(evaluation=True):
+            point = self._point(step, batches)
+            size = sum(max(b.summary.status.episodes, len(b.episodes)) for b in batches)
+            if point["finished"] and point["rewarded"] >= max(size * _SCORED_SHARE, 1):
+                series.setdefault(EVALUATION, []).append(point | {"score": point["mean_reward"]})
+        latest = {
+            (e.metric, e.step or 0): e for e in self._run.log if e.metric and e.score is not None
+        }
+        taken = set(series)
+        for (metric, step), entry in sorted(latest.items()):
+            name = f"{metric} (logged)" if metric in taken else metric
+            result = {"step": step, "score": entry.score, "standard_error": entry.standard_error}
+            series.setdefault(name, []).append(result | self._spent_by(self._time_of(entry)))
+        return series
+
+    def _point(self, step: int, batches: list[Batch]) -> Json:
+        return {
+            "step": step,
+            "stage": batches[0].summary.spec.stage,
+            "finished": all(batch.is_finished for batch in batches),
+            **scores(episodes_of(batches), self._success_reward),
+            **self._spent_by(_end(batches)),
+        }
+
+    def _spent_by(self, at: datetime) -> Json:
+        seconds = max((at - self._began).total_seconds(), 0)
+        return self._totals[bisect_right(self._times, at)] | {"wall_seconds": seconds}
+
+    def _by_step(self, evaluation: bool) -> list[tuple[int, list[Batch]]]:
+        """A batch without a step follows the last one of its kind."""
+        groups: dict[tuple[str | None, int], list[Batch]] = defaultdict(list)
+        trained, step = -1, -1
+        for batch in self._run.batches:
+            given = batch.summary.spec.step
+            if not batch.is_evaluation:
+                trained = trained + 1 if given is None else given
+            # One that is held has not begun.
+            if batch.is_evaluation == evaluation and (batch.is_finished or _verdicts(batch)):
+                step = max(trained, step + 1) if given is None else given
+                groups[batch.summary.spec.stage, step].append(batch)
+        return [(step, batches) for (_, step), batches in groups.items()]
+
+    def _time_of(self, entry: Entry) -> datetime:
+        """An entry that is logged late still belongs before the end of the next step."""
+        latest = entry.at
+        for step, end in reversed(self._step_ends if entry.step is not None else []):
+            if end <= entry.at:
+                if step <= (entry.step or 0):
+                    break
+                latest = end - timedelta(microseconds=1)
+        return latest
+
+
+def _end(batches: list[Batch]) -> datetime:
+    return max(batch.ended_at for batch in batches)
+
+
+def _verdicts(batch: Batch) -> int:
+    return max(batch.summary.status.finished, sum(bool(e.outcome) for e in batch.episodes))
+
+
+def _training_episodes(batch: Batch) -> int:
+    return 0 if batch.is_evaluation else _verdicts(batch)

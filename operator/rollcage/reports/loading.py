@@ -1,0 +1,172 @@
+"""Reads a run from the results store, and from the cluster what has not got there yet."""
+
+import asyncio
+import io
+import json
+import random
+import re
+from collections.abc import Awaitable, Callable, Iterable
+from datetime import UTC, datetime
+from typing import IO, Protocol, TypeVar
+
+from pydantic import ValidationError
+
+from rollcage.api import agent
+from rollcage.api.base import Json, Model, explain
+from rollcage.api.usage import Usage
+from rollcage.errors import RollcageError
+from rollcage.kube import kinds
+from rollcage.kube.client import Kube
+from rollcage.reports.log import Entry
+from rollcage.reports.records import Batch, Episode, Run, Summary
+from rollcage.results.rows import rows_of
+from rollcage.results.summaries import summary
+from rollcage.rules import store_keys
+
+T = TypeVar("T")
+U = TypeVar("U")
+M = TypeVar("M", bound=Model)
+
+_READS_AT_ONCE = 8
+# An episode's commands can be megabytes.
+_SAMPLED_EPISODES = 64
+_BATCH_NAME = re.compile(r"[a-z0-9][-a-z0-9.]*")
+
+
+class Stored(Protocol):
+    """One namespace's results."""
+
+    async def documents(self, folder: str) -> list[Json]: ...
+    async def records(self, name: str) -> list[Json]: ...
+    async def save(self, key: str, into: IO[bytes]) -> bool: ...
+
+
+class Loader:
+    def __init__(self, namespace: str, store: Stored | None, kube: Kube | None) -> None:
+        self._namespace, self._store, self._kube = namespace, store, kube
+
+    async def whole(self, name: str) -> Run:
+        """The run of this name, or else the newest batch of this name."""
+        live = await self._live()
+        run = await self._run(name, live, lambda _: True)
+        if not (run.batches or run.log):
+            run.batches = await self._lone_batch(name.rpartition("/")[2], live)
+        if not (run.batches or run.log):
+            known = sorted({batch["spec"]["run"] for batch in live if "run" in batch["spec"]})
+            hint = f" Its batches belong to {', '.join(map(repr, known[:10]))}." if known else ""
+            raise RollcageError(
+                f"There is no run or batch {name!r} in the namespace {self._namespace}.{hint}"
+            )
+        if run.logged("environment_steps") is None:
+            run.commands = await self._count_commands(run)
+        return run
+
+    async def evaluations(self, name: str) -> Run:
+        """Without the episodes of finished training batches, which are nearly all of a run."""
+        return await self._run(name, await self._live(), lambda s: bool(s.spec.evaluation))
+
+    async def _run(self, name: str, live: list[Json], is_wanted: Callable[[Summary], bool]) -> Run:
+        own = {store_keys.folder_of(b): b for b in live if b["spec"].get("run") == name}
+        # After the cluster, so that a batch that is deleted meanwhile is in one or the other.
+        indexed = await self._documents(store_keys.run_index(name))
+        found = [
+            _parsed(Summary, each, "a batch") for each in (*indexed, *map(summary, own.values()))
+        ]
+
+        def load(each: Summary) -> Awaitable[Batch]:
+            return self._batch(each, own.get(each.folder), is_wanted(each))
+
+        batches = await _each(load, {each.folder: each for each in found}.values())
+        batches.sort(key=lambda batch: (batch.created_at, batch.summary.spec.step or 0, batch.name))
+        entries = await self._documents(store_keys.run_log(name))
+        log = sorted((_parsed(Entry, each, "a log entry") for each in entries), key=lambda e: e.at)
+        return Run(name, self._namespace, datetime.now(UTC), batches, log)
+
+    async def _lone_batch(self, name: str, live: list[Json]) -> list[Batch]:
+        for batch in live:
+            if batch["metadata"]["name"] == name:
+                return [await self._batch(_parsed(Summary, summary(batch), name), batch)]
+        if not (self._store and _BATCH_NAME.fullmatch(name)):
+            return []
+        if not (rows := await self._store.records(name)):
+            return []
+        created = min(row["createdAt"] for row in rows)
+        known: Json = {
+            "folder": rows[0]["folder"],
+            "metadata": {"name": name, "creationTimestamp": created},
+            "spec": {field: rows[0].get(field) for field in ("step", "stage", "evaluation")},
+        }
+        if await self._store.save(store_keys.batch(known["folder"]), saved := io.BytesIO()):
+            try:
+                known |= json.load(saved)
+            except (ValueError, TypeError):
+                raise RollcageError(f"The stored batch.json of {name} is damaged.") from None
+        return [await self._batch(_parsed(Summary, known, name), None)]
+
+    async def _batch(self, known: Summary, live: Json | None, is_wanted: bool = True) -> Batch:
+        status, rows = known.status, dict[str, Json]()
+        if is_wanted or status.finished_at is None:
+            if live and self._kube:
+                rows = {row["episode"]: row for row in await rows_of(self._kube, live)}
+            if not live or len(rows) < status.created:
+                stored = await self._documents(store_keys.records(known.folder))
+                rows = {row.get("episode", ""): row for row in stored} | rows
+        what = f"an episode of {known.metadata.name}"
+        episodes = [_parsed(Episode, row, what) for row in rows.values()]
+        usages = [status.usage] if status.usage else []
+        if status.finished_at is None:
+            theirs = [
+                _parsed(Usage, row["usage"], what) for row in rows.values() if row.get("usage")
+            ]
+            usages = max(usages, theirs, key=lambda some: sum(u.total.pod_seconds for u in some))
+        return Batch(known, sorted(episodes, key=lambda e: e.index or 0), usages)
+
+    async def _count_commands(self, run: Run) -> list[int]:
+        keys = [
+            store_keys.file(batch.summary.folder, episode.episode, store_keys.COMMANDS)
+            for batch in run.batches
+            for episode in batch.episodes
+            if episode.outcome and episode.started_at
+        ]
+        sample = random.Random(0).sample(keys, min(len(keys), _SAMPLED_EPISODES))
+        return [count for count in await _each(self._commands_in, sample) if count is not None]
+
+    async def _commands_in(self, key: str) -> int | None:
+        """None if that is not known: what a `command` does inside its sandbox cannot be seen."""
+        if not (self._store and await self._store.save(key, saved := io.BytesIO())):
+            return None
+        try:  # the sandbox wrote these
+            entries = [json.loads(line) for line in saved]
+            ids = [str(entry["id"]) for entry in entries if "id" in entry]
+        except (ValueError, TypeError):
+            return None
+        own = [each for each in ids if each not in (agent.SETUP, agent.REWARD)]
+        return None if agent.POLICY in own else len(own)
+
+    async def _live(self) -> list[Json]:
+        return await self._kube.list(kinds.BATCH, self._namespace) if self._kube else []
+
+    async def _documents(self, folder: str) -> list[Json]:
+        return await self._store.documents(folder) if self._store else []
+
+
+def _parsed(model: type[M], stored: Json, what: str) -> M:
+    try:
+        return model.from_stored(stored)
+    except ValidationError as error:
+        raise RollcageError(f"The record of {what} cannot be read:\n{explain(error)}") from None
+
+
+async def _each(read: Callable[[T], Awaitable[U]], items: Iterable[T]) -> list[U]:
+    room = asyncio.Semaphore(_READS_AT_ONCE)
+
+    async def one(item: T) -> U:
+        async with room:
+            return await read(item)
+
+    tasks = [asyncio.create_task(one(item)) for item in items]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()

@@ -1,0 +1,292 @@
+"""A report's figures in words, for the terminal and the page alike."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+
+from rollcage.api.base import Json
+from rollcage.reports import comparison
+from rollcage.reports.wording import UNKNOWN, count, duration, money, number, percent
+
+PARTS = {"preempted": "lost to preemption", "overBudget": "over budget"}
+_LISTED = 12
+_UNITS = {"cost": "Cost", "gpu_hours": "GPU hours", "cpu_hours": "CPU hours"}
+_VERDICTS = {
+    "Improving": "Continue",
+    "Plateau": "Stop: a plateau",
+    "Unstable": "Stop: unstable",
+    "TooCostly": "Stop: too costly",
+    "TooLittleData": "Too little data",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    # None for a list of names and values.
+    headings: Sequence[str] | None
+    rows: Sequence[Sequence[str]]
+
+
+def subtitle(report: Json) -> str:
+    evaluations = sum(batch["evaluation"] for batch in report["batches"])
+    parts = [count(len(report["steps"]), "step")]
+    parts += [count(evaluations, "evaluation batch", "evaluation batches")] * bool(evaluations)
+    began = datetime.fromisoformat(report["began_at"])
+    since = f"{duration(report['wall_seconds'])} from {began:%Y-%m-%d %H:%M %Z}"
+    return ", ".join([*parts, since, f"namespace {report['namespace']}"])
+
+
+def main_unit(report: Json) -> str:
+    """Money if the batches have any, and otherwise the dearest kind of hours that they used."""
+    parts = report["spending"]["by_part"]
+    own = [spent for part, spent in parts.items() if part != "trainer"] or list(parts.values())
+    return next((unit for unit in _UNITS if any(spent[unit] for spent in own)), "cpu_hours")
+
+
+def unit_name(report: Json, unit: str) -> str:
+    return f"Cost, {report['currency']}" if unit == "cost" and report["currency"] else _UNITS[unit]
+
+
+def headline(report: Json) -> list[tuple[str, str, str]]:
+    """Names, figures, and what goes with each."""
+    unit, steps = main_unit(report), [step for step in report["steps"] if step["rewarded"]]
+    first, last = (steps[0], steps[-1]) if steps else (report, report)
+    useful = report["spending"]["by_part"].get("useful", {}).get(unit) or 0
+    trainer = report["spending"]["by_part"].get("trainer", {}).get(unit) or 0
+    in_pods = (report[unit] or 0) - trainer
+
+    def change(name: str, worded: Callable[[float | None], str]) -> tuple[str, str]:
+        since = f"from {worded(first[name])} at step {first['step']}" if len(steps) > 1 else ""
+        return worded(last[name]), since
+
+    usable = f"of {report['episodes']:,}"
+    return [
+        *([("Cost", money(report["cost"], report["currency"]), "")] * (report["cost"] is not None)),
+        ("GPU hours", number(report["gpu_hours"]), f"and {number(report['cpu_hours'])} CPU hours"),
+        ("Mean reward", *change("mean_reward", number)),
+        ("Success rate", *change("success_rate", percent)),
+        ("Usable episodes", f"{report['usable_episodes']:,}", usable),
+        (
+            "Useful",
+            percent(useful / in_pods if in_pods > 0 else None),
+            f"of the pods' {'cost' if unit == 'cost' else _UNITS[unit]}",
+        ),
+    ]
+
+
+def advice(report: Json) -> list[tuple[str, str, str]]:
+    """Questions, answers, and the reasons for them."""
+    stop, slow, idle = report["advice"].values()
+    gpus = "Too little data" if idle["gpu_sandboxes"] else "None"
+    gpus = count(idle["idle"], "sandbox", "sandboxes") if idle["idle"] is not None else gpus
+    return [
+        ("Continue or stop", _VERDICTS[stop["reason"]], stop["message"]),
+        ("Bottleneck", (slow["bottleneck"] or "Too little data").capitalize(), slow["message"]),
+        ("Idle GPUs", gpus, idle["message"]),
+    ]
+
+
+def _amounts(report: Json) -> tuple[list[str], Callable[[Json], list[str]]]:
+    units = [unit for unit in _UNITS if report[unit]] or ["cpu_hours"]
+
+    def cells(spent: Json) -> list[str]:
+        return [money(spent[u], None) if u == "cost" else number(spent[u]) for u in units]
+
+    return [unit_name(report, unit) for unit in units], cells
+
+
+def spending(report: Json, by: str) -> Table:
+    (headings, cells), unit = _amounts(report), main_unit(report)
+    names = PARTS if by == "part" else {"": "no stage"}
+    rows = [
+        [names.get(name, name), *cells(spent), percent(_share(spent[unit], report[unit]))]
+        for name, spent in report["spending"][f"by_{by}"].items()
+    ]
+    what = "money" if unit == "cost" else "hours"
+    title = f"Where the {what} went" if by == "part" else f"By {by}"
+    return Table(title, ["", *headings, "Share"], rows)
+
+
+def _share(part: float | None, whole: float | None) -> float | None:
+    return part / whole if part is not None and whole else None
+
+
+def unit_costs(report: Json) -> Table:
+    headings, cells = _amounts(report)
+    rows = [
+        [unit.replace("_", " "), f"{report[unit + 's']:,}", *cells(spent)]
+        for unit, spent in report["per"].items()
+    ]
+    return Table("For each", ["", "Count", *headings], rows)
+
+
+def steps(report: Json) -> Table:
+    unit = main_unit(report)
+    rows = [
+        [
+            f"{step['step']}{'' if step['finished'] else ' (unfinished)'}",
+            number(step["mean_reward"]),
+            percent(step["success_rate"]),
+            f"{step['episodes']:,}",
+            duration(step["wall_seconds"]),
+            number(step[unit]),
+        ]
+        for step in report["steps"]
+    ]
+    headings = ["Step", "Mean reward", "Success", "Episodes", "Time", unit_name(report, unit)]
+    return Table("Training steps, with totals so far", headings, rows)
+
+
+def evaluations(report: Json) -> Table:
+    rows = [
+        [metric, str(point["step"]), number(point["score"]), number(point["standard_error"])]
+        for metric, points in report["evaluations"].items()
+        for point in points
+    ]
+    return Table("Evaluations", ["Metric", "Step", "Score", "Standard error"], rows)
+
+
+def hardest_tasks(report: Json) -> Table:
+    rows = [
+        [t["task"], f"{t['rewarded']:,}", number(t["mean_reward"]), percent(t["success_rate"])]
+        for t in report["hardest_tasks"]
+    ]
+    return Table("Hardest tasks", ["Task", "Episodes", "Mean reward", "Success"], rows)
+
+
+def throughput(report: Json) -> Table:
+    rates, busy = report["throughput"], report["gpu_utilization"]
+    steps = number(rates["environment_steps_per_second"])
+    basis = rates["environment_steps_basis"]
+    return _pairs(
+        "Throughput",
+        ("Episodes a second", number(rates["episodes_per_second"])),
+        ("Environment steps a second", f"{steps} ({basis})" if basis else "not logged"),
+        ("Trainer updates a second", _or(number(rates["updates_per_second"]), "not logged")),
+        ("GPU utilisation, rollouts", _or(percent(busy["rollouts"]), "not measured")),
+        ("GPU utilisation, pools", percent(busy["pools"])),
+        ("GPU utilisation, trainer", percent(busy["trainer"])),
+    )
+
+
+def reliability(report: Json) -> Table:
+    found = report["reliability"]
+    lost, resumed = found["lost_seconds"], found["resumed_seconds"]
+    return _pairs(
+        f"Failures, in {count(found['finished'], 'episode')}",
+        ("Lost by the cluster", percent(found["cluster_failure_rate"])),
+        ("Failed by the policy", percent(found["policy_failure_rate"])),
+        ("Over budget", percent(found["over_budget_rate"])),
+        ("Cancelled", percent(found["cancelled_rate"])),
+        ("Restarted", percent(found["restart_rate"])),
+        ("Preemptions", f"{found['preemptions']:,}"),
+        ("Stragglers", f"{found['stragglers']:,}"),
+        ("Work lost", duration(lost) if lost else UNKNOWN),
+        ("Work saved by resuming", duration(resumed) if resumed else UNKNOWN),
+    )
+
+
+def energy(report: Json) -> Table:
+    found = report["energy"]
+    basis = {"Measured": "GPUs measured", "Mixed": "partly estimated"}.get(
+        found["basis"], "estimated"
+    )
+
+    def amount(name: str, text: str, otherwise: str = UNKNOWN) -> str:
+        return otherwise if found[name] is None else f"{number(found[name])} {text}"
+
+    return _pairs(
+        "Energy and carbon",
+        ("Pods' energy", amount("kwh", f"kWh ({basis})", "not known")),
+        ("Pods' carbon", amount("carbon_kg", "kg CO2e", "no grid intensity is set")),
+        ("Grid", amount("grid_grams_per_kwh", "g/kWh")),
+        ("Trainer's energy", amount("trainer_kwh", "kWh (logged)")),
+    )
+
+
+def reproduce(report: Json) -> Table:
+    found = report["reproduce"]
+    versions = [f"rollcage {version}" for version in found["rollcage_versions"]]
+    versions += [f"{name} {version}" for name, version in found["versions"].items()]
+    return _pairs(
+        "To reproduce it",
+        ("Code", _or(_listed(found["code_versions"]), "not logged")),
+        ("Variant", found["variant"] or UNKNOWN),
+        ("Trainer's seed", _listed(found["trainer_seeds"])),
+        ("Batches' seed", _listed(found["batch_seeds"])),
+        ("Evaluations' seed", _listed(found["evaluation_seeds"])),
+        ("Images", _listed(found["image_digests"])),
+        ("Sandboxes", _listed([_fields(each) for each in found["sandboxes"]], "; ")),
+        ("Nodes", _listed(found["nodes"])),
+        ("GPUs", _listed(found["gpu_types"])),
+        ("Trainer's hardware", _listed(found["trainer_hardware"])),
+        ("Versions", _listed(versions)),
+        ("Rates", _listed([_fields(each) for each in found["rates"]], "; ")),
+    )
+
+
+def runs(compared: Json) -> Table:
+    rows = [
+        [
+            report["run"],
+            _listed(comparison.seeds(report)),
+            f"{len(report['steps']):,}",
+            *(
+                worded(comparison.finals(report)[name])
+                for name, (_, worded) in _finals(report["currency"]).items()
+            ),
+            advice(report)[0][1],
+        ]
+        for report in compared["runs"]
+    ]
+    headings = [heading for heading, _ in _finals(None).values()]
+    return Table("Runs", ["Run", "Seed", "Steps", *headings, "Advice"], rows)
+
+
+def variants(compared: Json) -> Table:
+    def spread(found: Json | None, worded: Callable[[float | None], str]) -> str:
+        if found is None or found["standard_deviation"] is None:
+            return worded(found["mean"] if found else None)
+        return f"{worded(found['mean'])} ± {worded(found['standard_deviation'])}"
+
+    finals = _finals(compared["currency"])
+    rows = [
+        [name, str(len(own["runs"])), *(spread(own[key], finals[key][1]) for key in finals)]
+        for name, own in compared["variants"].items()
+    ]
+    headings = ["Variant", "Runs", *(heading for heading, _ in finals.values())]
+    return Table("Across seeds: mean ± standard deviation", headings, rows)
+
+
+def _finals(currency: str | None) -> dict[str, tuple[str, Callable[[float | None], str]]]:
+    return {
+        "final_reward": ("Final reward", number),
+        "final_success_rate": ("Final success", percent),
+        "final_evaluation": ("Final evaluation", number),
+        "gpu_hours": ("GPU hours", number),
+        "cost": ("Cost", partial(money, currency=currency)),
+    }
+
+
+def _pairs(title: str, *rows: tuple[str, str]) -> Table:
+    return Table(title, None, [row for row in rows if row[1] != UNKNOWN])
+
+
+def _or(text: str, otherwise: str) -> str:
+    return otherwise if text == UNKNOWN else text
+
+
+def _listed(values: Sequence[object], between: str = ", ") -> str:
+    more = f" and {len(values) - _LISTED:,} more, in -o json" if len(values) > _LISTED else ""
+    return between.join(map(str, values[:_LISTED])) + more or UNKNOWN
+
+
+def _fields(fields: Json) -> str:
+    shown = (
+        _fields(value) if isinstance(value, dict) else f"{name.replace('_', ' ')} {value}"
+        for name, value in fields.items()
+        if value
+    )
+    return ", ".join(filter(None, shown))
