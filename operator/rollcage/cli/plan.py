@@ -25,7 +25,8 @@ def plan(
         Path | None, typer.Argument(help="A batch's manifest, or - for stdin.", show_default=False)
     ] = None,
     measured: Annotated[
-        list[Path] | None, _in(_WORK, "What `results -o jsonl` printed, or -. Repeatable.")
+        list[Path] | None,
+        _in(_WORK, "What `report -o json` or, repeatably, `results -o jsonl` printed."),
     ] = None,
     rollouts: Annotated[int | None, _in(_WORK, "In each step. 1 if omitted.")] = None,
     minutes: Annotated[float | None, _in(_WORK, "How long one rollout takes.")] = None,

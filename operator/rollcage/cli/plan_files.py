@@ -1,4 +1,4 @@
-"""Reads rate cards and the rows of measured runs."""
+"""Reads rate cards and measured runs."""
 
 import json
 import sys
@@ -6,11 +6,12 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from rollcage.api.base import explain
-from rollcage.api.rates import RateCard
+from rollcage.api.base import Model, explain
+from rollcage.api.rates import FormatVersion, RateCard
 from rollcage.cli import manifests
 from rollcage.errors import RollcageError
-from rollcage.rules.plan_measured import Row
+from rollcage.rules.plan_inputs import Inputs
+from rollcage.rules.plan_measured import Row, measure
 
 _EXPECTED = "Expected an object on each line, as `rollcage results BATCH -o jsonl` prints."
 
@@ -33,9 +34,43 @@ def rate_card(file: Path) -> RateCard:
         raise RollcageError(f"{name} is not a valid rate card:\n{explain(error)}") from None
 
 
-def rows(file: Path) -> list[Row]:
+def measured(files: list[Path]) -> dict[str, tuple[float, str]]:
+    """From one report, or from the rows of every file."""
+    texts = [(file, _text(file)) for file in files]
+    for file, text in texts:
+        if (figures := _of_report(file, text)) is not None:
+            if len(files) > 1:
+                raise RollcageError(
+                    f"{label(file)} is a report, so it must be the only --measured."
+                )
+            return figures
+    return measure(row for file, text in texts for row in _rows(file, text))
+
+
+class _Report(Model):
+    version: FormatVersion
+    plan_inputs: dict[str, tuple[float, str]]
+
+
+def _of_report(file: Path, text: str) -> dict[str, tuple[float, str]] | None:
+    try:
+        found = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    if not isinstance(found, dict) or not found.keys() & {"plan_inputs", "variants"}:
+        return None
+    try:
+        figures = _Report.from_stored(found).plan_inputs
+    except ValidationError as error:
+        raise RollcageError(
+            f"{label(file)} is not the report of one run:\n{explain(error)}"
+        ) from None
+    return {name: figure for name, figure in figures.items() if name in Inputs.model_fields}
+
+
+def _rows(file: Path, text: str) -> list[Row]:
     # Not splitlines(), which also splits at characters that a task's id may hold.
-    lines = _text(file).replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
     # Joined files can have a byte-order mark on any line.
     numbered = enumerate((line.lstrip("\ufeff").strip() for line in lines), 1)
     found = [_row(line, f"{label(file)}, line {number}") for number, line in numbered if line]

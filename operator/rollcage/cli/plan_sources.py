@@ -12,7 +12,6 @@ from rollcage.api.sandbox import Capacity, Workload
 from rollcage.cli import manifests, plan_files
 from rollcage.errors import RollcageError
 from rollcage.rules.plan_inputs import Inputs
-from rollcage.rules.plan_measured import measure
 
 # Each input's value, and where it came from.
 Found = dict[str, tuple[Any, str]]
@@ -115,7 +114,7 @@ def _stages(texts: list[str]) -> dict[str, float]:
 
 
 def _from_rows(files: list[Path]) -> Found:
-    figures = measure(row for file in files for row in plan_files.rows(file))
+    figures = plan_files.measured(files)
     return {name: (value, f"measured: {basis}") for name, (value, basis) in figures.items()}
 
 

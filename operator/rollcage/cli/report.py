@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
+from rollcage.cli.options import Context, Kubeconfig, Namespace, Store, target
+
 
 class ReportFormat(StrEnum):
     TABLE = "table"
@@ -21,7 +23,9 @@ def report(
         list[str],
         typer.Argument(metavar="RUN...", help="A run, or a batch. Several are compared."),
     ],
-    output: Annotated[ReportFormat, typer.Option("--output", "-o")] = ReportFormat.TABLE,
+    output: Annotated[
+        ReportFormat, typer.Option("--output", "-o", help="The format.")
+    ] = ReportFormat.TABLE,
     html: Annotated[Path | None, typer.Option(help="Also write a page with charts here.")] = None,
     success_reward: Annotated[float, typer.Option(help="The least reward of a success.")] = 1,
     metric: Annotated[str | None, _advice("Which evaluations to judge by.")] = None,
@@ -31,15 +35,10 @@ def report(
     min_improvement: Annotated[float | None, _advice("In score. 0.01 if omitted.")] = None,
     max_cost: Annotated[float | None, _advice("What one improvement may cost.")] = None,
     max_gpu_hours: Annotated[float | None, _advice("What one improvement may take.")] = None,
-    store: Annotated[
-        str | None,
-        typer.Option(help="Read this folder or s3://, gs:// or az:// URL, with no cluster."),
-    ] = None,
-    namespace: Annotated[
-        str | None, typer.Option("--namespace", "-n", help="The kubeconfig's, if omitted.")
-    ] = None,
-    context: Annotated[str | None, typer.Option(help="The kubeconfig context to use.")] = None,
-    kubeconfig: Annotated[Path | None, typer.Option(help="Instead of $KUBECONFIG.")] = None,
+    store: Store = None,
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
 ) -> None:
     """Show what a run learned and cost, where its time went, and whether to go on.
 
@@ -50,11 +49,10 @@ def report(
     import asyncio
 
     from rollcage.cli import report_display, report_sources
-    from rollcage.cli.target import Target
 
     rule = report_sources.rule(options)
-    target = Target(kubeconfig, context, namespace)
-    found = asyncio.run(report_sources.read(target, store, runs, rule, success_reward))
+    where = target(kubeconfig, context, namespace)
+    found = asyncio.run(report_sources.read(where, store, runs, rule, success_reward))
     report_display.show(found, output is ReportFormat.JSON)
     if html:
         report_display.write_page(found, html)

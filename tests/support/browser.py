@@ -1,0 +1,88 @@
+"""Debian's Chromium, headless and with no network, driven over a pipe."""
+
+import base64
+import itertools
+import json
+import os
+import shutil
+import subprocess
+
+from rollcage.local.shell import run
+
+_FLAGS = ("--headless", "--no-sandbox", "--disable-gpu", "--hide-scrollbars")
+
+
+def install():
+    if not shutil.which("chromium"):
+        run("apt-get", "update")
+        packages = ("--no-install-recommends", "chromium", "fonts-inter")
+        run("apt-get", "install", "--yes", *packages, env={"DEBIAN_FRONTEND": "noninteractive"})
+
+
+class Browser:
+    def __init__(self, profile):
+        install()
+        # Chromium reads commands from descriptor 3, and answers on 4.
+        redirected = ("sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null', "sh")
+        chromium = ("chromium", *_FLAGS, "--remote-debugging-pipe", f"--user-data-dir={profile}")
+        self._process = subprocess.Popen(
+            ["unshare", "--net", *redirected, *chromium],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
+        )
+        self._ids, self._unread, self._session = itertools.count(1), b"", {}
+        self.events = []
+
+    def __enter__(self):
+        target = self.call("Target.createTarget", url="about:blank")
+        self._session = self.call("Target.attachToTarget", flatten=True, **target)
+        for domain in ("Page", "Network", "Log"):
+            self.call(f"{domain}.enable")
+        return self
+
+    def __exit__(self, *_):
+        with self._process:
+            self._process.terminate()
+
+    def open(self, file, width=1200, scheme="light"):
+        size = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+        self.call("Emulation.setDeviceMetricsOverride", **size)
+        colours = {"name": "prefers-color-scheme", "value": scheme}
+        self.call("Emulation.setEmulatedMedia", features=[colours])
+        self.events.clear()
+        self.call("Page.navigate", url=file.as_uri())
+        while not self.seen("Page.loadEventFired"):
+            self._receive()
+
+    def seen(self, method):
+        return [event["params"] for event in self.events if event.get("method") == method]
+
+    def evaluate(self, expression):
+        answer = self.call("Runtime.evaluate", expression=expression, returnByValue=True)
+        assert "exceptionDetails" not in answer, answer
+        return answer["result"].get("value")
+
+    def screenshot(self, file, height=None):
+        width, whole = self.evaluate("[innerWidth, document.documentElement.scrollHeight]")
+        clip = {"x": 0, "y": 0, "width": width, "height": height or whole, "scale": 1}
+        taken = self.call("Page.captureScreenshot", clip=clip, captureBeyondViewport=True)
+        file.write_bytes(base64.b64decode(taken["data"]))
+
+    def call(self, method, **params):
+        request = {"id": next(self._ids), "method": method, "params": params} | self._session
+        self._process.stdin.write(json.dumps(request).encode() + b"\0")
+        while (message := self._receive()).get("id") != request["id"]:
+            pass
+        assert "error" not in message, message
+        return message["result"]
+
+    def _receive(self):
+        while b"\0" not in self._unread:
+            chunk = os.read(self._process.stdout.fileno(), 1 << 20)
+            assert chunk, "Chromium has ended"
+            self._unread += chunk
+        message, _, self._unread = self._unread.partition(b"\0")
+        self.events.append(json.loads(message))
+        return self.events[-1]
