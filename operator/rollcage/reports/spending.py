@@ -139,7 +139,7 @@ class Spending:
         return notes
 
     def _stage_at(self, entry: Entry) -> str | None:
-        earlier = (b.summary.spec for b in reversed(self._run.batches) if b.created_at <= entry.at)
+        earlier = (b.summary.spec for b in reversed(self._run.training) if b.created_at <= entry.at)
         return next((spec.stage for spec in earlier if entry.step in (None, spec.step)), None)
 
     def _add_each(self, groups: dict[str, list[Amounts]]) -> Json:

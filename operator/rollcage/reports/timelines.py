@@ -40,12 +40,13 @@ def spans(episode: Episode, now: datetime) -> Iterator[Span]:
         )
         for kind, end in stages:
             # Two clocks gave these times, and a warm pod is older than its episode.
-            if (end or last) > at:
-                yield Span(kind, at, at := end or last)
+            if (until := end or last) > at:
+                yield Span(kind, at, until)
+                at = until
             if end is None:
                 break
-    if not episode.attempts and (end := episode.ended_at or now) > at:
-        yield Span(STARTING, at, end)
+    if not episode.attempts and (until := episode.ended_at or now) > at:
+        yield Span(STARTING, at, until)
 
 
 def stragglers(batch: Batch, now: datetime) -> set[str]:
