@@ -1177,14 +1177,14 @@ spec:
                           description: The pool's mean while it served this batch, where NVML gives it.
                       type: object
                     type: object
-                    description: 'Of a batch: how much of the total is its share of each Model pool, by
-                      the pool''s name.'
+                    description: 'Of a batch: how much of the total is its share of each verifier pool,
+                      by the pool''s name.'
                   meteredAt:
                     format: date-time
                     type: string
                     description: Pods that are still running are counted up to this time.
                 type: object
-                description: What its episodes used, and its share of the Model pools that scored them.
+                description: What its episodes used, and its share of the verifier pools that served them.
               groups:
                 properties:
                   whole:
@@ -1213,7 +1213,7 @@ spec:
                 description: When the batch finished. Its totals do not change after that.
               conditions:
                 description: 'Complete: there is nothing more to wait for. Stored: the results store has
-                  it all.'
+                  it all. SpendLimitReached: its own limit, its stage''s or its run''s has stopped it.'
                 items:
                   properties:
                     type:

@@ -100,6 +100,21 @@ verifier:
   # Who else may reach pools, such as Prometheus or trainers elsewhere: NetworkPolicy peers.
   callers: []
 
+# What usage comes to: see docs/costs.md.
+costs:
+  # As in manifests/rate-card.yaml. Empty gives hours and no money.
+  rateCard: {}
+  # The node label that an offer's gpuType is compared with.
+  gpuTypeLabel: nvidia.com/gpu.product
+  # Estimates, for what NVML does not measure: watts for each core, GiB and GPU that is requested.
+  energy:
+    cpuWatts: 3.5
+    memoryGibWatts: 0.4
+    gpuWatts: 400
+    # The data centre's overhead. All energy is multiplied by it.
+    pue: 1
+    # Set carbonGramsPerKwh to the grid's intensity to have carbon counted.
+
 # A DaemonSet that serves NVML's metrics for every GPU of a node, and says which episode has each.
 gpuMonitor:
   enabled: false

@@ -152,7 +152,17 @@ rules:
   - get
   - list
   - watch
+  - patch
   - delete
+- apiGroups:
+  - rollcage.dev
+  resources:
+  - rolloutruns
+  verbs:
+  - get
+  - list
+  - watch
+  - create
 - apiGroups:
   - rollcage.dev
   resources:
@@ -180,6 +190,7 @@ rules:
   - episodesandboxes/status
   - gpuverifierpools/status
   - sandboxpools/status
+  - rolloutruns/status
   verbs:
   - patch
 - apiGroups:
@@ -310,6 +321,7 @@ rules:
   - episodesandboxes
   - gpuverifierpools
   - sandboxpools
+  - rolloutruns
   verbs:
   - get
   - list
@@ -350,6 +362,7 @@ rules:
   - episodesandboxes
   - gpuverifierpools
   - sandboxpools
+  - rolloutruns
   verbs:
   - get
   - list
@@ -384,6 +397,14 @@ rules:
   - update
   - patch
   - delete
+- apiGroups:
+  - rollcage.dev
+  resources:
+  - rolloutruns
+  verbs:
+  - create
+  - update
+  - patch
 - apiGroups:
   - rollcage.dev
   resources:
@@ -654,7 +675,7 @@ spec:
         imagePullPolicy: IfNotPresent
         env:
         - name: ROLLCAGE_SETTINGS
-          value: '{"allowUnsafeSpecs":false,"gatewayName":"rollcage-gateway","images":{"agent":"@REGISTRY@/agent:0.1.0","operator":"@REGISTRY@/operator:0.1.0","pullPolicy":"IfNotPresent","pullSecrets":[],"verifier":"@REGISTRY@/verifier:0.1.0"},"leaseName":"rollcage","namespace":"rollcage-system","namespaces":[],"sandbox":{"agentImageVolume":false,"allowanceSeconds":90,"allowedRuntimeClasses":["gvisor"],"capacity":{"onDemand":{"nodeSelector":{},"tolerations":[]},"spot":{"nodeSelector":{},"tolerations":[]}},"cpuLimit":"2","defaultRequests":{},"defaultResources":{"cpu":"250m","disk":"2Gi","memory":"512Mi"},"disruptionBudget":false,"dnsPeers":[{"namespaceSelector":{"matchLabels":{"kubernetes.io/metadata.name":"kube-system"}},"podSelector":{"matchLabels":{"k8s-app":"kube-dns"}}}],"networkPolicies":true,"nodeLostSeconds":60,"priorityClassName":"rollcage-episode","runtimeClassName":"gvisor","warmSeconds":3600},"verifier":{"allowedRuntimeClasses":["nvidia"],"cacheVolume":{},"callers":[],"env":{},"priorityClassName":"rollcage-verifier","resources":{"cpu":"2","memory":"16Gi"},"trustedImages":[],"vllmImage":""}}'
+          value: '{"allowUnsafeSpecs":false,"costs":{"energy":{"cpuWatts":3.5,"gpuWatts":400,"memoryGibWatts":0.4,"pue":1},"gpuTypeLabel":"nvidia.com/gpu.product","rateCard":null},"gatewayName":"rollcage-gateway","images":{"agent":"@REGISTRY@/agent:0.1.0","operator":"@REGISTRY@/operator:0.1.0","pullPolicy":"IfNotPresent","pullSecrets":[],"verifier":"@REGISTRY@/verifier:0.1.0"},"leaseName":"rollcage","namespace":"rollcage-system","namespaces":[],"sandbox":{"agentImageVolume":false,"allowanceSeconds":90,"allowedRuntimeClasses":["gvisor"],"capacity":{"onDemand":{"nodeSelector":{},"tolerations":[]},"spot":{"nodeSelector":{},"tolerations":[]}},"cpuLimit":"2","defaultRequests":{},"defaultResources":{"cpu":"250m","disk":"2Gi","memory":"512Mi"},"disruptionBudget":false,"dnsPeers":[{"namespaceSelector":{"matchLabels":{"kubernetes.io/metadata.name":"kube-system"}},"podSelector":{"matchLabels":{"k8s-app":"kube-dns"}}}],"networkPolicies":true,"nodeLostSeconds":60,"priorityClassName":"rollcage-episode","runtimeClassName":"gvisor","warmSeconds":3600},"verifier":{"allowedRuntimeClasses":["nvidia"],"cacheVolume":{},"callers":[],"env":{},"priorityClassName":"rollcage-verifier","resources":{"cpu":"2","memory":"16Gi"},"trustedImages":[],"vllmImage":""}}'
         resources:
           limits:
             memory: 1Gi
@@ -760,7 +781,7 @@ spec:
         imagePullPolicy: IfNotPresent
         env:
         - name: ROLLCAGE_SETTINGS
-          value: '{"allowUnsafeSpecs":false,"gatewayName":"rollcage-gateway","images":{"agent":"@REGISTRY@/agent:0.1.0","operator":"@REGISTRY@/operator:0.1.0","pullPolicy":"IfNotPresent","pullSecrets":[],"verifier":"@REGISTRY@/verifier:0.1.0"},"leaseName":"rollcage","namespace":"rollcage-system","namespaces":[],"sandbox":{"agentImageVolume":false,"allowanceSeconds":90,"allowedRuntimeClasses":["gvisor"],"capacity":{"onDemand":{"nodeSelector":{},"tolerations":[]},"spot":{"nodeSelector":{},"tolerations":[]}},"cpuLimit":"2","defaultRequests":{},"defaultResources":{"cpu":"250m","disk":"2Gi","memory":"512Mi"},"disruptionBudget":false,"dnsPeers":[{"namespaceSelector":{"matchLabels":{"kubernetes.io/metadata.name":"kube-system"}},"podSelector":{"matchLabels":{"k8s-app":"kube-dns"}}}],"networkPolicies":true,"nodeLostSeconds":60,"priorityClassName":"rollcage-episode","runtimeClassName":"gvisor","warmSeconds":3600},"verifier":{"allowedRuntimeClasses":["nvidia"],"cacheVolume":{},"callers":[],"env":{},"priorityClassName":"rollcage-verifier","resources":{"cpu":"2","memory":"16Gi"},"trustedImages":[],"vllmImage":""}}'
+          value: '{"allowUnsafeSpecs":false,"costs":{"energy":{"cpuWatts":3.5,"gpuWatts":400,"memoryGibWatts":0.4,"pue":1},"gpuTypeLabel":"nvidia.com/gpu.product","rateCard":null},"gatewayName":"rollcage-gateway","images":{"agent":"@REGISTRY@/agent:0.1.0","operator":"@REGISTRY@/operator:0.1.0","pullPolicy":"IfNotPresent","pullSecrets":[],"verifier":"@REGISTRY@/verifier:0.1.0"},"leaseName":"rollcage","namespace":"rollcage-system","namespaces":[],"sandbox":{"agentImageVolume":false,"allowanceSeconds":90,"allowedRuntimeClasses":["gvisor"],"capacity":{"onDemand":{"nodeSelector":{},"tolerations":[]},"spot":{"nodeSelector":{},"tolerations":[]}},"cpuLimit":"2","defaultRequests":{},"defaultResources":{"cpu":"250m","disk":"2Gi","memory":"512Mi"},"disruptionBudget":false,"dnsPeers":[{"namespaceSelector":{"matchLabels":{"kubernetes.io/metadata.name":"kube-system"}},"podSelector":{"matchLabels":{"k8s-app":"kube-dns"}}}],"networkPolicies":true,"nodeLostSeconds":60,"priorityClassName":"rollcage-episode","runtimeClassName":"gvisor","warmSeconds":3600},"verifier":{"allowedRuntimeClasses":["nvidia"],"cacheVolume":{},"callers":[],"env":{},"priorityClassName":"rollcage-verifier","resources":{"cpu":"2","memory":"16Gi"},"trustedImages":[],"vllmImage":""}}'
         resources:
           limits:
             memory: 1Gi

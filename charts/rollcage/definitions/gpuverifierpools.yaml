@@ -549,14 +549,38 @@ spec:
                           description: The pool's mean while it served this batch, where NVML gives it.
                       type: object
                     type: object
-                    description: 'Of a batch: how much of the total is its share of each Model pool, by
-                      the pool''s name.'
+                    description: 'Of a batch: how much of the total is its share of each verifier pool,
+                      by the pool''s name.'
                   meteredAt:
                     format: date-time
                     type: string
                     description: Pods that are still running are counted up to this time.
                 type: object
                 description: What its replicas, or its jobs and their warm sandboxes, have used.
+              jobUsage:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                description: That of an Exclusive pool, without its warm sandboxes.
+              shares:
+                items:
+                  properties:
+                    batchUid:
+                      description: A batch that has not finished.
+                      type: string
+                    fraction:
+                      description: Its part of what the replicas use from `usage.meteredAt` on.
+                      type: number
+                      default: 0
+                    usage:
+                      description: Its part until then.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                  required:
+                  - batchUid
+                  - usage
+                  type: object
+                type: array
+                description: How much of it the unfinished batches pay for.
               conditions:
                 description: 'Ready: the pool can score, or will wake to; if not, its message says why.
                   GpuMetrics: NVML answers in the replicas.'

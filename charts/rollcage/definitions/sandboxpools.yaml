@@ -698,8 +698,8 @@ spec:
                           description: The pool's mean while it served this batch, where NVML gives it.
                       type: object
                     type: object
-                    description: 'Of a batch: how much of the total is its share of each Model pool, by
-                      the pool''s name.'
+                    description: 'Of a batch: how much of the total is its share of each verifier pool,
+                      by the pool''s name.'
                   meteredAt:
                     format: date-time
                     type: string

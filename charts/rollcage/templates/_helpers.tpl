@@ -29,6 +29,7 @@ rollcage.dev/role: operator
   "images" .Values.images
   "sandbox" (set (deepCopy .Values.sandbox) "priorityClassName" (printf "%s-episode" $name))
   "verifier" (set (deepCopy .Values.verifier) "priorityClassName" (printf "%s-verifier" $name))
+  "costs" (set (deepCopy .Values.costs) "rateCard" (.Values.costs.rateCard | default nil))
   | toJson | replace "$" "$$" }}
 {{- end }}
 

@@ -1,7 +1,10 @@
 {{- define "rollcage.rules.served" }}
 - apiGroups: [rollcage.dev]
   resources: [rolloutbatches]
-  verbs: [get, list, watch, delete] # delete: the TTL
+  verbs: [get, list, watch, patch, delete] # patch: the finalizer. delete: the TTL
+- apiGroups: [rollcage.dev]
+  resources: [rolloutruns]
+  verbs: [get, list, watch, create] # never their limits
 - apiGroups: [rollcage.dev]
   resources: [episodesandboxes]
   verbs: [get, list, watch, create, patch, delete] # patch: the finalizer
@@ -9,7 +12,7 @@
   resources: [gpuverifierpools, sandboxpools]
   verbs: [get, list, watch]
 - apiGroups: [rollcage.dev]
-  resources: [rolloutbatches/status, episodesandboxes/status, gpuverifierpools/status, sandboxpools/status]
+  resources: [rolloutbatches/status, episodesandboxes/status, gpuverifierpools/status, sandboxpools/status, rolloutruns/status]
   verbs: [patch]
 - apiGroups: [rollcage.dev]
   resources: [rolloutbatches/finalizers, episodesandboxes/finalizers, gpuverifierpools/finalizers, sandboxpools/finalizers]

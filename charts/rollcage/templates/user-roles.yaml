@@ -1,7 +1,7 @@
 {{- /* Nobody has these until an administrator binds them: see docs/install.md. */}}
 {{- define "rollcage.rules.viewer" }}
 - apiGroups: [rollcage.dev]
-  resources: [rolloutbatches, episodesandboxes, gpuverifierpools, sandboxpools]
+  resources: [rolloutbatches, episodesandboxes, gpuverifierpools, sandboxpools, rolloutruns]
   verbs: [get, list, watch]
 - apiGroups: [""]
   resources: [pods, pods/log, events]
@@ -16,6 +16,9 @@
 - apiGroups: [rollcage.dev]
   resources: [rolloutbatches, episodesandboxes, gpuverifierpools, sandboxpools]
   verbs: [create, update, patch, delete] # never their statuses, which hold the verdicts
+- apiGroups: [rollcage.dev]
+  resources: [rolloutruns]
+  verbs: [create, update, patch] # not delete, which would erase a run's spending
 - apiGroups: [rollcage.dev]
   resources: [gpuverifierpools/scale, sandboxpools/scale]
   verbs: [get, update, patch]

@@ -264,7 +264,7 @@ class BatchStatus(Totals):
     deleted: DeletedEpisodes | None = None
     """The share of the totals that comes from episodes deleted before the batch finished."""
     usage: Usage | None = None
-    """What its episodes used, and its share of the Model pools that scored them."""
+    """What its episodes used, and its share of the verifier pools that served them."""
     groups: GroupCounts | None = None
     """How the tasks' groups stand."""
     cut: str | None = None
@@ -276,7 +276,8 @@ class BatchStatus(Totals):
     finished_at: datetime | None = None
     """When the batch finished. Its totals do not change after that."""
     conditions: Conditions = []
-    """Complete: there is nothing more to wait for. Stored: the results store has it all."""
+    """Complete: there is nothing more to wait for. Stored: the results store has it all.
+    SpendLimitReached: its own limit, its stage's or its run's has stopped it."""
 
 
 class RolloutBatch(Resource):

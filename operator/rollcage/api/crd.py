@@ -7,10 +7,12 @@ from rollcage.api.batch import RolloutBatch
 from rollcage.api.episode import EpisodeSandbox
 from rollcage.api.names import GROUP, VERSION
 from rollcage.api.pool import GPUVerifierPool
+from rollcage.api.run import RolloutRun
 from rollcage.api.spares import SandboxPool
 
 RESOURCES: dict[str, type[Resource]] = {
-    model.__name__: model for model in (RolloutBatch, EpisodeSandbox, GPUVerifierPool, SandboxPool)
+    model.__name__: model
+    for model in (RolloutBatch, EpisodeSandbox, GPUVerifierPool, SandboxPool, RolloutRun)
 }
 _DROPPED_KEYWORDS = ("title", "propertyNames", "$defs")
 

@@ -38,6 +38,8 @@ KUEUE_LABEL_PREFIX = "kueue.x-k8s.io/"
 
 # Set on a pod in the write that lowers its deadline, so that this happens once.
 BUDGET_ANNOTATION = f"{GROUP}/budget-started"
+# On a claimed or quarantined pod: when it passed to the owner that now pays for it.
+HANDED_OVER_ANNOTATION = f"{GROUP}/handed-over"
 SPEC_HASH_ANNOTATION = f"{GROUP}/spec-hash"
 # A pod's token is derived from this random text. The token's hash is in the second.
 NONCE_ANNOTATION = f"{GROUP}/nonce"
@@ -60,7 +62,7 @@ SOURCE_ANNOTATION = f"{GROUP}/sent-for"
 SECRETS_ANNOTATION = f"{GROUP}/secrets"
 # On a pool: any change of it wakes the pool, as an episode that names it would.
 WANTED_ANNOTATION = f"{GROUP}/wanted"
-# Holds a pod or an episode until its end has been counted.
+# Holds a pod, an episode or a run's batch until its end has been counted.
 FINALIZER = f"{GROUP}/counted"
 
 SANDBOX_ROLE = "sandbox"

@@ -18,7 +18,7 @@ from rollcage.api.base import (
 from rollcage.api.gpus import Gpu
 from rollcage.api.quantities import Bytes, Cpu
 from rollcage.api.sandbox import Argv, GpuCount, Image, Seconds, SecretKey
-from rollcage.api.usage import Usage
+from rollcage.api.usage import UncheckedUsage, Usage
 
 Replicas = Annotated[int, Field(ge=0, le=1000)]
 
@@ -147,7 +147,17 @@ class Tally(Model):
     @classmethod
     def of(cls, job: Json) -> Self:
         counts = {name: job["status"][name] for name in ("preemptions", "restarts")}
-        return cls(uid=job["metadata"]["uid"], **counts)
+        ended = "outcome" in job["status"] and "usage" in job["status"]
+        return cls(uid=job["metadata"]["uid"], ended=ended, **counts)
+
+
+class Share(Model):
+    batch_uid: str
+    """A batch that has not finished."""
+    fraction: float = 0
+    """Its part of what the replicas use from `usage.meteredAt` on."""
+    usage: UncheckedUsage
+    """Its part until then."""
 
 
 class PoolStatus(Model):
@@ -175,6 +185,10 @@ class PoolStatus(Model):
     """The replicas' GPUs, at most 30 s ago."""
     usage: Usage | None = None
     """What its replicas, or its jobs and their warm sandboxes, have used."""
+    job_usage: UncheckedUsage | None = None
+    """That of an Exclusive pool, without its warm sandboxes."""
+    shares: list[Share] | None = None
+    """How much of it the unfinished batches pay for."""
     conditions: Conditions = []
     """Ready: the pool can score, or will wake to; if not, its message says why. GpuMetrics: NVML
     answers in the replicas."""

@@ -12,15 +12,15 @@ _CPU = rf"^{_POSITIVE}m?$"
 _BYTES = rf"^({_POSITIVE}(k|M|G|T|Ki|Mi|Gi|Ti)|[1-9][0-9]{{6,}})$"
 _UNITS = {
     "": Decimal(1),
-    "m": Decimal("0.001"),
-    **{unit: Decimal(1000**power) for power, unit in enumerate(["k", "M", "G", "T"], 1)},
-    **{unit: Decimal(1024**power) for power, unit in enumerate(["Ki", "Mi", "Gi", "Ti"], 1)},
+    **{unit: Decimal(1000) ** -power for power, unit in enumerate("mun", 1)},
+    **{unit: Decimal(1000**power) for power, unit in enumerate("kMGTPE", 1)},
+    **{f"{unit}i": Decimal(1024**power) for power, unit in enumerate("KMGTPE", 1)},
 }
 
 
 def amount(quantity: str) -> Decimal:
     """In cores or bytes."""
-    number = quantity.rstrip("mkKMGTi")
+    number = quantity.rstrip("numkKMGTPEi")
     return Decimal(number) * _UNITS[quantity[len(number) :]]
 
 

@@ -51,6 +51,8 @@ class Offer(Model):
     """One GiB of disk for 730 hours."""
     transfer_gib: Price = 0
     """One GiB of data transfer."""
+    node_selector: dict[str, str] | None = None
+    """For metering: the labels of the nodes that it prices. A plan ignores it."""
 
     @model_validator(mode="after")
     def _prices_its_gpu(self) -> Self:

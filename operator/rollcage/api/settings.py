@@ -2,6 +2,7 @@
 
 from rollcage.api.base import Json, Model
 from rollcage.api.quantities import Bytes, Cpu
+from rollcage.api.rates import RateCard
 
 SETTINGS_VARIABLE = "ROLLCAGE_SETTINGS"
 
@@ -69,6 +70,20 @@ class VerifierSettings(Model):
     env: dict[str, str]
 
 
+class EnergySettings(Model):
+    cpu_watts: float = 0
+    memory_gib_watts: float = 0
+    gpu_watts: float = 0
+    pue: float = 1
+    carbon_grams_per_kwh: float | None = None
+
+
+class CostSettings(Model):
+    rate_card: RateCard | None = None
+    gpu_type_label: str = ""
+    energy: EnergySettings = EnergySettings()
+
+
 class Settings(Model):
     # The operator's own namespace, and the ones it serves (all, if empty).
     namespace: str
@@ -79,6 +94,7 @@ class Settings(Model):
     images: Images
     sandbox: SandboxSettings
     verifier: VerifierSettings
+    costs: CostSettings = CostSettings()
 
     @property
     def scopes(self) -> list[str | None]:

@@ -4,18 +4,20 @@ What is included where:
 
 - An episode has all its pods (attempts, and held pods that were replaced) and its graders, be they
   jobs of an Exclusive pool or not. Graders have no rows, so rows can be summed.
-- A batch has its episodes, and its share of each Model pool that scored them. So batches can be
-  summed, and a batch is the sum of its rows and its `pools`.
+- A batch has its episodes, its share of each Model pool that scored them, and the jobs that its
+  trainer sent to Exclusive pools. So batches can be summed, and a batch is the sum of its rows and
+  its `pools`.
 - A run has its batches.
 - A GPUVerifierPool has all that ran for it. That overlaps with batches: do not add it to them.
 - A SandboxPool has its spares until they are claimed. No episode or batch has that time.
 """
 
+import json
 from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Literal
 
-from pydantic import Field, WithJsonSchema
+from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from rollcage.api.base import Model
 
@@ -100,7 +102,7 @@ class Usage(Split):
     gpu_sampled_seconds: float | None = None
     """That time, in seconds of GPUs."""
     pools: dict[str, "PoolShare"] | None = None
-    """Of a batch: how much of the total is its share of each Model pool, by the pool's name."""
+    """Of a batch: how much of the total is its share of each verifier pool, by the pool's name."""
     metered_at: datetime | None = None
     """Pods that are still running are counted up to this time."""
 
@@ -114,7 +116,10 @@ Usage.model_rebuild()
 
 # The API server spends less on an object whose schema it need not walk, and episodes are many.
 UncheckedUsage = Annotated[
-    Usage, WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})
+    Usage,
+    # The operator's cache holds it as text, in a third of the memory.
+    BeforeValidator(lambda found: json.loads(found) if isinstance(found, str) else found),
+    WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True}),
 ]
 
 

@@ -16,6 +16,8 @@ def announce_episode(events: Events, episode: Json, old: EpisodeStatus, new: Epi
     namespace, graded = graded_key(episode)
     for reason in _preemptions(new)[len(_preemptions(old)) :]:
         metrics.PREEMPTIONS.labels(namespace, reason).inc()
+    if new.outcome and new.usage and not graded:
+        metrics.count_usage(namespace, "episodes", new.usage)
     if graded or label(episode, names.JOB_LABEL):  # the episode that it works for counts
         return
     if new.restarts > old.restarts:

@@ -20,6 +20,7 @@ from rollcage.controllers import task_lists
 from rollcage.controllers.clean_up import STORED, expire, mark_stored
 from rollcage.controllers.cluster import batch_key, now
 from rollcage.controllers.services import Services
+from rollcage.controllers.spending import Spending
 from rollcage.errors import InvalidSpec, RollcageError
 from rollcage.kube import kinds
 from rollcage.kube.cache import Key, key_of
@@ -60,6 +61,7 @@ class BatchController:
         self._cluster, self._events = services.cluster, services.events
         self._archivist, self._services = services.archivist, services
         self._known: dict[Key, _Known] = {}
+        self._spending = Spending(services, self.queue)
         self.queue.follow(self._cluster[kinds.BATCH])
         self._cluster[kinds.EPISODE].listeners.append(self._on_episode)
 
@@ -72,6 +74,7 @@ class BatchController:
         return self._known[key].spec.episodes if key in self._known else 0
 
     async def reconcile(self, key: Key) -> None:
+        await self._spending.guard(key)
         batch = self._cluster[kinds.BATCH].get(key)
         if batch and "finishedAt" not in batch["status"] and not is_deleting(batch):
             await self._advance(key, batch)
@@ -140,7 +143,7 @@ class BatchController:
         if too_soon > 0 and _what_is_urgent(new) == _what_is_urgent(old):
             self.queue.add(key_of(batch), too_soon)
             return
-        await self._cluster.write_status(batch, new)
+        await self._cluster.write_status(batch, self._spending.metered(batch, new))
         known.written_at = time.monotonic()
         if old.phase is BatchPhase.PENDING:
             self._events.emit(batch, "Started", f"{new.episodes} episodes")
@@ -149,7 +152,9 @@ class BatchController:
             message = f"{unfillable} groups can no longer be filled"
             self._events.emit(batch, "GroupUnfillable", message, warning=True)
         if new.phase is BatchPhase.FINISHED:
-            self._events.emit(batch, "Finished", new.conditions[0].message)
+            self._events.emit(
+                batch, "Finished", next(c.message for c in new.conditions if c.type == "Complete")
+            )
 
     async def _create(self, batch: Json, known: _Known, indexes: list[int]) -> None:
         async def create(index: int) -> None:

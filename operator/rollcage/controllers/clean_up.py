@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from rollcage.api import names
 from rollcage.api.base import Json
 from rollcage.api.batch import BatchStatus
 from rollcage.api.episode import EpisodePhase, EpisodeStatus
@@ -13,8 +14,17 @@ from rollcage.kube import kinds
 from rollcage.kube.cache import Key, key_of
 from rollcage.kube.queue import WorkQueue
 from rollcage.rules import episode as rules
+from rollcage.rules import pool_metering
 from rollcage.rules.conditions import with_condition
-from rollcage.rules.views import Pod, condition, controller_of, has_finalizer, holds, is_deleting
+from rollcage.rules.views import (
+    Pod,
+    condition,
+    controller_of,
+    has_finalizer,
+    holds,
+    is_deleting,
+    label,
+)
 
 STORED = "Stored"
 
@@ -92,7 +102,14 @@ class CleanUp:
             can_be_read = is_last and pod.is_usable and not dead_node and not is_deleting(episode)
             if can_be_read and not self._archivist.has_pod(episode, pod):
                 return
-        await self._cluster.let_go(pod)
+        spares = key[0], label(pod.json, names.CLAIMED_LABEL) or ""
+        if pool_metering.has_counted(self._cluster[kinds.SANDBOX_POOL].get(spares), pod):
+            await self._cluster.let_go(pod)
+            return
+        # It can stop now, but must stay until its pool has the time for which it was a spare.
+        if not is_deleting(pod.json):
+            await self._cluster.kube.delete(pod.json)
+        self._queue.add(key, 0.5)
 
 
 def _may_release(episode: Json, pod: Pod) -> bool:

@@ -11,7 +11,7 @@ from rollcage.kube import kinds
 from rollcage.kube.cache import Cache, Key, key_of
 from rollcage.kube.client import ApiError, Kube
 from rollcage.kube.kinds import Kind
-from rollcage.rules import pool
+from rollcage.rules import pool, spending
 from rollcage.rules.views import (
     Node,
     Pod,
@@ -57,7 +57,12 @@ class Cluster:
     def __init__(self, kube: Kube, settings: Settings) -> None:
         self.kube, self.settings = kube, settings
         self.caches: dict[Kind, Cache] = {
-            kinds.BATCH: Cache(lease=lease_key),
+            kinds.BATCH: Cache(
+                lease=lease_key,
+                run=lambda b: (key_of(b)[0], b["spec"].get("run")),
+                open=lambda b: None if "finishedAt" in b["status"] else key_of(b)[0],
+            ),
+            kinds.RUN: Cache(run=lambda run: (key_of(run)[0], spending.run_of(run))),
             kinds.EPISODE: Cache(
                 batch=batch_key,
                 group=group_key,
@@ -69,7 +74,7 @@ class Cluster:
             ),
             kinds.LEASE: Cache(),
             kinds.SANDBOX_POOL: Cache(),
-            kinds.POOL: Cache(),
+            kinds.POOL: Cache(namespace=lambda pool: key_of(pool)[0]),
             kinds.POD: Cache(
                 episode=by_label(names.EPISODE_LABEL),
                 pool=by_label(names.POOL_LABEL),

@@ -119,7 +119,8 @@ class EpisodeController:
             live.unstored = plan.status
             self.queue.add(key, wait)
         else:
-            await self._store(episode, stored, plan.status)
+            metered = self._services.meter.settle(episode, stored, plan.status, pod)
+            await self._store(episode, stored, metered)
             live.unstored = None
         if plan.revisit_in is not None:
             self.queue.add(key, plan.revisit_in)

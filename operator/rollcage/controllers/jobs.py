@@ -12,7 +12,7 @@ from rollcage.api import names
 from rollcage.api.base import Json
 from rollcage.api.episode import EpisodePhase
 from rollcage.api.pool import PoolSpec, Tally
-from rollcage.controllers.cluster import Cluster
+from rollcage.controllers.cluster import Cluster, now
 from rollcage.kube import kinds
 from rollcage.kube.cache import Key, key_of
 from rollcage.rules import jobs as rules
@@ -62,10 +62,10 @@ class Jobs:
         return running, waiting
 
     def is_counted(self, episode: Json) -> bool:
-        """A job must stay until its pool has its preemptions and restarts."""
+        """A job must stay until its pool has its preemptions, restarts and usage."""
         pool = self._cluster[kinds.POOL].get(_pool_of(episode))
         own = Tally.of(episode)
-        is_notable = own.preemptions or own.restarts
+        is_notable = own.preemptions or own.restarts or own.ended
         return not pool or not is_notable or own.to_json() in pool["status"].get("counted", [])
 
     def forget(self, pool: Key) -> None:
@@ -98,6 +98,7 @@ class Jobs:
         labels = dict.fromkeys(dropped) | {names.QUARANTINE_LABEL: key[1]}
         metadata = {
             "labels": labels,
+            "annotations": {names.HANDED_OVER_ANNOTATION: now().isoformat()},
             "ownerReferences": [owner_reference(pool)],
             "finalizers": None,
         }

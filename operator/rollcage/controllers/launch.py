@@ -101,10 +101,12 @@ class Launcher:
                 names.CLAIMED_LABEL: label(pod.json, names.SPARE_LABEL),
             }
             version = pod.json["metadata"]["resourceVersion"]
+            claimed_at = {names.HANDED_OVER_ANNOTATION: now().isoformat()}
             claim = (
                 metadata
                 | UNTRACKED
                 | {"labels": metadata["labels"] | marks, "resourceVersion": version}
+                | {"annotations": metadata["annotations"] | claimed_at}
             )
             self._being_claimed.add(pod.uid)
             try:

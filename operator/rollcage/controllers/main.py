@@ -80,7 +80,7 @@ async def _work(
     others = (
         BatchController(services),
         PoolController(services),
-        SparesController(cluster, services.launcher),
+        SparesController(cluster, services.launcher, services.meter),
         PullController(cluster, services.launcher, services.images, services.events),
         ClientController(cluster, lease),
     )

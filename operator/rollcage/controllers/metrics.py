@@ -8,6 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from rollcage.api.episode import EpisodePhase
+from rollcage.api.usage import Usage
 from rollcage.kube.cache import Cache
 from rollcage.kube.queue import WorkQueue
 
@@ -32,8 +33,31 @@ DURATION_SECONDS = Histogram(
     ["namespace", "outcome"],
     buckets=_SECONDS,
 )
+# source: episodes (when each ends, with its graders), verifiers (replicas) or spares.
+_USAGE = ["namespace", "source", "part"]
+POD_SECONDS = Counter("rollcage_pod_seconds_total", "Seconds of pods", _USAGE)
+CPU_SECONDS = Counter("rollcage_cpu_seconds_total", "Seconds of requested cores", _USAGE)
+GPU_SECONDS = Counter("rollcage_gpu_seconds_total", "Seconds of whole GPUs", _USAGE)
+ENERGY = Counter("rollcage_energy_joules_total", "Energy, measured or estimated", _USAGE)
+COST = Counter("rollcage_cost_total", "By the rate card, with tax", [*_USAGE, "currency"])
+SPEND_LIMITS = Counter(
+    "rollcage_spend_limits_reached_total",
+    "Batches that were stopped by a limit of the Batch, Stage or Run",
+    ["namespace", "scope"],
+)
 UNSTORED = Gauge("rollcage_unstored_results", "Records and pods on their way to the results store")
 LEADER = Gauge("rollcage_leader", "1 in the replica that holds the lease")
+
+
+def count_usage(namespace: str, source: str, usage: Usage) -> None:
+    for part, used in usage.parts.items():
+        labels = namespace, source, part
+        POD_SECONDS.labels(*labels).inc(used.pod_seconds)
+        CPU_SECONDS.labels(*labels).inc(used.cpu_seconds)
+        GPU_SECONDS.labels(*labels).inc(used.gpu_seconds)
+        ENERGY.labels(*labels).inc((used.energy_wh or 0) * 3600)
+        if used.cost is not None:
+            COST.labels(*labels, usage.currency).inc(used.cost)
 
 
 class Backlog(Collector):

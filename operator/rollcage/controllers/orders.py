@@ -12,6 +12,7 @@ from rollcage.kube import kinds
 from rollcage.kube.cache import Key, key_of
 from rollcage.rules import grading
 from rollcage.rules.endings import Ending, cancelled
+from rollcage.rules.spending import why_stopped
 from rollcage.rules.views import annotation, controller_of, is_deleting
 
 # A trainer needs nothing of the operator after a release, so its first commands go first.
@@ -54,6 +55,8 @@ class Owners:
             if lease and not await self._cluster.find(kinds.LEASE, (namespace, lease)):
                 message = f"its trainer stopped renewing the Lease {lease}"
                 return Orders(cancelled(message, Reason.LEASE_EXPIRED))
+        if owner and (why := why_stopped(chain[-1])):
+            return Orders(cancelled(why, Reason.SPEND_LIMIT))
         if why := chain[-1]["status"].get("cut") or self.groups.why_cut(episode):
             return Orders(cancelled(why, Reason.STRAGGLER))
         return Orders(held=chain[-1]["spec"].get("hold", False))
@@ -93,5 +96,6 @@ def _what_is_ordered(batch: Json | None) -> object:
     return (
         batch["spec"].get("hold"),
         batch["status"].get("cut"),
+        why_stopped(batch),
         [annotation(batch, name) for name in wanted],
     )

@@ -69,6 +69,7 @@ class PoolController:
         if pool is None or is_deleting(pool):
             self._memory.pop(key, None)
             self._services.jobs.forget(key)
+            self._services.pool_meter.forget(key)
         else:
             self.queue.add(key, _TURN_SECONDS)
             await self._advance(pool)
@@ -96,11 +97,10 @@ class PoolController:
         new = new.but(
             conditions=with_condition(new.conditions, "Ready", is_ready, reason, message, now())
         )
-        if new != old:
-            await self._cluster.write_status(pool, new)
-            if reason != condition(pool, "Ready").get("reason"):
-                is_trouble = not is_ready and reason != rules.STARTING
-                self._services.events.emit(pool, reason, message, warning=is_trouble)
+        await self._services.pool_meter.store(pool, old, new)
+        if reason != condition(pool, "Ready").get("reason"):
+            is_trouble = not is_ready and reason != rules.STARTING
+            self._services.events.emit(pool, reason, message, warning=is_trouble)
 
     def _replicas(self, pool: Json) -> list[Pod]:
         pods = self._cluster[kinds.POD].where("pool", key_of(pool))
@@ -114,7 +114,7 @@ class PoolController:
         for pod in self._replicas(pool):
             node = Node.of(self._cluster[kinds.NODE].get(("", pod.node))) if pod.node else Node()
             found.append(rules.tally_of(pod, node, now(), lost_after))
-        return [*found, *map(Tally.of, self._cluster[kinds.EPISODE].where("job", key_of(pool)))]
+        return [*found, *map(Tally.of, self._services.pool_meter.jobs(key_of(pool)))]
 
     async def _tend_replicas(
         self, pool: Json, spec: PoolSpec, status: PoolStatus
@@ -127,6 +127,7 @@ class PoolController:
         ready = [pod for pod in pods if rules.is_ready(pod)]
         asked = [] if spec.engine is EngineName.VLLM else ready
         reports = await demand.ask(self._services.http, asked)
+        self._services.pool_meter.read(key, reports)
         wanted = memory.history.size(pool, spec, self._users(key), reports)
 
         spec_hash = _spec_hash(verifier_pod.replica(pool, spec, settings, 0))

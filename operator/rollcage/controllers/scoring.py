@@ -82,9 +82,14 @@ class Scoring:
                 self.submission.wake()
 
         request.seek(0)
-        ending = await verifier.score(
-            self.services.http, pool.endpoint(*key), request.read(), wanted.wait_seconds, say_why
-        )
+        with self.services.pool_meter.asking(key):
+            ending = await verifier.score(
+                self.services.http,
+                pool.endpoint(*key),
+                request.read(),
+                wanted.wait_seconds,
+                say_why,
+            )
         if ending.reason is Reason.VERIFIER_UNAVAILABLE and progress.pool_trouble:
             return replace(ending, message=f"{progress.pool_trouble}; {ending.message}")
         return ending

@@ -8,7 +8,9 @@ from rollcage.controllers.events import Events
 from rollcage.controllers.images import Images
 from rollcage.controllers.jobs import Jobs
 from rollcage.controllers.launch import Launcher
+from rollcage.controllers.meter import Meter
 from rollcage.controllers.namespaces import Namespaces
+from rollcage.controllers.pool_meter import PoolMeter
 
 
 class Services:
@@ -16,6 +18,8 @@ class Services:
         self.cluster, self.http = cluster, http
         self.events = Events(cluster.kube)
         self.namespaces = Namespaces(cluster.kube, cluster.settings)
+        self.meter = Meter(cluster)
+        self.pool_meter = PoolMeter(cluster, self.meter)
         self.jobs = Jobs(cluster)
         self.images = Images(cluster)
         self.launcher = Launcher(cluster, self.namespaces, self.images)

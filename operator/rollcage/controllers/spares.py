@@ -10,18 +10,28 @@ from rollcage.api import names
 from rollcage.api.base import Json, explain
 from rollcage.api.spares import SparesSpec, SparesStatus
 from rollcage.api.verdicts import Reason
+from rollcage.controllers import metrics
 from rollcage.controllers.cluster import Cluster, now
 from rollcage.controllers.launch import Launcher, judge_error
+from rollcage.controllers.meter import Meter
 from rollcage.kube import kinds
 from rollcage.kube.cache import Key, key_of
 from rollcage.kube.client import ApiError
 from rollcage.kube.queue import WorkQueue
-from rollcage.rules import deadlines
+from rollcage.rules import deadlines, pool_metering
 from rollcage.rules import spares as rules
+from rollcage.rules.account import Account
 from rollcage.rules.endings import CannotStart, Ending
 from rollcage.rules.sandbox_pod import Blueprint
 from rollcage.rules.starting import Wait
-from rollcage.rules.views import Pod, controller_of, is_deleting, label, owner_reference
+from rollcage.rules.views import (
+    Pod,
+    controller_of,
+    has_finalizer,
+    is_deleting,
+    label,
+    owner_reference,
+)
 
 # A pool acts at most this often, which paces its refill and its status writes.
 _TURN_SECONDS = 1
@@ -44,9 +54,9 @@ class _Memory:
 
 
 class SparesController:
-    def __init__(self, cluster: Cluster, launcher: Launcher) -> None:
+    def __init__(self, cluster: Cluster, launcher: Launcher, meter: Meter) -> None:
         self.queue = WorkQueue("sandboxpools")
-        self._cluster, self._launcher = cluster, launcher
+        self._cluster, self._launcher, self._meter = cluster, launcher, meter
         self._memory: dict[Key, _Memory] = {}
         self._yielded_at = float("-inf")
         self.queue.follow(cluster[kinds.SANDBOX_POOL], _TURN_SECONDS / 10)
@@ -68,7 +78,11 @@ class SparesController:
         pool = self._cluster[kinds.SANDBOX_POOL].get(key)
         if pool is None or is_deleting(pool):
             self._memory.pop(key, None)
-            return
+        else:
+            await self._advance(key, pool)
+        await self._release_spares(key)
+
+    async def _advance(self, key: Key, pool: Json) -> None:
         self.queue.add(key, _REVISIT_SECONDS)
         problem: Wait | Ending | None
         try:
@@ -83,8 +97,29 @@ class SparesController:
         spares = [pod for pod in self._spares(pool) if not is_deleting(pod.json)]
         claimed = sum(not is_deleting(p) for p in self._cluster[kinds.POD].where("claimed", key))
         new = rules.status_of(old, pool["spec"]["replicas"], spares, claimed, problem, now())
-        if new != old:
-            await self._cluster.write_status(pool, new)
+        await self._store(pool, old, new)
+
+    async def _store(self, pool: Json, old: SparesStatus, new: SparesStatus) -> None:
+        pods = [
+            *self._spares(pool),
+            *map(Pod, self._cluster[kinds.POD].where("claimed", key_of(pool))),
+        ]
+        since, at, account = pool_metering.metered_at(pool), now(), Account()
+        if new == old and all(pool_metering.is_wait_counted(pod, since) for pod in pods):
+            return
+        for pod in pods:
+            account.charge(self._meter.tariff_of(pod), pool_metering.spare_parts(pod, since, at))
+        more = account.usage()
+        await self._cluster.write_status(pool, new.but(usage=Account(old.usage, more).usage(at)))
+        metrics.count_usage(key_of(pool)[0], "spares", more)
+
+    async def _release_spares(self, key: Key) -> None:
+        for pod in self._cluster[kinds.POD].where("spare", key):
+            if is_deleting(pod) and has_finalizer(pod):
+                owner = controller_of(pod, kinds.SANDBOX_POOL.name).get("uid", "")
+                pool = await self._cluster.find(kinds.SANDBOX_POOL, key, owner)
+                if pool_metering.has_counted(pool, Pod(pod)):
+                    await self._cluster.remove_finalizer(pod)
 
     def _spares(self, pool: Json) -> list[Pod]:
         return [
@@ -130,6 +165,7 @@ class SparesController:
             "namespace": namespace,
             "labels": {names.SPARE_LABEL: name, names.SHAPE_LABEL: blueprint.shape},
             "ownerReferences": [owner_reference(pool)],
+            "finalizers": [names.FINALIZER],
         }
         life = deadlines.at_creation(spec.template, sandbox.allowance_seconds, sandbox.warm_seconds)
         await self._cluster.create_once(await self._launcher.manifest(blueprint, metadata, life))

@@ -4,6 +4,7 @@ Sandbox and verifier pods are deleted. Batches, episodes and their results stay,
 install the unfinished ones start again.
 """
 
+import itertools
 import logging
 
 from rollcage.api import names
@@ -26,7 +27,8 @@ async def run(settings: Settings) -> None:
             pods = await kube.list(kinds.POD, namespace, labelSelector=ours)
             for pod in pods:
                 await kube.delete(pod)
-            for obj in [*pods, *await kube.list(kinds.EPISODE, namespace)]:
+            owners = [await kube.list(kind, namespace) for kind in (kinds.EPISODE, kinds.BATCH)]
+            for obj in itertools.chain(pods, *owners):
                 if has_finalizer(obj):
                     await kube.remove_finalizer(obj, names.FINALIZER)
             logger.info("deleted %d pods", len(pods), extra={"namespace": namespace})

@@ -7,6 +7,7 @@ from rollcage.api.batch import RolloutBatch
 from rollcage.api.episode import EpisodeSandbox
 from rollcage.api.names import API_VERSION
 from rollcage.api.pool import GPUVerifierPool
+from rollcage.api.run import RolloutRun
 from rollcage.api.spares import SandboxPool
 
 
@@ -37,6 +38,7 @@ BATCH = Kind("RolloutBatch", API_VERSION, RolloutBatch.plural)
 EPISODE = Kind("EpisodeSandbox", API_VERSION, EpisodeSandbox.plural)
 POOL = Kind("GPUVerifierPool", API_VERSION, GPUVerifierPool.plural)
 SANDBOX_POOL = Kind("SandboxPool", API_VERSION, SandboxPool.plural)
+RUN = Kind("RolloutRun", API_VERSION, RolloutRun.plural)
 POD = Kind("Pod", "v1", "pods")
 EVENT = Kind("Event", "v1", "events")
 SECRET = Kind("Secret", "v1", "secrets")

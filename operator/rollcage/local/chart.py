@@ -4,6 +4,8 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
+import yaml
+
 from rollcage.local import images, layout
 from rollcage.local.shell import run
 
@@ -42,6 +44,12 @@ def install(
             "cacheVolume": {"hostPath": {"path": str(layout.MODELS)}},
             "env": {"HF_HUB_OFFLINE": "1"},
             "resources": {"cpu": "250m", "memory": "3Gi"},
+        },
+        "costs": {
+            "rateCard": yaml.safe_load(
+                (layout.checkout() / "manifests/rate-card.yaml").read_text()
+            ),
+            "energy": {"carbonGramsPerKwh": 400},
         },
     }
     # Helm 4 would otherwise refuse to undo a `kubectl scale`.

@@ -4,6 +4,7 @@ from rollcage.api import names
 from rollcage.api.base import Json
 from rollcage.kube import kinds
 from rollcage.kube.client import Kube
+from rollcage.rules.account import stored_usage
 from rollcage.rules.batch import episode_index
 from rollcage.rules.pod_template import short_hash
 from rollcage.rules.store_keys import folder_of
@@ -43,7 +44,7 @@ def row(episode: Json) -> Json:
         # The same for every rollout of a task.
         "specHash": short_hash({k: v for k, v in spec.items() if k not in ("rollout", "seed")}),
         "folder": folder_of(episode),
-        "usage": status.get("usage"),
+        "usage": stored_usage(episode),
         "attempts": status.get("attempts", []),
     }
 

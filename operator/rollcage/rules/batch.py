@@ -16,6 +16,7 @@ from rollcage.api.episode import EpisodePhase
 from rollcage.api.verdicts import Outcome, Reason
 from rollcage.rules import groups, indexes
 from rollcage.rules.conditions import with_condition
+from rollcage.rules.spending import LIMIT_REACHED
 from rollcage.rules.store_keys import folder_of
 from rollcage.rules.views import is_deleting, label, owner_reference
 
@@ -118,7 +119,9 @@ def decide(
 
     to_come = (i for i in range(spec.episodes) if i not in present and i not in deleted)
     room = (spec.parallelism or spec.episodes) - sum("outcome" not in each for each in staying)
-    if cut:  # they get no pods, only their verdicts
+    if cut or any(
+        each.type == LIMIT_REACHED for each in status.conditions
+    ):  # they get no pods, only their verdicts
         room = spec.episodes
     next_indexes = list(islice(to_come, max(room, 1)))
     finished = totals.finished == spec.episodes

@@ -73,7 +73,7 @@ def status_of(
     found = problem or next(filter(None, (obstacle(pod, now) for pod in spares)), None)
     reason = (found and found.reason) or ("Full" if is_full else "Filling")
     message = (found and found.message) or ""
-    return SparesStatus(
+    return old.but(
         replicas=len(spares),
         ready=ready,
         claimed=claimed,

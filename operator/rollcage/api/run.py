@@ -1,0 +1,72 @@
+"""RolloutRun: a run's limits, and what its batches have spent."""
+
+from typing import Annotated, ClassVar
+
+from pydantic import Field
+
+from rollcage.api.base import Model, Resource, unchanged, with_rules
+from rollcage.api.usage import Amounts, SpendLimit
+
+StageName = Annotated[str, Field(min_length=1, max_length=64)]
+
+
+class Stage(Model):
+    spend_limit: SpendLimit | None = None
+    """For the run's batches that have this `stage`, together."""
+
+
+class RunSpec(Model):
+    """The limits. They can be changed at any time."""
+
+    model_config = with_rules(*unchanged("run"))
+
+    run: Annotated[str, Field(min_length=1, max_length=256)] | None = None
+    """The `run` of its batches. This object's name if omitted."""
+    spend_limit: SpendLimit | None = None
+    """For all its batches together. Once it is reached, their unfinished episodes end as
+    Cancelled/SpendLimit, and so do those of new batches."""
+    stages: Annotated[dict[StageName, Stage], Field(max_length=64)] | None = None
+    """Limits by a batch's `stage`."""
+
+
+class CountedBatch(Model):
+    name: str
+    """The batch's name."""
+    uid: str
+    """Its UID."""
+    spent: Amounts
+    """How much of the run's spending is its own."""
+
+
+class RunStatus(Model):
+    """What the run has spent, with the batches that have been deleted."""
+
+    spent: Amounts | None = None
+    """By all its batches. One that is running is added when its own status changes."""
+    stages: dict[str, Amounts] | None = None
+    """The same, by `stage`."""
+    currency: str | None = None
+    """Of every cost. Absent with no rate card."""
+    batches: int = 0
+    """Batches that have been counted."""
+    counted: list[CountedBatch] | None = None
+    """The batches whose spending may still grow."""
+
+
+class RolloutRun(Resource):
+    """A run's spend limits and its spending. Its first batch creates one, if there is none."""
+
+    plural: ClassVar[str] = "rolloutruns"
+    short_name: ClassVar[str] = "rrun"
+    columns: ClassVar[list[tuple[str, str, str]]] = [
+        ("Batches", "integer", ".status.batches"),
+        ("Cost", "number", ".status.spent.cost"),
+        ("Limit", "number", ".spec.spendLimit.cost"),
+        ("Currency", "string", ".status.currency"),
+        ("GPU Seconds", "number", ".status.spent.gpuSeconds"),
+        ("GPU Hour Limit+", "number", ".spec.spendLimit.gpuHours"),
+        ("Run+", "string", ".spec.run"),
+    ]
+
+    spec: RunSpec
+    status: RunStatus = RunStatus()

@@ -1,0 +1,63 @@
+"""What an episode's pods used, and what came of it.
+
+A pod is added to its episode in the write that ends the episode's use of it. That write is guarded,
+so the pod is added once, and its finalizer keeps its times until then.
+"""
+
+from datetime import datetime
+
+from rollcage.api.base import Json
+from rollcage.api.episode import EpisodeStatus
+from rollcage.api.usage import Part
+from rollcage.api.verdicts import Outcome
+from rollcage.rules.episode import pod_number
+from rollcage.rules.footprint import divide, handed_over_at, moment, span
+from rollcage.rules.views import Pod
+
+_LOSSES = {
+    Outcome.BUDGET_EXCEEDED: Part.OVER_BUDGET,
+    Outcome.CANCELLED: Part.CANCELLED,
+    Outcome.START_FAILED: Part.STARTING,
+}
+
+
+def _uses_pod(status: EpisodeStatus) -> bool:
+    return not status.outcome and not (status.attempts and status.attempts[-1].submission_stored)
+
+
+def ends_pod(old: EpisodeStatus, new: EpisodeStatus) -> bool:
+    return _uses_pod(old) and (not _uses_pod(new) or pod_number(new) > pod_number(old))
+
+
+def ends_attempt(old: EpisodeStatus, new: EpisodeStatus) -> bool:
+    return new.outcome != old.outcome or new.restarts > old.restarts
+
+
+def last_word(old: EpisodeStatus, new: EpisodeStatus) -> Json:
+    """The attempt whose pod has ended. That of a replaced pod is gone from the new status."""
+    attempts = (old if new.replacements > old.replacements else new).attempts
+    return attempts[old.restarts].to_json() if len(attempts) > old.restarts else {}
+
+
+def loss(status: EpisodeStatus) -> Part | None:
+    """Where the running time of an episode that cannot be trained on belongs."""
+    if status.outcome is None or status.trainable:
+        return None
+    return _LOSSES.get(status.outcome, Part.PREEMPTED)
+
+
+def parts_of(pod: Pod, attempt: Json, now: datetime) -> list[tuple[Part, float]]:
+    """Running time is useful until a verdict says otherwise."""
+    started = moment(attempt.get("startedAt"))
+    ready = moment(attempt.get("readyAt")) or started
+    starting, idle, running = divide(*span(pod, handed_over_at(pod), now), ready, started)
+    lost = 0.0
+    if attempt.get("outcome") == Outcome.DISRUPTED:
+        # With a checkpoint, the next attempt goes on from what came before it.
+        lost = min(attempt.get("lostSeconds", running), running)
+    return [
+        (Part.STARTING, starting),
+        (Part.IDLE, idle),
+        (Part.PREEMPTED, lost),
+        (Part.USEFUL, running - lost),
+    ]

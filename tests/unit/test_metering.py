@@ -1,0 +1,263 @@
+"""Prices, parts and ledgers, against figures worked out by hand."""
+
+import pytest
+
+from rollcage.api import names
+from rollcage.api.episode import Attempt, EpisodeStatus
+from rollcage.api.gpus import Gpu
+from rollcage.api.pool import PoolStatus
+from rollcage.api.run import RolloutRun, RunStatus
+from rollcage.api.usage import Amounts, Usage
+from rollcage.controllers import meter, pool_meter
+from rollcage.controllers.cluster import Cluster
+from rollcage.controllers.demand import Report
+from rollcage.kube import kinds
+from rollcage.results.rows import row
+from rollcage.rules import metering, pool_metering, spending
+from rollcage.rules.footprint import Footprint, footprint
+from rollcage.rules.pod_template import merge
+from rollcage.rules.tariff import tariff
+from rollcage.rules.views import Pod, owner_reference
+from tests.unit import builders
+from tests.unit.builders import at
+
+OFFERS = [
+    {"name": "big", "gpuType": "H100", "gpuHour": 36, "cpuHour": 1.8},
+    {"name": "big-spot", "gpuType": "H100", "gpuHour": 18, "capacity": "Spot"},
+    {"name": "small", "gpuType": "L4", "gpuHour": 3.6},
+    {"name": "plain", "cpuHour": 3.6, "memoryGibHour": 0.36, "storageGibMonth": 73},
+    {"name": "arm", "cpuHour": 1, "nodeSelector": {"arch": "arm"}},
+]
+CARD = {"version": 1, "currency": "EUR", "taxPercent": 25, "offers": OFFERS}
+PRODUCT, SPOT = "nvidia.com/gpu.product", {"karpenter.sh/capacity-type": "spot"}
+REQUESTS = {"cpu": "2", "memory": "4Gi", "ephemeral-storage": "8Gi", names.GPU_RESOURCE: "1"}
+
+
+def settings(card=CARD):
+    return builders.settings(costs={"rateCard": card, "energy": {"carbonGramsPerKwh": 500}})
+
+
+def iso(seconds):
+    return at(seconds).isoformat()
+
+
+@pytest.mark.parametrize(
+    ("gpus", "node", "offer"),
+    [
+        (1, {PRODUCT: "H100"}, "big"),
+        (1, {PRODUCT: "H100"} | SPOT, "big-spot"),
+        (1, {PRODUCT: "L4"} | SPOT, "small"),
+        (1, {PRODUCT: "unheard of"}, "big"),
+        (1, None, "big"),
+        (0, {PRODUCT: "H100"}, "plain"),
+        (0, {"arch": "arm"}, "arm"),
+    ],
+)
+def test_a_pod_is_priced_by_the_offer_that_fits_its_node(gpus, node, offer):
+    assert tariff(Footprint(1, gpus=gpus), node, settings()).terms["rates"][0]["name"] == offer
+
+
+def test_prices_have_tax_and_are_never_invented():
+    second = tariff(Footprint(2, 10, 36), {}, settings()).amounts
+    assert second["cost"] == pytest.approx((0.002 + 0.001 + 0.001) * 1.25)
+    assert second["carbonGrams"] == pytest.approx((2 * 3.5 + 10 * 0.4) / 3600 / 2)
+    bare = tariff(Footprint(1), {}, builders.settings())
+    assert not {"cost", "carbonGrams"} & bare.amounts.keys()
+    assert not bare.is_unpriced
+    assert tariff(Footprint(gpus=1), {}, settings(CARD | {"offers": OFFERS[3:]})).is_unpriced
+
+
+def test_a_footprint_is_what_the_scheduler_counts():
+    def container(**requests):
+        return {"resources": {"requests": requests}}
+
+    sidecar = container(cpu="500m") | {"restartPolicy": "Always"}
+    spec = {
+        "containers": [container(cpu="1", memory="1Gi"), {}],
+        "initContainers": [container(memory="1Pi"), sidecar],
+        "overhead": {"cpu": "250000u"},
+    }
+    assert footprint(spec) == (1.75, 2**20, 0, 0)
+
+
+class World:
+    """The operator's caches and meters, with a clock to set and an API server that agrees."""
+
+    def __init__(self, monkeypatch):
+        self.seconds, self.version = 0, 0
+        for module in (meter, pool_meter):
+            monkeypatch.setattr(module, "now", lambda: at(self.seconds))
+        monkeypatch.setattr(pool_meter.time, "monotonic", lambda: self.seconds)
+        self.cluster = Cluster(self, settings())
+        self.restart()
+        self.put(kinds.NODE, "n", {"metadata": {"namespace": "", "labels": {PRODUCT: "H100"}}})
+
+    def restart(self):
+        self.meter = meter.Meter(self.cluster)
+        self.pools = pool_meter.PoolMeter(self.cluster, self.meter)
+
+    def put(self, kind, name, obj, owner=None):
+        self.version += 1
+        metadata = {"name": name, "uid": name, "resourceVersion": self.version}
+        metadata["ownerReferences"] = [owner_reference(owner)] if owner else []
+        base = {"apiVersion": kind.api_version, "kind": kind.name, "spec": {}, "status": {}}
+        base["metadata"] = {"namespace": "ns", "creationTimestamp": iso(0)}
+        whole = merge(base, obj)
+        self.cluster.remember(whole | {"metadata": whole["metadata"] | metadata})
+        return self.cluster[kind].get((whole["metadata"]["namespace"], name))
+
+    def pod(self, owner, labels, **fields):
+        pod = builders.pod(**fields)
+        pod["spec"]["containers"][0]["resources"]["requests"] = REQUESTS
+        pod["metadata"]["labels"] |= labels
+        return Pod(self.put(kinds.POD, f"{owner['metadata']['name']}-pod", pod, owner))
+
+    def episode(self, name, status, owner=None, **spec):
+        spec = {"rollout": 0, "seed": 0, **spec}
+        return self.put(kinds.EPISODE, name, {"spec": spec, "status": status.to_json()}, owner)
+
+    async def write_status(self, obj, status):
+        self.version += 1
+        metadata = obj["metadata"] | {"resourceVersion": self.version}
+        return obj | {"metadata": metadata, "status": status}
+
+
+@pytest.fixture
+def world(monkeypatch):
+    return World(monkeypatch)
+
+
+def seconds_of(usage):
+    assert sum(p.pod_seconds for p in usage.parts.values()) == pytest.approx(
+        usage.total.pod_seconds
+    )
+    return {part: amounts.pod_seconds for part, amounts in usage.parts.items()}
+
+
+RUNNING = EpisodeStatus(
+    phase="Running", attempts=[Attempt(pod="e-pod", ready_at=at(5), started_at=at(15))]
+)
+
+
+def finished(outcome, trainable, old=RUNNING):
+    ended = {"phase": "Finished", "outcome": outcome, "trainable": trainable}
+    return EpisodeStatus.from_stored(old.to_json() | ended)
+
+
+@pytest.mark.parametrize(
+    ("outcome", "trainable", "part"),
+    [
+        ("Completed", True, "useful"),
+        ("BudgetExceeded", True, "useful"),
+        ("BudgetExceeded", False, "overBudget"),
+        ("Cancelled", False, "cancelled"),
+        ("ScoringFailed", False, "preempted"),
+    ],
+)
+def test_a_verdict_says_what_the_running_time_was_for(world, outcome, trainable, part):
+    episode = world.episode("e", RUNNING)
+    pod, world.seconds = world.pod(episode, {names.EPISODE_LABEL: "e"}), 100
+    new = world.meter.settle(episode, RUNNING, finished(outcome, trainable), pod)
+    assert seconds_of(new.usage) == {"starting": 5, "idle": 10, part: 85}
+    total = new.usage.total
+    assert (total.cpu_seconds, total.memory_gib_seconds, total.disk_gib_seconds) == (200, 400, 800)
+    assert (total.gpu_seconds, total.cost) == (100, pytest.approx(1.1 * 1.25))
+    assert (new.usage.currency, new.usage.energy) == ("EUR", "Estimated")
+    assert row(world.episode("e", new))["usage"] == new.usage.to_json()
+    assert EpisodeStatus.from_stored(world.episode("e", new)["status"]).usage == new.usage
+
+
+def test_a_pod_that_ended_unseen_is_counted_to_its_own_end():
+    attempt = {"startedAt": iso(10), "outcome": "Disrupted"}
+    dead = builders.pod(state={"terminated": {"finishedAt": iso(40)}}, phase="Failed")
+    evicted = builders.pod()
+    evicted["metadata"] |= {"deletionTimestamp": iso(42), "deletionGracePeriodSeconds": 2}
+    for pod in map(Pod, (dead, evicted)):
+        parts = dict(metering.parts_of(pod, attempt, at(900)))
+        assert parts == {"starting": 10, "idle": 0, "preempted": 30, "useful": 0}
+        kept = dict(metering.parts_of(pod, attempt | {"lostSeconds": 4}, at(900)))
+        assert (kept["preempted"], kept["useful"]) == (4, 26)
+    assert not any(dict(metering.parts_of(Pod(builders.pod(startTime=None)), {}, at(9))).values())
+
+
+def test_a_pod_let_go_early_and_its_grader_are_counted_once(world):
+    episode = world.episode("e", RUNNING)
+    pod, world.seconds = world.pod(episode, {names.EPISODE_LABEL: "e"}), 20
+    stored = RUNNING.but(attempts=[RUNNING.attempts[0].but(submission_stored=True)])
+    stored = world.meter.settle(episode, RUNNING, stored, pod)
+    episode = world.episode("e", stored)
+    grader = world.episode("e-e-grader-0", EpisodeStatus(), episode)
+    world.pod(grader, {names.EPISODE_LABEL: "e-e-grader-0"}, startTime=iso(22))
+    world.seconds = 30
+    new = world.meter.settle(episode, stored, finished("Cancelled", False, stored), None)
+    assert seconds_of(new.usage) == {"starting": 5 + 8, "idle": 10, "cancelled": 5}
+
+
+def test_a_spare_is_its_pools_until_it_is_claimed():
+    spare = builders.pod(state={"running": {"startedAt": iso(3)}})
+    spare["metadata"]["labels"][names.CLAIMED_LABEL] = "pool"
+    spare["metadata"]["annotations"] = {names.HANDED_OVER_ANNOTATION: iso(50)}
+    pod = Pod(spare)
+    assert dict(pool_metering.spare_parts(pod, at(1), at(70))) == {"starting": 2, "idle": 47}
+    assert sum(dict(metering.parts_of(pod, {}, at(70))).values()) == 20
+    assert [pool_metering.is_wait_counted(pod, at(s)) for s in (49, 50)] == [False, True]
+
+
+async def test_a_pool_is_shared_by_its_batches_and_measures_its_gpu(world):
+    key, ready = ("ns", "p"), [{"type": "Ready", "status": "True", "lastTransitionTime": iso(0)}]
+    pool = world.put(kinds.POOL, "p", {"spec": {"mode": "Model"}})
+    world.pod(pool, {names.POOL_LABEL: "p"}, conditions=ready)
+    batches = [world.put(kinds.BATCH, name, {}) for name in "ab"]
+
+    async def turn(seconds):
+        world.seconds, pool = seconds, world.cluster[kinds.POOL].get(key)
+        gpu = Gpu(uuid="0", name="H100", energy_joules=seconds * 90, utilization_percent=40)
+        world.pools.read(key, [Report(gpus=[gpu])])
+        old = PoolStatus.from_stored(pool["status"])
+        await world.pools.store(pool, old, old)
+        return PoolStatus.from_stored(world.cluster[kinds.POOL].get(key)["status"])
+
+    assert (await turn(100)).usage is None  # idle, so not written
+    for number, batch in enumerate([batches[0], *[batches[1]] * 3]):
+        world.episode(f"e{number}", RUNNING, batch, reward={"verifier": {"pool": "p"}})
+    await turn(100)
+    with world.pools.asking(key):
+        world.seconds = 110
+    status = await turn(140)
+    assert seconds_of(status.usage) == {"useful": 10, "idle": 130}
+    share = status.shares[1].usage
+    assert (share.energy, share.gpu_utilization_percent) == ("Measured", 40)
+    assert share.total.energy_wh == pytest.approx(30 * (90 + 7 + 1.6) / 3600)
+    world.restart()
+    shares = [world.pools.shares_of(batch, at(200))["p"] for batch in batches]
+    assert [share.total.gpu_seconds for share in shares] == [25, 75]
+
+
+def test_a_ledger_counts_each_batch_once_however_often_it_is_entered():
+    def batch(name, stage):
+        return {"metadata": {"name": name, "uid": name}, "spec": {"stage": stage}}
+
+    status = RunStatus()
+    for name, stage, used in [("a", "x", 1), ("b", None, 2), ("a", "x", 5), ("a", "x", 3)] * 2:
+        usage = Usage(total=Amounts(pod_seconds=used, cost=used))
+        status = spending.enter(status, batch(name, stage), usage)
+    assert (status.batches, status.spent.cost, status.stages["x"].cost) == (2, 7, 5)
+    status = spending.without_closed(status, lambda counted: counted.name == "a").to_json()
+    live = {"a": Amounts(cost=6), "new": Amounts(cost=10)}
+    assert [spending.spent_now(status, stage, live)["cost"] for stage in (None, "x")] == [18, 16]
+
+
+def test_a_cost_that_cannot_be_known_is_not_spent():
+    limit, spent = {"cost": 5, "gpuHours": 1}, {"cost": 4.9, "gpuSeconds": 3599}
+    assert spending.reached(limit, spent, "EUR", False) is None
+    assert "1 GPU hours" in spending.reached(limit, spent | {"gpuSeconds": 3600}, "EUR", False)
+    assert "5 EUR" in spending.reached(limit, spent | {"cost": 5}, "EUR", False)
+    assert "no costs.rateCard" in spending.reached(limit, {}, None, False)
+    assert "no offer" in spending.reached(limit, spent, "EUR", True)
+
+
+@pytest.mark.parametrize("run", ["my-run.2", "Exp 1/<b>", "日本語", "a" * 200, "a..b"])
+def test_any_run_has_a_ledger_with_a_valid_name(run):
+    for ledger in spending.new_ledgers("ns", run):
+        RolloutRun.model_validate(ledger)
+        assert spending.run_of(ledger) == run
