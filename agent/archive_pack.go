@@ -24,6 +24,7 @@ type packer struct {
 	tar         *tar.Writer
 	names       map[digest]struct{}
 	size, limit int64 // of the files' contents
+	withOwners  bool
 }
 
 func newPacker(to io.Writer, limit int64) *packer {
@@ -38,7 +39,7 @@ func (p *packer) has(name string) bool {
 
 // add skips sockets, FIFOs and devices.
 func (p *packer) add(at place, info fs.FileInfo) (err error) {
-	header := headerOf(at.name, info)
+	header := p.headerOf(at.name, info)
 	switch info.Mode().Type() {
 	case 0:
 		return p.addFile(at)
@@ -53,6 +54,14 @@ func (p *packer) add(at place, info fs.FileInfo) (err error) {
 		return nil
 	}
 	return p.begin(at.name, header)
+}
+
+func (p *packer) headerOf(name string, info fs.FileInfo) *tar.Header {
+	header := headerOf(name, info)
+	if owner := info.Sys().(*syscall.Stat_t); p.withOwners {
+		header.Uid, header.Gid = int(owner.Uid), int(owner.Gid)
+	}
+	return header
 }
 
 func headerOf(name string, info fs.FileInfo) *tar.Header {
@@ -85,7 +94,7 @@ func (p *packer) addFile(at place) error {
 	if err != nil {
 		return err
 	}
-	header := headerOf(at.name, info)
+	header := p.headerOf(at.name, info)
 	header.Size = info.Size()
 	if err := p.begin(at.name, header); err != nil {
 		return err

@@ -37,7 +37,7 @@ func unpackInto(folder string, archive io.Reader, during *scope) error {
 	if err != nil {
 		return err
 	}
-	defer removeDraftFolder(draft)
+	defer removeTree(draft)
 	if err := os.Chmod(draft, 0o755); err != nil {
 		return err
 	}
@@ -51,9 +51,9 @@ func unpackInto(folder string, archive io.Reader, during *scope) error {
 	return upload{path: folder}.failure(err)
 }
 
-// removeDraftFolder opens up read-only folders first. They could not be emptied, and under old
+// removeTree opens up read-only folders first. They could not be emptied, and under old
 // gVisor RemoveAll would enter a link that it failed to remove.
-func removeDraftFolder(draft string) {
+func removeTree(draft string) {
 	filepath.WalkDir(draft, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.IsDir() {
 			os.Chmod(path, 0o700)

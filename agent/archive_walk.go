@@ -29,7 +29,12 @@ func (p place) child(segment string) place {
 type walker struct {
 	ctx     context.Context
 	exclude []glob
-	archive *packer
+	archive collector
+}
+
+type collector interface {
+	has(name string) bool
+	add(at place, info fs.FileInfo) error
 }
 
 func checkListable(folder string) error {

@@ -37,6 +37,7 @@ type commands struct {
 	sharedLog io.Writer // one allowance for all commands that belong to another
 	retention retention
 	journal   journal
+	notice    *notice
 
 	mu      sync.Mutex
 	byID    map[digest]*command
@@ -44,10 +45,12 @@ type commands struct {
 }
 
 func newCommands(r *reaper, log io.Writer) *commands {
-	return &commands{
+	all := &commands{
 		reaper: r, killer: newKiller(), log: log, sharedLog: &output{log: log},
 		byID: map[digest]*command{},
 	}
+	all.notice = newNotice(all)
+	return all
 }
 
 func (all *commands) find(id string) (*command, error) {

@@ -141,7 +141,7 @@ func FuzzArchive(f *testing.F) {
 			return
 		}
 		top := t.TempDir()
-		defer removeDraftFolder(top)
+		defer removeTree(top)
 		parent := top + strings.Repeat("/in", fuzzDepth)
 		target, outside := parent+"/target", parent+"/outside"
 		check(t, os.MkdirAll(outside, 0o755))

@@ -5,6 +5,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -26,6 +27,7 @@ type killer struct {
 	rootMarker string // tells this agent's markers from another's
 	markers    atomic.Int64
 	table      processTable
+	freezing   sync.Mutex
 }
 
 func newKiller() *killer {

@@ -15,7 +15,7 @@ import (
 
 type processInfo struct {
 	pid, parent, session int
-	zombie               bool
+	zombie, stopped      bool
 	startTick            uint64 // always 0 under gVisor
 	marker               string
 }
@@ -78,7 +78,7 @@ func readProcess(pid int) (p processInfo, exists bool) {
 	if len(fields) < 20 {
 		return p, false
 	}
-	p.pid, p.zombie = pid, fields[0] == "Z"
+	p.pid, p.zombie, p.stopped = pid, fields[0] == "Z", strings.EqualFold(fields[0], "T")
 	p.parent, _ = strconv.Atoi(fields[1])
 	p.session, _ = strconv.Atoi(fields[3])
 	p.startTick, _ = strconv.ParseUint(fields[19], 10, 64)

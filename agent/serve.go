@@ -102,9 +102,14 @@ func startServers(stopping context.Context, s settings) (<-chan error, *http.Ser
 		BaseContext:                  func(net.Listener) context.Context { return stopping },
 		DisableGeneralOptionsHandler: true,
 	}
-	// The probe has a port of its own because the kubelet holds no token.
+	// The probe and the hook have a port of their own because the kubelet holds no token.
+	forKubelet := func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/notice" {
+			all.notice.serveHook(w, r)
+		}
+	}
 	health := &http.Server{
-		Handler:           http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}),
+		Handler:           http.HandlerFunc(forKubelet),
 		ReadHeaderTimeout: headerTimeout,
 	}
 	failed := make(chan error)

@@ -1,0 +1,74 @@
+package main
+
+import (
+	"archive/tar"
+	"compress/gzip"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"net/http"
+	"os"
+	"path"
+	"syscall"
+)
+
+// serveRestore makes what the globs match the same as in a snapshot. Folders that are in both
+// stay the same folders, since a process or a mount may be on one.
+func serveRestore(_ http.ResponseWriter, r *http.Request, during *scope) error {
+	wanted, err := parseSnapshotPaths(r)
+	if err != nil {
+		return err
+	}
+	working, err := syscall.Getwd()
+	if err != nil {
+		return err
+	}
+	return during.receive(r.Body, func(body io.Reader) error {
+		archive, err := gzip.NewReader(body)
+		if err != nil {
+			return badRequest("%v", err)
+		}
+		return unpack("/", working, during, replacing(r.Context(), wanted, entriesOf(archive)))
+	})
+}
+
+func replacing(ctx context.Context, wanted selection, each entries) entries {
+	return func(add func(*tar.Header, io.Reader) error) error {
+		kept := pruner{}
+		err := each(func(header *tar.Header, content io.Reader) error {
+			name := path.Clean(header.Name)
+			kept[digestOf(name)] = struct{}{}
+			if old, err := os.Lstat(name); err == nil && old.IsDir() != (header.Typeflag == tar.TypeDir) {
+				removeTree(name)
+			}
+			if err := add(header, content); err != nil {
+				return err
+			}
+			os.Lchown(name, header.Uid, header.Gid) // only root may, and only root could have needed to
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+		return walker{ctx, wanted.exclude, kept}.walk(wanted)
+	}
+}
+
+// pruner removes whatever a walk finds and it does not hold.
+type pruner map[digest]struct{}
+
+func (pruner) has(string) bool { return false }
+
+func (kept pruner) add(at place, info fs.FileInfo) error {
+	_, isKept := kept[digestOf(at.name)]
+	// No snapshot holds a socket or a FIFO, and one that setup made may be in use.
+	if isKept || info.Mode().Type()&^(fs.ModeDir|fs.ModeSymlink) != 0 {
+		return nil
+	}
+	removeTree(at.real)
+	if _, err := os.Lstat(at.real); !errors.Is(err, fs.ErrNotExist) {
+		return &fs.PathError{Op: "remove", Path: at.name, Err: fs.ErrPermission}
+	}
+	return nil
+}
