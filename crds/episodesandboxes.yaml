@@ -293,6 +293,25 @@ spec:
                   rule: '!(has(self.command) && has(self.verifier))'
                 - message: fresh is for a command, not a verifier
                   rule: '!(has(self.fresh) && has(self.verifier))'
+              startFrom:
+                properties:
+                  episode:
+                    description: An episode in the same namespace. It must exist for as long as an attempt
+                      may start.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  checkpoint:
+                    description: What its `box.fork_point` gave, or `end` for `checkpoint.atEnd`, which
+                      is waited for.
+                    pattern: ^[a-z0-9][-a-z0-9]{0,62}$
+                    type: string
+                    default: end
+                required:
+                - episode
+                type: object
+                description: 'A fork: after `setup`, it gets the files and the state of another episode''s
+                  checkpoint.'
               runtimeClassName:
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
@@ -315,6 +334,53 @@ spec:
                 type: array
                 description: 'Paths or globs to keep in the results store when the episode ends: 64 MiB
                   at most.'
+              checkpoint:
+                properties:
+                  paths:
+                    description: Paths or globs to save. A restart runs `setup`, then makes these what
+                      they were.
+                    items:
+                      maxLength: 4096
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    minItems: 1
+                    type: array
+                  exclude:
+                    items:
+                      maxLength: 4096
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                    description: What is neither saved nor touched. A glob with no / matches at any depth.
+                  everySeconds:
+                    maximum: 86400
+                    minimum: 1
+                    type: integer
+                    description: How often a `command` is saved. A trainer chooses the moments itself,
+                      by `box.checkpoint`.
+                  noticeSeconds:
+                    description: How long a pod that is being taken away may stay, for one more checkpoint.
+                    maximum: 600
+                    minimum: 0
+                    type: integer
+                    default: 10
+                  maxMib:
+                    description: No checkpoint is taken while the files are larger than this.
+                    maximum: 4096
+                    minimum: 1
+                    type: integer
+                    default: 256
+                  atEnd:
+                    type: boolean
+                    description: Save once more when the policy ends with exit status 0, for others to
+                      start from.
+                required:
+                - paths
+                type: object
+                description: What to save as the policy goes, so that a restart resumes instead of beginning
+                  again.
               resources:
                 properties:
                   cpu:
@@ -574,6 +640,19 @@ spec:
                       format: date-time
                       type: string
                       description: When the attempt ended.
+                    resumedFrom:
+                      type: string
+                      description: The checkpoint that it began with, by its key in the results store.
+                    resumedDigest:
+                      type: string
+                      description: That checkpoint's SHA-256.
+                    resumedSeconds:
+                      type: number
+                      description: How much of the budget had been spent at that checkpoint.
+                    lostSeconds:
+                      type: number
+                      description: 'If it was disrupted: its time since the policy started, less what
+                        a checkpoint saved.'
                     exitCode:
                       type: integer
                       description: The policy's exit status.

@@ -174,8 +174,8 @@ spec:
                   before their results have been stored.
               tasks:
                 description: What differs from the template for each task. Its `env`, `secretEnv`, `files`
-                  and `reward` are merged with the template's, key by key. Its `image`, `filesFrom`, `setup`
-                  and `command` replace the template's. Other fields belong in the template.
+                  and `reward` are merged with the template's, key by key. Its `image`, `filesFrom`, `setup`,
+                  `command` and `startFrom` replace the template's. Other fields belong in the template.
                 items:
                   properties:
                     image:
@@ -398,6 +398,25 @@ spec:
                         rule: '!(has(self.command) && has(self.verifier))'
                       - message: fresh is for a command, not a verifier
                         rule: '!(has(self.fresh) && has(self.verifier))'
+                    startFrom:
+                      properties:
+                        episode:
+                          description: An episode in the same namespace. It must exist for as long as
+                            an attempt may start.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                        checkpoint:
+                          description: What its `box.fork_point` gave, or `end` for `checkpoint.atEnd`,
+                            which is waited for.
+                          pattern: ^[a-z0-9][-a-z0-9]{0,62}$
+                          type: string
+                          default: end
+                      required: &id008
+                      - episode
+                      type: object
+                      description: 'A fork: after `setup`, it gets the files and the state of another
+                        episode''s checkpoint.'
                     id:
                       description: Any text, unique in the batch. The sandbox sees it as $ROLLCAGE_TASK_ID.
                       maxLength: 256
@@ -643,6 +662,24 @@ spec:
                         description: Score a file on a GPUVerifierPool instead.
                     type: object
                     x-kubernetes-validations: *id007
+                  startFrom:
+                    properties:
+                      episode:
+                        description: An episode in the same namespace. It must exist for as long as an
+                          attempt may start.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                      checkpoint:
+                        description: What its `box.fork_point` gave, or `end` for `checkpoint.atEnd`,
+                          which is waited for.
+                        pattern: ^[a-z0-9][-a-z0-9]{0,62}$
+                        type: string
+                        default: end
+                    required: *id008
+                    type: object
+                    description: 'A fork: after `setup`, it gets the files and the state of another episode''s
+                      checkpoint.'
                   runtimeClassName:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
@@ -666,6 +703,54 @@ spec:
                     type: array
                     description: 'Paths or globs to keep in the results store when the episode ends: 64
                       MiB at most.'
+                  checkpoint:
+                    properties:
+                      paths:
+                        description: Paths or globs to save. A restart runs `setup`, then makes these
+                          what they were.
+                        items:
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                        maxItems: 64
+                        minItems: 1
+                        type: array
+                      exclude:
+                        items:
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                        maxItems: 64
+                        type: array
+                        description: What is neither saved nor touched. A glob with no / matches at any
+                          depth.
+                      everySeconds:
+                        maximum: 86400
+                        minimum: 1
+                        type: integer
+                        description: How often a `command` is saved. A trainer chooses the moments itself,
+                          by `box.checkpoint`.
+                      noticeSeconds:
+                        description: How long a pod that is being taken away may stay, for one more checkpoint.
+                        maximum: 600
+                        minimum: 0
+                        type: integer
+                        default: 10
+                      maxMib:
+                        description: No checkpoint is taken while the files are larger than this.
+                        maximum: 4096
+                        minimum: 1
+                        type: integer
+                        default: 256
+                      atEnd:
+                        type: boolean
+                        description: Save once more when the policy ends with exit status 0, for others
+                          to start from.
+                    required:
+                    - paths
+                    type: object
+                    description: What to save as the policy goes, so that a restart resumes instead of
+                      beginning again.
                   resources:
                     properties:
                       cpu:

@@ -159,8 +159,8 @@ class BatchSpec(Model):
         ),
     ] = []
     """What differs from the template for each task. Its `env`, `secretEnv`, `files` and `reward`
-    are merged with the template's, key by key. Its `image`, `filesFrom`, `setup` and `command`
-    replace the template's. Other fields belong in the template."""
+    are merged with the template's, key by key. Its `image`, `filesFrom`, `setup`, `command` and
+    `startFrom` replace the template's. Other fields belong in the template."""
     tasks_from: TaskSource | None = None
     """Instead of `tasks`, for more than fit in an object. It is read once."""
     template: SandboxSpec = SandboxSpec()

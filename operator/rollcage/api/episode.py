@@ -79,6 +79,14 @@ class Attempt(Model):
     """When the policy was seen to have ended."""
     ended_at: datetime | None = None
     """When the attempt ended."""
+    resumed_from: str | None = None
+    """The checkpoint that it began with, by its key in the results store."""
+    resumed_digest: str | None = None
+    """That checkpoint's SHA-256."""
+    resumed_seconds: float | None = None
+    """How much of the budget had been spent at that checkpoint."""
+    lost_seconds: float | None = None
+    """If it was disrupted: its time since the policy started, less what a checkpoint saved."""
     exit_code: int | None = None
     """The policy's exit status."""
     over_budget: bool | None = None

@@ -65,6 +65,9 @@ WANTED_ANNOTATION = f"{GROUP}/wanted"
 # Holds a pod, an episode or a run's batch until its end has been counted.
 FINALIZER = f"{GROUP}/counted"
 
+# Holds an episode until its checkpoints have been removed.
+CHECKPOINTS_FINALIZER = f"{GROUP}/checkpoints"
+
 SANDBOX_ROLE = "sandbox"
 VERIFIER_ROLE = "verifier"
 OPERATOR_ROLE = "operator"

@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from rollcage.api.base import FreeForm, Model, ObjectName, rule, with_rules
+from rollcage.api.checkpoints import Checkpoint, StartFrom
 from rollcage.api.files import FilePath, Files, FileSources
 from rollcage.api.globs import Glob
 from rollcage.api.network import Network
@@ -144,6 +145,8 @@ class Workload(Model):
     trainer drives the sandbox through the SDK."""
     reward: Reward | None = None
     """How the episode is scored. Without it, an episode is Completed with no number."""
+    start_from: StartFrom | None = None
+    """A fork: after `setup`, it gets the files and the state of another episode's checkpoint."""
 
 
 class SandboxSpec(Workload):
@@ -156,6 +159,8 @@ class SandboxSpec(Workload):
     """The image has the agent at /.rollcage/agent, so no init container is needed."""
     artifacts: Globs | None = None
     """Paths or globs to keep in the results store when the episode ends: 64 MiB at most."""
+    checkpoint: Checkpoint | None = None
+    """What to save as the policy goes, so that a restart resumes instead of beginning again."""
     resources: Resources = Resources()
     """What the sandbox is given."""
     network: Network | None = None

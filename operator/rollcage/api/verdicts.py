@@ -33,6 +33,7 @@ class Reason(StrEnum):
     RUNTIME_CLASS_MISSING = "RuntimeClassMissing"
     UNSCHEDULABLE = "Unschedulable"
     SETUP_FAILED = "SetupFailed"
+    RESTORE_FAILED = "RestoreFailed"
     CONTAINER_FAILED = "ContainerFailed"
     START_TIMEOUT = "StartTimeout"
     INVALID_SPEC = "InvalidSpec"

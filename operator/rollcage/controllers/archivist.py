@@ -32,7 +32,7 @@ from rollcage.results.remote import RemoteStore
 from rollcage.results.rows import row
 from rollcage.results.summaries import summary
 from rollcage.rules import store_keys
-from rollcage.rules.views import Pod, annotation, has_finalizer
+from rollcage.rules.views import Pod, annotation, has_finalizer, is_deleting
 from rollcage.sandbox.client import Agent
 
 logger = logging.getLogger(__name__)
@@ -86,6 +86,10 @@ class Archivist:
         store = partial(self._store_batch, batch)
         is_next = self._has_index_entry(batch) and all(map(self.has_episode, episodes))
         return is_next and self._has(batch, "record", store)
+
+    def has_removed_checkpoints(self, episode: Json) -> bool:
+        remove = partial(RemoteStore.delete_below, folder=store_keys.checkpoints(episode))
+        return self._has(episode, "checkpoints", partial(self._until_done, episode, remove))
 
     def _has_index_entry(self, batch: Json) -> bool:
         """From the start, so that a run knows of a batch that is deleted before its end."""
@@ -205,7 +209,8 @@ class Archivist:
                 async with self._uploads:
                     return await act(await self._namespaces.store(namespace, self._http))
             except RollcageError as error:
-                is_gone = self._cluster[kinds.BY_NAME[owner["kind"]]].get(key_of(owner)) is None
+                current = self._cluster[kinds.BY_NAME[owner["kind"]]].get(key_of(owner))
+                is_gone = current is None or is_deleting(current)
                 if isinstance(error, ApiError) and error.status in (403, 404) and is_gone:
                     return None
                 logger.warning("results wait: %s", error, extra={"namespace": namespace})

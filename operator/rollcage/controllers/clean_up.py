@@ -6,6 +6,7 @@ from rollcage.api import names
 from rollcage.api.base import Json
 from rollcage.api.batch import BatchStatus
 from rollcage.api.episode import EpisodePhase, EpisodeStatus
+from rollcage.api.names import CHECKPOINTS_FINALIZER
 from rollcage.api.verdicts import Reason
 from rollcage.controllers.cluster import Cluster, batch_key, graded_key, now
 from rollcage.controllers.orders import Owners
@@ -69,7 +70,13 @@ class CleanUp:
             await self._release_if_counted(key, Pod(pod))
         episode = self._cluster[kinds.EPISODE].get(key)
         if episode and episode["status"]["phase"] == EpisodePhase.FINISHED:
+            await self._remove_checkpoints(episode)
             await self._retire(episode)
+
+    async def _remove_checkpoints(self, episode: Json) -> None:
+        is_due = is_deleting(episode) and has_finalizer(episode, CHECKPOINTS_FINALIZER)
+        if is_due and self._archivist.has_removed_checkpoints(episode):
+            await self._cluster.remove_finalizer(episode, CHECKPOINTS_FINALIZER)
 
     async def _retire(self, episode: Json) -> None:
         if batch_key(episode)[1]:

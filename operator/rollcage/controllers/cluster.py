@@ -131,9 +131,15 @@ class Cluster:
     async def write_status(self, obj: Json, status: Model) -> None:
         self.remember(await self.kube.write_status(obj, status.to_json()))
 
-    async def remove_finalizer(self, obj: Json) -> None:
-        if has_finalizer(obj):
-            self.remember(await self.kube.remove_finalizer(obj, names.FINALIZER))
+    async def add_finalizer(self, obj: Json, name: str) -> None:
+        metadata = obj["metadata"]
+        guarded = {"resourceVersion": metadata["resourceVersion"]}
+        patch = {"finalizers": [*metadata.get("finalizers", []), name], **guarded}
+        self.remember(await self.kube.merge(obj, {"metadata": patch}))
+
+    async def remove_finalizer(self, obj: Json, name: str = names.FINALIZER) -> None:
+        if has_finalizer(obj, name):
+            self.remember(await self.kube.remove_finalizer(obj, name))
 
     async def let_go(self, pod: Pod) -> None:
         """Deletes a pod whose end has been counted."""

@@ -12,8 +12,6 @@ The order of writes is what makes a crash at any point safe:
 """
 
 import random
-import time
-from functools import partial
 
 from pydantic import ValidationError
 
@@ -26,28 +24,27 @@ from rollcage.controllers.attempts import LiveAttempt
 from rollcage.controllers.clean_up import CleanUp
 from rollcage.controllers.cluster import now
 from rollcage.controllers.orders import Orders, Owners
-from rollcage.controllers.scoring import Scoring
 from rollcage.controllers.services import Services
-from rollcage.controllers.stages import Stages
-from rollcage.controllers.submissions import Submission
+from rollcage.controllers.work import Work
 from rollcage.kube import kinds
 from rollcage.kube.cache import Key, key_of
-from rollcage.kube.client import UNTRACKED
 from rollcage.kube.queue import WorkQueue
-from rollcage.rules import deadlines
 from rollcage.rules import episode as rules
-from rollcage.rules.commands import variables
 from rollcage.rules.endings import start_failed
 from rollcage.rules.episode import Plan, Seen, Step
 from rollcage.rules.starting import Wait
-from rollcage.rules.views import Node, Pod, annotation, controller_of, label
-from rollcage.sandbox.client import Agent
+from rollcage.rules.views import (
+    Node,
+    Pod,
+    annotation,
+    controller_of,
+    has_finalizer,
+    is_deleting,
+    label,
+)
 
 # Hundreds of episodes can wait on one quota, and each try is a write.
 _MAX_REFUSAL_BACKOFF_SECONDS = 15
-# While pods are being handed out, what no trainer waits for is put off, but never for long.
-_RUSH_SECONDS = 0.7
-_MAX_PUT_OFF_SECONDS = 2.5
 
 
 class EpisodeController:
@@ -58,7 +55,7 @@ class EpisodeController:
         self._owners = Owners(cluster, self.queue.add)
         self._clean_up = CleanUp(services, self._owners, self.queue)
         self._live: dict[Key, LiveAttempt] = {}
-        self._rush_until = 0.0
+        self._work = Work(services, self.queue)
         sandbox = cluster.settings.sandbox
         self._limits = rules.Limits(sandbox.allowance_seconds, sandbox.node_lost_seconds)
         self.queue.follow(cluster[kinds.EPISODE])
@@ -98,6 +95,10 @@ class EpisodeController:
             ending = start_failed(Reason.INVALID_SPEC, explain(error, "spec"))
             await self._store(episode, stored, rules.refuse(stored, ending, now()))
             return
+        is_held_back = is_deleting(episode) or has_finalizer(episode, names.CHECKPOINTS_FINALIZER)
+        if live.spec.checkpoint and not is_held_back:
+            await self._cluster.add_finalizer(episode, names.CHECKPOINTS_FINALIZER)
+            return
         status, orders = live.unstored or stored, await self._owners.orders_for(episode)
         plan, pod = await self._plan(episode, status, live, orders)
         if plan.step is Step.CREATE_POD:
@@ -124,8 +125,8 @@ class EpisodeController:
             live.unstored = None
         if plan.revisit_in is not None:
             self.queue.add(key, plan.revisit_in)
-        if plan.step not in (None, Step.CREATE_POD):
-            await self._work(episode, plan, pod, live)
+        if plan.step and plan.step is not Step.CREATE_POD:
+            await self._work.do(plan.step, episode, plan.status, pod, live)
 
     def _live_attempt(self, key: Key, episode: Json, status: EpisodeStatus) -> LiveAttempt:
         identity = episode["metadata"]["uid"], rules.pod_number(status)
@@ -190,7 +191,7 @@ class EpisodeController:
         self, episode: Json, status: EpisodeStatus, live: LiveAttempt, held: bool
     ) -> None:
         await self._services.archivist.note_secrets(episode)
-        self._rush_until = time.monotonic() + _RUSH_SECONDS
+        self._work.note_rush()
         live.refusal = await self._services.launcher.provide_pod(episode, live.spec, status, held)
         if isinstance(live.refusal, Wait):
             live.refusals += 1
@@ -201,65 +202,3 @@ class EpisodeController:
         if new != old:
             await self._cluster.write_status(episode, new)
             announce_episode(self._services.events, episode, old, new)
-
-    async def _work(self, episode: Json, plan: Plan, pod: Pod | None, live: LiveAttempt) -> None:
-        key, status, services = key_of(episode), plan.status, self._services
-        wake = partial(self.queue.add, key)
-        reward, progress = live.spec.reward, live.progress
-        is_scored_elsewhere = reward and (reward.fresh or reward.verifier)
-        submission = Submission(
-            services.namespaces, services.http, episode, status.restarts, progress, wake
-        )
-        scoring = Scoring(services, live.spec, submission)
-        if not (pod and pod.address):
-            is_secured = (
-                progress.input_secured or rules.current_attempt(key[1], status).submission_stored
-            )
-            if plan.step is Step.SCORE and is_secured and not live.is_at(Step.SCORE):
-                live.begin(Step.SCORE, scoring.score(None), wake)
-            return
-        put_off = self._put_off(status) if plan.step is Step.RUN_POLICY else 0
-        if put_off > 0:
-            self.queue.add(key, put_off)
-            if live.spec.command is None:  # its trainer starts the budget
-                return
-        if live.stages is None:
-            token = await services.namespaces.pod_token(pod)
-            live.stages = Stages(
-                agent=Agent.at(services.http, pod.address, token),
-                namespace=key[0],
-                spec=live.spec,
-                env=variables(key[1], live.spec, status.restarts),
-                progress=live.progress,
-                namespaces=services.namespaces,
-                wake=wake,
-            )
-        if plan.step and not live.is_at(plan.step):
-            if plan.step is Step.PREPARE:
-                stage = live.stages.prepare(live.spec.start_timeout_seconds)
-            elif plan.step is Step.RUN_POLICY:
-                stage = live.stages.run_policy(rules.earliest_start(live.spec, status) or now())
-            elif is_scored_elsewhere:
-                stage = scoring.score(live.stages.agent)
-            else:
-                stage = live.stages.score()
-            live.begin(plan.step, stage, wake)
-        if (live.progress.policy_started and put_off <= 0) or plan.step is Step.SCORE:
-            await self._lower_deadline(pod, live.spec)
-
-    def _put_off(self, status: EpisodeStatus) -> float:
-        attempt = status.attempts[-1]
-        if not attempt.pool or not attempt.started_at:
-            return 0
-        left = _MAX_PUT_OFF_SECONDS - (now() - attempt.started_at).total_seconds()
-        return min(left, self._rush_until - time.monotonic())
-
-    async def _lower_deadline(self, pod: Pod, spec: EpisodeSpec) -> None:
-        if annotation(pod.json, names.BUDGET_ANNOTATION) is not None:
-            return
-        seconds = deadlines.once_started(spec, self._limits.allowance_seconds, pod.age(now()))
-        patch = {
-            "metadata": {"annotations": {names.BUDGET_ANNOTATION: "true"}, **UNTRACKED},
-            "spec": {"activeDeadlineSeconds": min(seconds, pod.deadline_seconds)},
-        }
-        self._cluster.remember(await self._cluster.kube.merge(pod.json, patch))

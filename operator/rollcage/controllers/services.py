@@ -1,5 +1,7 @@
 """What the controllers share."""
 
+import asyncio
+
 import aiohttp
 
 from rollcage.controllers.archivist import Archivist
@@ -12,6 +14,8 @@ from rollcage.controllers.meter import Meter
 from rollcage.controllers.namespaces import Namespaces
 from rollcage.controllers.pool_meter import PoolMeter
 
+_CHECKPOINTS_AT_ONCE = 32
+
 
 class Services:
     def __init__(self, cluster: Cluster, http: aiohttp.ClientSession) -> None:
@@ -20,6 +24,7 @@ class Services:
         self.namespaces = Namespaces(cluster.kube, cluster.settings)
         self.meter = Meter(cluster)
         self.pool_meter = PoolMeter(cluster, self.meter)
+        self.checkpointing = asyncio.Semaphore(_CHECKPOINTS_AT_ONCE)
         self.jobs = Jobs(cluster)
         self.images = Images(cluster)
         self.launcher = Launcher(cluster, self.namespaces, self.images)

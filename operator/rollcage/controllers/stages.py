@@ -6,13 +6,14 @@ id, and its files are written only while that command has not started.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from rollcage.api.agent import POLICY, REWARD, SETUP, CommandReport, CommandSpec
 from rollcage.api.episode import EpisodeSpec
 from rollcage.api.names import REWARD_FILE_VARIABLE
 from rollcage.api.sandbox import Reward
 from rollcage.api.verdicts import Reason
+from rollcage.controllers.checkpoints import Checkpoints
 from rollcage.controllers.cluster import now
 from rollcage.controllers.namespaces import Contents, Namespaces
 from rollcage.controllers.progress import Progress
@@ -36,6 +37,7 @@ class Stages:
     env: dict[str, str]
     progress: Progress
     namespaces: Namespaces
+    checkpoints: Checkpoints
     # Has the episode reconciled, because its progress has changed.
     wake: Callable[[], None]
 
@@ -49,26 +51,34 @@ class Stages:
                 setup = CommandSpec(argv=spec.setup, env=self.env, timeout_seconds=seconds)
                 if (result := judge_setup(await self._run(SETUP, setup))).ending:
                     return result
+            # Before a policy's own files are back, or it could make the check fail and be masked.
+            await self.checkpoints.fork()
             await self._check()
+            resumed = await self.checkpoints.resume()
         except CannotStart as refusal:
             return StageResult(refusal.ending)
         except Refused as error:
             return StageResult(start_failed(Reason.SETUP_FAILED, str(error)))
-        self.progress.untouched = True
-        return StageResult()
+        self.progress.untouched = resumed is None or resumed.seconds is None
+        return StageResult(resumed=resumed)
 
-    async def run_policy(self, earliest_start: datetime) -> StageResult:
-        spec = self.spec
+    async def run_policy(self, earliest_start: datetime, spent: float) -> StageResult:
+        spec, budget_began_at = self.spec, earliest_start - timedelta(seconds=spent)
         try:
-            first = await self.agent.start(POLICY, policy_command(spec, self.env))
+            first = await self.agent.start(POLICY, policy_command(spec, self.env, spent))
             if first.start_error and self.progress.untouched:
                 return StageResult(start_failed(Reason.SETUP_FAILED, first.start_error))
             self.progress.untouched, self.progress.policy_started = False, True
             self.wake()
-            report = await self.agent.wait(POLICY, spec.budget_seconds, self._keep_output)
+            left = spec.budget_seconds - spent
+            with self.checkpoints.being_taken(budget_began_at):
+                report = await self.agent.wait(POLICY, left, self._keep_output)
         except Refused as error:
             return StageResult(policy_failed(Reason.CRASHED, str(error)))
-        return judge_policy(report, spec, (now() - earliest_start).total_seconds())
+        result = judge_policy(report, spec, (now() - budget_began_at).total_seconds())
+        if result.exit_code == 0:
+            await self.checkpoints.take_at_end()
+        return result
 
     async def score(self) -> StageResult:
         reward = self.spec.reward or Reward()

@@ -13,7 +13,6 @@ from rollcage.controllers.process import lease_for
 from rollcage.kube import kinds
 from rollcage.kube.client import Kube
 from rollcage.kube.credentials import Credentials
-from rollcage.rules.views import has_finalizer
 
 logger = logging.getLogger(__name__)
 
@@ -29,8 +28,10 @@ async def run(settings: Settings) -> None:
                 await kube.delete(pod)
             owners = [await kube.list(kind, namespace) for kind in (kinds.EPISODE, kinds.BATCH)]
             for obj in itertools.chain(pods, *owners):
-                if has_finalizer(obj):
-                    await kube.remove_finalizer(obj, names.FINALIZER)
+                # From the last, since each is removed by its position.
+                for finalizer in reversed(obj["metadata"].get("finalizers", [])):
+                    if finalizer.startswith(f"{names.GROUP}/"):
+                        await kube.remove_finalizer(obj, finalizer)
             logger.info("deleted %d pods", len(pods), extra={"namespace": namespace})
         if lease := await kube.get(kinds.LEASE, settings.namespace, settings.lease_name):
             await kube.delete(lease)

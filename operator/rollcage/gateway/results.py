@@ -12,6 +12,7 @@ from rollcage.api.base import Json
 from rollcage.gateway import answers
 from rollcage.kube.cache import Cache
 from rollcage.results.store import Store, StoreUnavailable
+from rollcage.rules import store_keys
 from rollcage.sandbox import tokens
 from rollcage.sandbox.access import Access
 
@@ -32,6 +33,8 @@ class Results:
         try:
             if request.method == "PUT":
                 await self._store.put(namespace, key, await _content(request))
+            elif request.method == "DELETE" and "below" in request.query:
+                await self._store.delete_below(namespace, key)
             elif request.method == "DELETE":
                 await self._store.delete(namespace, key)
             elif "documents" in request.query:
@@ -51,7 +54,8 @@ class Results:
         if (secret := self._secrets.get((namespace, names.ACCESS_SECRET))) is None:
             return False
         access = Access.of(secret)
-        may_read = request.method == "GET" and bool(access.read_token)
+        is_open = request.method == "GET" and not store_keys.is_private(request.match_info["key"])
+        may_read = is_open and bool(access.read_token)
         return answers.has_token(request, access.write_token_hash) or (
             may_read and answers.has_token(request, tokens.digest(access.read_token))
         )

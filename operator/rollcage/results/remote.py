@@ -1,5 +1,6 @@
 """One namespace's results, through the gateway."""
 
+import io
 import json
 from functools import partial
 from typing import IO
@@ -19,6 +20,17 @@ class RemoteStore:
 
     async def delete(self, key: str) -> None:
         await self._link.fetch("DELETE", key)
+
+    async def delete_below(self, folder: str) -> None:
+        await self._link.fetch("DELETE", folder, params={"below": "all"})
+
+    async def has(self, key: str) -> bool:
+        try:
+            return await self.save(key, io.BytesIO(), limit=0)
+        except Refused as error:
+            if error.code != "TooLarge":
+                raise
+            return True
 
     async def save(self, key: str, into: IO[bytes], limit: int | None = None) -> bool:
         """False if there is no such file."""

@@ -45,6 +45,11 @@ class Store:
         with _translated(f"Cannot delete {key}"), suppress(FileNotFoundError):
             await obstore.delete_async(self._store, _path(namespace, key))
 
+    async def delete_below(self, namespace: str, folder: str) -> None:
+        with _translated(f"Cannot delete {folder}"), suppress(FileNotFoundError):
+            async for page in obstore.list(self._store, _path(namespace, folder)):
+                await obstore.delete_async(self._store, [each["path"] for each in page])
+
     async def chunks(self, namespace: str, key: str) -> AsyncIterator[bytes]:
         """Raises FileNotFoundError before the first."""
         with _translated(f"Cannot read {key}", unless=FileNotFoundError):

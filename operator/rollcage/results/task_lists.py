@@ -14,7 +14,7 @@ from rollcage.kube.client import Kube
 from rollcage.results.remote import RemoteStore
 from rollcage.sandbox import tokens
 from rollcage.sandbox.access import NothingHasRun, read_access, read_key
-from rollcage.sandbox.link import Link, new_session
+from rollcage.sandbox.link import new_session
 
 _PATIENCE_SECONDS = 120
 
@@ -43,7 +43,7 @@ def fit(spec: Json) -> tuple[Json, bytes | None]:
     return rest | {"tasksFrom": {"store": key_for(content)}}, content
 
 
-async def upload(kube: Kube, content: bytes, gateway: Link | None = None) -> None:
+async def upload(kube: Kube, content: bytes, gateway_url: str | None = None) -> None:
     """To `kube.namespace`. In a new one, the key is made only once the operator sees the batch."""
     give_up_at = time.monotonic() + _PATIENCE_SECONDS
     while True:
@@ -55,7 +55,7 @@ async def upload(kube: Kube, content: bytes, gateway: Link | None = None) -> Non
                 raise Unreachable("No operator took up the batch. Try `rollcage doctor`.") from None
             await asyncio.sleep(0.2)
     async with new_session() as session:
-        link = gateway or access.gateway(kube, session, _PATIENCE_SECONDS)
+        link = access.gateway(kube, session, _PATIENCE_SECONDS, gateway_url)
         store = RemoteStore(link, kube.namespace, tokens.for_writing_results(key))
         await store.put(key_for(content), content)
 

@@ -49,6 +49,7 @@ def episode_manifest(batch: Json, spec: BatchSpec, index: int) -> Json:
     task = spec.tasks[task_index]
     step = None if spec.evaluation else spec.step
     digest = hashlib.sha256(json.dumps([spec.seed, step, task.id, rollout]).encode()).digest()
+    finalizers = [names.CHECKPOINTS_FINALIZER] if spec.template.checkpoint else []
     client = label(batch, names.CLIENT_LABEL)
     seed = int.from_bytes(digest[:4]) >> 1  # 31 bits, which every generator accepts
     return {
@@ -72,7 +73,7 @@ def episode_manifest(batch: Json, spec: BatchSpec, index: int) -> Json:
                 **({names.EVALUATION_ANNOTATION: "true"} if spec.evaluation else {}),
             },
             "ownerReferences": [owner_reference(batch)],
-            "finalizers": [names.FINALIZER],
+            "finalizers": [names.FINALIZER, *finalizers],
         },
         "spec": spec.sandbox_for(task) | {"taskId": task.id, "rollout": rollout, "seed": seed},
     }

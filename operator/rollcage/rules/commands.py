@@ -9,10 +9,13 @@ from rollcage.api.episode import EpisodeSpec
 from rollcage.api.names import REWARD_FILE_VARIABLE
 from rollcage.api.sandbox import OnBudgetExceeded, SandboxSpec
 from rollcage.api.verdicts import Outcome, Reason
+from rollcage.rules.checkpoints import Resumed
 from rollcage.rules.endings import Ending, budget_exceeded, last_line, policy_failed, start_failed
 
 # Two operators' clocks may differ by this much.
 _CLOCK_SLACK_SECONDS = 5
+# To the agent, 0 is no limit.
+_LEAST_SECONDS = 0.001
 _QUOTED_CHARACTERS = 80
 
 
@@ -25,6 +28,7 @@ class StageResult:
     over_budget: bool = False
     grader_preemptions: int = 0
     setup_failed: bool = False
+    resumed: Resumed | None = None
 
 
 def variables(episode_name: str, spec: EpisodeSpec, attempt: int) -> dict[str, str]:
@@ -38,13 +42,13 @@ def variables(episode_name: str, spec: EpisodeSpec, attempt: int) -> dict[str, s
     }
 
 
-def policy_command(spec: SandboxSpec, env: dict[str, str]) -> CommandSpec:
+def policy_command(spec: SandboxSpec, env: dict[str, str], spent: float = 0) -> CommandSpec:
     """For a driven episode, the operator and the SDK both send this, and the first one counts."""
     return CommandSpec(
         argv=spec.command,
         driven=spec.command is None or None,
         env=env,
-        timeout_seconds=spec.budget_seconds,
+        timeout_seconds=max(spec.budget_seconds - spent, _LEAST_SECONDS),
         kill_all_after=not (spec.reward and spec.reward.keep_processes and not spec.reward.fresh),
     )
 

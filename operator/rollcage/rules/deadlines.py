@@ -27,5 +27,7 @@ def at_creation(spec: SandboxSpec, allowance: int, warm_seconds: int | None = No
     return life_to_claim(spec, allowance) + (warm_seconds or _SPARE_SECONDS)
 
 
-def once_started(spec: SandboxSpec, allowance: int, pod_age: float) -> int:
-    return math.ceil(max(pod_age, 0)) + life_needed(spec, allowance)
+def once_started(spec: SandboxSpec, allowance: int, pod_age: float, spent: float = 0) -> int:
+    """`spent` is what a resumed attempt had used of its budget."""
+    spent = min(spent, spec.budget_seconds)
+    return math.ceil(max(pod_age, 0) - spent) + life_needed(spec, allowance)

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from rollcage.api import names
 from rollcage.api.episode import Attempt, EpisodePhase, EpisodeSpec, EpisodeStatus
 from rollcage.api.verdicts import PREEMPTIONS, Outcome, Reason
-from rollcage.rules import deadlines
+from rollcage.rules import checkpoints, deadlines
 from rollcage.rules.blame import OVERDUE_SECONDS, fate
 from rollcage.rules.commands import StageResult, parse_reward
 from rollcage.rules.conditions import with_condition
@@ -116,6 +116,10 @@ def earliest_start(spec: EpisodeSpec, status: EpisodeStatus) -> datetime | None:
     return (attempt.ready_at if spec.command is None else None) or attempt.started_at
 
 
+def seconds_spent_before(status: EpisodeStatus) -> float:
+    return status.attempts[-1].resumed_seconds or 0
+
+
 def seconds_until_worth_storing(old: EpisodeStatus, new: EpisodeStatus, now: datetime) -> float:
     """Scoring is often over at once, and a leader that never heard of it would begin it alike."""
     if (old.phase, new.phase) != (EpisodePhase.RUNNING, EpisodePhase.SCORING):
@@ -162,6 +166,10 @@ class _Turn:
         lost = self._fate()
         if self.status.phase is EpisodePhase.SCORING and (self.seen.input_secured or not lost):
             return self._scoring(lost)
+        if lost and self.status.phase is EpisodePhase.RUNNING and not self.seen.result:
+            left = checkpoints.notice_left(self.spec, self.pod, self.seen.node, self.seen.now)
+            if left > 0 and self.status.restarts < self.spec.max_restarts:
+                return Plan(self.status, Step.RUN_POLICY, left)
         if lost:
             return self._end(lost)
         if self.pod is None:
@@ -209,6 +217,8 @@ class _Turn:
         if seen.result and seen.result.setup_failed and seen.is_job and seen.result.ending:
             message = f"on {pod.node}, the health check in {seen.result.ending.message}"
             return self._end(disrupted(Reason.GPU_UNHEALTHY, message))
+        if seen.result and seen.result.resumed:
+            self.attempt = checkpoints.with_resumed(self.attempt, seen.result.resumed)
         if seen.result:
             return self._end(seen.result.ending) if seen.result.ending else self._begin(pod)
         obstacle = judge_start(pod, seen.sandbox_warning, seen.now, seen.waited, timeout)
@@ -334,7 +344,9 @@ class _Turn:
         return _say(self._with(attempt).but(phase=phase), None, self.seen.now)
 
     def _with(self, attempt: Attempt) -> EpisodeStatus:
-        return self.status.but(attempts=[*self.status.attempts[:-1], attempt])
+        return self.status.but(
+            attempts=checkpoints.with_losses([*self.status.attempts[:-1], attempt])
+        )
 
 
 def _describe(attempt: Attempt, pod: Pod) -> Attempt:

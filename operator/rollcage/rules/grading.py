@@ -40,6 +40,8 @@ def grader_manifest(episode: Json, spec: EpisodeSpec, attempt: int, pool: PoolSp
     own = spec.but(
         task_id=spec.task_id or episode["metadata"]["name"],
         command=None,
+        checkpoint=None,
+        start_from=None,  # it may hold a policy's work
         reward=reward.but(fresh=None),
         budget_seconds=jobs.COPY_SECONDS,  # its "policy" is the copying of the submission
         on_budget_exceeded=OnBudgetExceeded.EXCLUDE,

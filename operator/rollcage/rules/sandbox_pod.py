@@ -69,7 +69,7 @@ def blueprint(
             "runtimeClassName": spec.runtime_class_name or sandbox.runtime_class_name,
             "priorityClassName": sandbox.priority_class_name,
             "restartPolicy": "Never",
-            "terminationGracePeriodSeconds": _GRACE_SECONDS,
+            "terminationGracePeriodSeconds": _GRACE_SECONDS + _notice_seconds(spec),
             "nodeSelector": placement.node_selector,
             "tolerations": placement.tolerations + ([GPU_TOLERATION] if spec.resources.gpu else []),
             "volumes": [] if spec.agent_in_image else [_agent_volume(settings)],
@@ -181,11 +181,19 @@ def _agent_volume(settings: Settings) -> Json:
 
 def _how_to_start(spec: SandboxSpec) -> Json:
     flags = ["--token-sha256", _TOKEN_HASH]
+    hooks: Json = {}
+    if seconds := _notice_seconds(spec):
+        notice = {"port": names.AGENT_HEALTH_PORT, "path": f"/notice?wait={seconds}"}
+        hooks["preStop"] = {"httpGet": notice}
     if not spec.entrypoint:
-        return {"command": [_AGENT, "serve", *flags]}
+        return {"command": [_AGENT, "serve", *flags]} | ({"lifecycle": hooks} if hooks else {})
     # Kubernetes does not say what an image's entrypoint is, so only the runtime can start it.
-    hook = {"postStart": {"exec": {"command": [_AGENT, "detach", *flags]}}}
-    return {"lifecycle": hook, "stdin": True}
+    hooks["postStart"] = {"exec": {"command": [_AGENT, "detach", *flags]}}
+    return {"lifecycle": hooks, "stdin": True}
+
+
+def _notice_seconds(spec: SandboxSpec) -> int:
+    return spec.checkpoint.notice_seconds if spec.checkpoint else 0
 
 
 def _installer(spec: SandboxSpec, settings: Settings) -> Json:
@@ -231,6 +239,7 @@ def _sandbox(spec: SandboxSpec, sandbox: SandboxSettings) -> Json:
             "periodSeconds": period,
             "timeoutSeconds": period,
             "failureThreshold": _PROBE_FAILURES,
+            **({"terminationGracePeriodSeconds": _GRACE_SECONDS} if spec.checkpoint else {}),
         },
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }

@@ -4,6 +4,8 @@ NAME/CREATED-UID/                 a batch or a lone episode. The newest of one n
     batch.json
     records/EPISODE.json
     files/EPISODE/commands.jsonl, artifacts.tar.gz, and the same after "grader-"
+    checkpoints/EPISODE/attempt-N-SLOT, named-NAME
+_tasks/v1/HASH.jsonl              a batch's `tasksFrom`, by its SHA-256
 _runs/HASH/                       a run, by the SHA-256 of its name
     batches/CREATED-UID.json      its index
     log/TIME-RANDOM.json
@@ -50,6 +52,23 @@ def file(folder: str, episode: str, name: str) -> str:
 
 def submission(episode: Json, attempt: int) -> str:
     return file(folder_of(episode), episode["metadata"]["name"], f"submission-{attempt}")
+
+
+def checkpoints(episode: Json) -> str:
+    return f"{folder_of(episode)}/checkpoints/{episode['metadata']['name']}"
+
+
+def checkpoint_slot(episode: Json, attempt: int, slot: int) -> str:
+    return f"{checkpoints(episode)}/attempt-{attempt}-{slot}"
+
+
+def named_checkpoint(episode: Json, name: str) -> str:
+    return f"{checkpoints(episode)}/named-{name}"
+
+
+def is_private(key: str) -> bool:
+    """Checkpoints and task lists are not redacted, so they are not for viewers."""
+    return key.split("/")[2:3] == ["checkpoints"] or key.startswith("_tasks")
 
 
 def run_index(run: str) -> str:

@@ -26,8 +26,8 @@ def annotation(obj: Json, name: str) -> str | None:
     return annotations.get(name)
 
 
-def has_finalizer(obj: Json) -> bool:
-    return FINALIZER in obj["metadata"].get("finalizers", [])
+def has_finalizer(obj: Json, name: str = FINALIZER) -> bool:
+    return name in obj["metadata"].get("finalizers", [])
 
 
 def is_deleting(obj: Json) -> bool:

@@ -1,7 +1,9 @@
 """The routes of one agent."""
 
 import asyncio
+import io
 import json
+import math
 import re
 import struct
 import time
@@ -17,7 +19,7 @@ from yarl import URL
 from rollcage.api.agent import CommandReport, CommandSpec
 from rollcage.api.files import DEFAULT_MODE
 from rollcage.api.names import AGENT_PORT
-from rollcage.sandbox.link import CHUNK_BYTES, Link, Refused, copy_body, read_body
+from rollcage.sandbox.link import CHUNK_BYTES, Link, Refused, copy_body, read_body, refusal
 
 Stream = Literal["stdout", "stderr"]
 
@@ -30,6 +32,8 @@ _POLLS_A_SECOND = 100
 _MAX_POLL_SECONDS = 55
 # The agent may spend 10 s killing what a command left. Past this, its own timer is not believed.
 _OVERRUN_SLACK_SECONDS = 20
+# The agent's limit is on contents. The names of 100,000 entries come on top.
+_SNAPSHOT_OVERHEAD_BYTES = 32 << 20
 _MAX_JOURNAL_BYTES = 32 << 20
 # A frame's kind, its offset in its stream, and its length.
 _FRAME = struct.Struct(">BQI")
@@ -163,6 +167,38 @@ class Agent:
         self, archive: IO[bytes], path: str | None = None, user: str | None = None
     ) -> None:
         await self.link.fetch("PUT", "archive", params=_query(path=path, user=user), body=archive)
+
+    async def save_snapshot(
+        self, into: IO[bytes], limit: int, include: Sequence[str], exclude: Sequence[str]
+    ) -> None:
+        """A gzipped tar of one moment. The sandbox's processes stand still meanwhile."""
+        read = partial(copy_body, into=into, limit=limit + _SNAPSHOT_OVERHEAD_BYTES)
+        params = _query(limit=str(limit), include=include, exclude=exclude)
+        await self.link.call("GET", "snapshot", read, params=params)
+        end = into.seek(max(into.seek(0, io.SEEK_END) - 4, 0))
+        start = into.seek(max(end - min(int.from_bytes(into.read()), CHUNK_BYTES), 0))
+        if (verdict := into.read(end - start)) != b"{}":
+            raise refusal(verdict, "the agent could not finish the snapshot")
+        into.truncate(start)
+
+    async def restore(
+        self, snapshot: IO[bytes], include: Sequence[str], exclude: Sequence[str]
+    ) -> None:
+        params = _query(include=include, exclude=exclude)
+        await self.link.fetch("PUT", "snapshot", params=params, body=snapshot)
+
+    async def notice_within(self, seconds: float) -> bool:
+        """Whether the pod is being taken away, as soon as it is."""
+        until = time.monotonic() + seconds
+        while (left := until - (asked_at := time.monotonic())) > 0:
+            params = {"wait": min(math.ceil(left), _MAX_POLL_SECONDS)}
+            if b"true" in await self.link.fetch("GET", "notice", params=params):
+                return True
+            await asyncio.sleep(asked_at + 1 - time.monotonic())
+        return False
+
+    async def answer_notice(self) -> None:
+        await self.link.fetch("DELETE", "notice")
 
     async def journal(self) -> bytes:
         return await self.link.call("GET", "journal", partial(read_body, limit=_MAX_JOURNAL_BYTES))

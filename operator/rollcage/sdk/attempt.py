@@ -3,11 +3,11 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Coroutine
 from dataclasses import replace
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from rollcage.api.agent import POLICY
+from rollcage.api.agent import POLICY, CommandReport
 from rollcage.api.base import Json
 from rollcage.api.episode import EpisodePhase, EpisodeSpec
 from rollcage.api.verdicts import Outcome
@@ -59,6 +59,9 @@ class Attempt:
         self.is_gone = asyncio.Event()
         # The trainer itself has ended the policy.
         self.was_finished = False
+        self.calls_made = 0
+        self._began_at = time.monotonic()
+        self._tasks: list[asyncio.Task[None]] = []
         self._outage_seconds = self._outage_noted_at = 0.0
         self._pod = last_attempt(episode)
         self._loss: SandboxLost | None = None
@@ -73,6 +76,7 @@ class Attempt:
         """The block is cut short with SandboxLost as soon as the sandbox is known to be gone."""
         if self._loss:
             self.raise_loss()
+        self.calls_made += 1
         try:
             async with asyncio.timeout(None) as call:
                 self._calls.add(call)
@@ -88,6 +92,24 @@ class Attempt:
             if refused.code != "Ended":
                 raise translated(refused) from None
             await self.raise_ended()
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._calls)
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """A task that ends with the sandbox."""
+        self._tasks.append(task := self.connection.spawn(work))
+        return task
+
+    def seconds_spent(self, policy: CommandReport | None) -> float:
+        """Of the budget. The agent knows when it began, but is believed only to say more."""
+        own = time.monotonic() - self._began_at
+        return self._spent_before + max(own, policy.seconds if policy else 0)
+
+    @property
+    def _spent_before(self) -> float:
+        return float(self._pod.get("resumedSeconds", 0))
 
     async def check(self) -> None:
         """Raises SandboxLost unless the sandbox answers, and its policy may go on."""
@@ -131,7 +153,7 @@ class Attempt:
                 if "command" not in self.episode["spec"]:
                     spec = EpisodeSpec.from_stored(self.episode["spec"])
                     env = variables(self.episode["metadata"]["name"], spec, self.number)
-                    await agent.start(POLICY, policy_command(spec, env))
+                    await agent.start(POLICY, policy_command(spec, env, self._spent_before))
                 else:  # the operator starts the policy, just after it has said so
                     while not await agent.report(POLICY):
                         await asyncio.sleep(0.05)
@@ -149,3 +171,5 @@ class Attempt:
             self.is_gone.set()
             for call in self._calls:
                 call.reschedule(0)
+            for task in self._tasks:
+                task.cancel()

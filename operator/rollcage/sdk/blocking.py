@@ -16,15 +16,18 @@ from rollcage.sdk.commands import AsyncProcess, Command, ExecOptions
 from rollcage.sdk.connection import Route
 from rollcage.sdk.outcomes import Group, Output
 from rollcage.sdk.ports import AsyncTunnel
+from rollcage.sdk.rollout import AsyncPolicy
 from rollcage.sdk.run import AsyncRun
 from rollcage.sdk.sandbox import AsyncSandbox, SandboxInfo
 from rollcage.sdk.shell import AsyncShell
 from rollcage.sdk.step import AsyncStep, OnError
+from rollcage.sdk.stream import AsyncStream
 from rollcage.sdk.verifier import AsyncVerifier
 
 P = ParamSpec("P")
 T = TypeVar("T")
 A = TypeVar("A")
+Timed = TypeVar("Timed", bound=AsyncStep | AsyncStream)
 
 
 class _Loop:
@@ -127,7 +130,7 @@ class Tunnel(_Closing[AsyncTunnel]):
 class Sandbox(_Closing[AsyncSandbox], SandboxInfo):
     def __init__(self, loop: _Loop, inner: AsyncSandbox) -> None:
         _Closing.__init__(self, loop, inner)
-        SandboxInfo.__init__(self, inner._attempt, inner.transcript)
+        SandboxInfo.__init__(self, inner._attempt, inner.state, inner.transcript)
 
     exec = _blocking(AsyncSandbox.exec)
     exec_on = _blocking(AsyncSandbox.exec_on)
@@ -135,6 +138,8 @@ class Sandbox(_Closing[AsyncSandbox], SandboxInfo):
     read_file = _blocking(AsyncSandbox.read_file)
     upload = _blocking(AsyncSandbox.upload)
     download = _blocking(AsyncSandbox.download)
+    checkpoint = _blocking(AsyncSandbox.checkpoint)
+    fork_point = _blocking(AsyncSandbox.fork_point)
     finish = _blocking(AsyncSandbox.finish)
     cancel = _blocking(AsyncSandbox.cancel)
 
@@ -149,26 +154,53 @@ class Sandbox(_Closing[AsyncSandbox], SandboxInfo):
         return Tunnel(self._loop, tunnel)
 
 
-class Step(_Closing[AsyncStep]):
+Policy = Callable[[Sandbox], Any]
+
+
+def _on_threads(loop: _Loop, policy: Policy | None) -> AsyncPolicy | None:
+    if inspect.iscoroutinefunction(policy):
+        raise InvalidSpec("an async policy needs AsyncClient")
+    if policy is None:
+        return None
+    return lambda box: _in_thread(functools.partial(policy, Sandbox(loop, box)))
+
+
+class _Timed(_Closing[Timed]):
+    @property
+    def trainer_waited_seconds(self) -> float:
+        return self._inner.trainer_waited_seconds
+
+    @property
+    def rollouts_waited_seconds(self) -> float:
+        return self._inner.rollouts_waited_seconds
+
+
+class Step(_Timed[AsyncStep]):
     def __init__(self, loop: _Loop, inner: AsyncStep) -> None:
         super().__init__(loop, inner)
         self.name, self.tasks = inner.name, inner.tasks
+        self.cut, self.unfinished = inner.cut, inner.unfinished
 
     ready = _blocking(AsyncStep.ready)
     cancel = _blocking(AsyncStep.cancel)
 
-    def run(
-        self, policy: Callable[[Sandbox], Any] | None = None, *, on_error: OnError = "raise"
-    ) -> Iterator[Group]:
+    def run(self, policy: Policy | None = None, *, on_error: OnError = "raise") -> Iterator[Group]:
         """As AsyncStep.run, with a thread for each episode."""
-        if inspect.iscoroutinefunction(policy):
-            raise InvalidSpec("an async policy needs AsyncClient")
+        groups = self._inner.run(_on_threads(self._loop, policy), on_error=on_error)
+        return self._loop.iterate(groups)
 
-        async def on_a_thread(box: AsyncSandbox) -> Any:
-            assert policy
-            return await _in_thread(functools.partial(policy, Sandbox(self._loop, box)))
 
-        return self._loop.iterate(self._inner.run(policy and on_a_thread, on_error=on_error))
+class Stream(_Timed[AsyncStream]):
+    @property
+    def step(self) -> int:
+        return self._inner.step
+
+    @step.setter
+    def step(self, step: int) -> None:
+        self._inner.step = step
+
+    def __iter__(self) -> Iterator[Group]:
+        return self._loop.iterate(aiter(self._inner))
 
 
 class Verifier(_Wrapper[AsyncVerifier]):
@@ -227,6 +259,12 @@ class Client(_Closing[AsyncClient]):
     ) -> Iterator[Step]:
         for step in self._loop.iterate(self._inner.steps(batches, prefetch=prefetch, **spec)):
             yield Step(self._loop, step)
+
+    def stream(
+        self, tasks: Iterable[specs.Task], policy: Policy | None = None, **options: Any
+    ) -> Stream:
+        inner = self._inner.stream(tasks, _on_threads(self._loop, policy), **options)
+        return Stream(self._loop, inner)
 
     def verifier(self, name: str) -> Verifier:
         return Verifier(self._loop, self._inner.verifier(name))

@@ -1,10 +1,9 @@
 """The client: sandboxes on demand, whole steps, and steps kept ready ahead of the trainer."""
 
 import asyncio
-import itertools
+import contextlib
 import json
 import secrets
-from collections import deque
 from collections.abc import AsyncGenerator, Iterable
 from pathlib import Path
 from typing import Any, Self
@@ -14,14 +13,18 @@ from rollcage.api.episode import EpisodePhase
 from rollcage.errors import InvalidSpec, RollcageError, Unreachable
 from rollcage.kube import kinds
 from rollcage.kube.credentials import Credentials
+from rollcage.results import task_lists
 from rollcage.sdk import specs
 from rollcage.sdk.attempt import Attempt, last_attempt, loss_of, verdict_as_loss
 from rollcage.sdk.connection import Connection, Options, Route
 from rollcage.sdk.errors import SandboxLost
 from rollcage.sdk.opening import Opening
+from rollcage.sdk.rollout import AsyncPolicy
 from rollcage.sdk.run import AsyncRun
 from rollcage.sdk.sandbox import HANDLE_VERSION, AsyncSandbox
-from rollcage.sdk.step import AsyncStep
+from rollcage.sdk.step import AsyncStep, OnError
+from rollcage.sdk.steps import Backlog, steps
+from rollcage.sdk.stream import AsyncStream, Tasks
 from rollcage.sdk.verifier import AsyncVerifier
 
 
@@ -104,7 +107,7 @@ class AsyncClient:
             if adopt:
                 await connection.adopt(episode)
             if "nonce" in wanted:
-                return AsyncSandbox(Attempt(connection, episode))
+                return await AsyncSandbox.of(Attempt(connection, episode))
             return await _once_running(connection, episode)
 
         return Opening(attach())
@@ -119,52 +122,62 @@ class AsyncClient:
     ) -> Opening[AsyncStep]:
         """Starts a step. `spec` has a RolloutBatch's fields, and its template's, in snake case."""
         wanted = specs.batch_spec(tasks, spec)
+        fitted, task_list = task_lists.fit(wanted.to_json())
+        specs.check_size(fitted)
 
         async def start() -> AsyncStep:
             connection = await self._connect()
             number = "" if wanted.step is None else f"{wanted.step}-"
             given = name or f"step-{number}{secrets.token_hex(4)}"
-            batch = await connection.create(kinds.BATCH, given, wanted.to_json(), detached)
-            return AsyncStep(connection, batch, wanted)
+            batch = await connection.create(kinds.BATCH, given, fitted, detached)
+            if task_list:
+                await task_lists.upload(connection.kube, task_list, self._options.gateway_url)
+            return AsyncStep(
+                connection, batch, wanted, self.run(wanted.run) if wanted.run else None
+            )
 
         return Opening(start())
 
     async def steps(
-        self, batches: Iterable[Iterable[specs.Task]], *, prefetch: int = 1, **spec: Any
+        self,
+        batches: Iterable[Iterable[specs.Task]],
+        *,
+        prefetch: int = 1,
+        carry: bool = False,
+        max_carries: int = 8,
+        **spec: Any,
     ) -> AsyncGenerator[AsyncStep, None]:
         """A step for each list of tasks, with the next `prefetch` set up and held meanwhile.
 
-        Their `step` counts up from the one given, or from 0.
+        Their `step` counts up from the one given, or from 0. With `carry`, a step's `unfinished`
+        tasks lead the next one that has not been set up yet.
         """
         if prefetch < 0 or spec.keys() & {"name", "hold", "detached"}:
             raise InvalidSpec("`steps` takes no name, hold or detached, and no negative prefetch")
-        connection, source = await self._connect(), iter(batches)
-        numbers = itertools.count(spec.pop("step", 0))
-        ahead: deque[AsyncStep] = deque()
+        backlog = Backlog(max_carries if carry else 0)
+        each = steps(await self._connect(), self.batch, batches, prefetch, backlog, spec)
+        async with contextlib.aclosing(each):
+            async for step in each:
+                yield step
 
-        async def top_up(count: int, after: AsyncStep | None = None) -> None:
-            if after:  # starting the next steps' pods any sooner would slow this one's
-                await after.is_under_way.wait()
-            while len(ahead) < count:
-                if (tasks := await asyncio.to_thread(next, source, None)) is None:
-                    return
-                ahead.append(await self.batch(tasks, hold=True, step=next(numbers), **spec))
+    def stream(
+        self,
+        tasks: Tasks,
+        policy: AsyncPolicy | None = None,
+        *,
+        in_flight: int,
+        max_waiting: int | None = None,
+        on_error: OnError = "raise",
+        **spec: Any,
+    ) -> AsyncStream:
+        """Keeps `in_flight` episodes going, and yields groups as they finish.
 
-        filling = connection.spawn(top_up(1))
-        try:
-            while True:
-                await filling
-                await top_up(1)
-                if not ahead:
-                    return
-                async with ahead.popleft() as step:
-                    filling = connection.spawn(top_up(prefetch, step))
-                    yield step
-                step.is_under_way.set()
-        finally:
-            filling.cancel()
-            if not connection.is_closed:
-                await asyncio.gather(*(step.close() for step in ahead))
+        Nothing starts while `max_waiting` groups wait for the trainer: by default, as many as fit
+        in flight.
+        """
+        run = self.run(spec["run"]) if spec.get("run") else None
+        limits: Json = {"in_flight": in_flight, "max_waiting": max_waiting, "on_error": on_error}
+        return AsyncStream(self.batch, run, tasks, policy, spec=spec, **limits)
 
     def verifier(self, name: str) -> AsyncVerifier:
         return AsyncVerifier(self._connect, name)
@@ -200,7 +213,7 @@ async def _once_running(connection: Connection, episode: Json) -> AsyncSandbox:
     episode = await connection.episode_when(episode, has_begun)
     if not has_begun(episode):
         raise verdict_as_loss(episode)
-    return AsyncSandbox(Attempt(connection, episode))
+    return await AsyncSandbox.of(Attempt(connection, episode))
 
 
 def _read_handle(handle: str, namespace: str) -> Json:

@@ -19,6 +19,7 @@ from rollcage.kube.client import ApiError, Kube, Unavailable
 from rollcage.kube.credentials import Credentials
 from rollcage.kube.kinds import Kind
 from rollcage.kube.mirror import Mirror
+from rollcage.results.remote import RemoteStore
 from rollcage.rules.pod_template import merge
 from rollcage.rules.views import annotation, controller_of, label
 from rollcage.sandbox import tokens
@@ -258,6 +259,10 @@ class Connection:
             async with self._setting_up:
                 self._gateway = self._gateway or await self._find_gateway()
         return self._gateway
+
+    async def store(self, patience: float | None = None) -> RemoteStore:
+        gateway = replace(await self.gateway(), patience=patience or self.options.patience_seconds)
+        return RemoteStore(gateway, self.namespace, tokens.for_writing_results(await self.key()))
 
     async def _find_gateway(self) -> Link:
         access, options = await self.api(lambda: read_access(self.kube)), self.options

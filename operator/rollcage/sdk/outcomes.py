@@ -60,10 +60,22 @@ class Result:
 
 @dataclass(frozen=True)
 class Group:
-    """The rollouts of one task, in their order."""
+    """A task's `rollouts_per_task` rollouts, in their order. With spares, the trainable ones."""
 
     task: str
     results: list[Result]
+    # The other rollouts of a task that had spares. None of them is trainable.
+    spares: list[Result] = field(default_factory=list, repr=False)
+    step: int | None = None
+
+    @classmethod
+    def of(cls, task: str, rollouts: list[Result], size: int, step: int | None) -> Self:
+        ranked = sorted(rollouts, key=lambda result: (not result.trainable, result.rollout))
+        return cls(task, sorted(ranked[:size], key=lambda r: r.rollout), ranked[size:], step)
+
+    @property
+    def whole(self) -> bool:
+        return all(self.trainable)
 
     @property
     def rewards(self) -> list[float | None]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from rollcage.api.base import Json
+from rollcage.api.verdicts import Reason
 from rollcage.results.rows import row
 from rollcage.sdk.attempt import Attempt, is_up, last_attempt
 from rollcage.sdk.connection import Connection
@@ -45,10 +46,11 @@ async def roll_out(connection: Connection, episode: Json, policy: AsyncPolicy | 
 
 
 async def _run(attempt: Attempt, policy: AsyncPolicy) -> dict[str, Any]:
-    box = AsyncSandbox(attempt)
-    own: dict[str, Any] = {"transcript": box.transcript}
+    own: dict[str, Any] = {}
     has_returned = False
     try:
+        box = await AsyncSandbox.of(attempt)
+        own["transcript"] = box.transcript
         own["value"] = await _while_it_lives(attempt, box, policy)
         has_returned = True
         await box.finish()
@@ -56,7 +58,8 @@ async def _run(attempt: Attempt, policy: AsyncPolicy) -> dict[str, Any]:
         if (has_returned and isinstance(error, SandboxLost)) or await _is_lost(attempt, error):
             return own
         own["error"] = error
-        logger.warning("the policy of %s failed, so it gets no reward", box.name, exc_info=error)
+        name = attempt.episode["metadata"]["name"]
+        logger.warning("the policy of %s failed, so it gets no reward", name, exc_info=error)
         # Only its type: the text may hold the trainer's secrets, and statuses are widely read.
         message = f"its trainer's policy raised {type(error).__name__}"
         if "outcome" not in attempt.episode["status"]:
@@ -68,7 +71,9 @@ async def _while_it_lives(attempt: Attempt, box: AsyncSandbox, policy: AsyncPoli
     async def cut_short() -> None:
         await attempt.is_gone.wait()
         if not attempt.was_finished:
-            limit.reschedule(asyncio.get_running_loop().time() + _GRACE_SECONDS)
+            # Nobody wants a straggler's result, and its group waits for it.
+            is_cut = attempt.episode["status"].get("reason") == Reason.STRAGGLER
+            limit.reschedule(asyncio.get_running_loop().time() + (0 if is_cut else _GRACE_SECONDS))
 
     try:
         async with asyncio.timeout(None) as limit:

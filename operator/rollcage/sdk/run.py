@@ -20,7 +20,6 @@ from rollcage.reports.spending import Spending
 from rollcage.reports.stopping import Advice, Rule, advise
 from rollcage.results.remote import RemoteStore
 from rollcage.rules import store_keys
-from rollcage.sandbox import tokens
 from rollcage.sandbox.access import NothingHasRun
 from rollcage.sdk.connection import Connection
 
@@ -152,6 +151,4 @@ class AsyncRun:
             self._unstored.pop(key, None)
 
     async def _store(self) -> RemoteStore:
-        connection = await self._connect()
-        token = tokens.for_writing_results(await connection.key())
-        return RemoteStore(await connection.gateway(), connection.namespace, token)
+        return await (await self._connect()).store()

@@ -6,6 +6,7 @@ import json
 import math
 import os
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, Self, Unpack
 
@@ -17,7 +18,9 @@ from rollcage.sandbox import archives
 from rollcage.sandbox.client import Agent
 from rollcage.sandbox.link import Refused
 from rollcage.sdk import jobs
+from rollcage.sdk import state as states
 from rollcage.sdk.attempt import Attempt
+from rollcage.sdk.checkpoints import Checkpointer, saved_state
 from rollcage.sdk.commands import (
     AsyncProcess,
     Command,
@@ -43,7 +46,7 @@ _DOWNLOAD_BYTES = 4 << 30
 class SandboxInfo:
     """What can be known of a sandbox without asking it."""
 
-    def __init__(self, attempt: Attempt, transcript: list[Any]) -> None:
+    def __init__(self, attempt: Attempt, state: Any, transcript: list[Any]) -> None:
         metadata, spec = attempt.episode["metadata"], attempt.episode["spec"]
         self.name: str = metadata["name"]
         self.task: str = spec.get("taskId", self.name)
@@ -52,6 +55,8 @@ class SandboxInfo:
         self.attempt = attempt.number
         # The policy's own notes. They are in the result even if the policy is cut short.
         self.transcript = transcript
+        # What `checkpoint` was given, if this attempt began with that checkpoint's files.
+        self.state = state
         self._attempt = attempt
 
     @property
@@ -66,8 +71,11 @@ class SandboxInfo:
 
 
 class AsyncSandbox(SandboxInfo):
-    def __init__(self, attempt: Attempt) -> None:
-        super().__init__(attempt, [])
+    @classmethod
+    async def of(cls, attempt: Attempt) -> Self:
+        saved = await saved_state(attempt)
+        state, transcript = states.decode(saved) if saved else (None, [])
+        return cls(attempt, state, transcript)
 
     async def __aenter__(self) -> Self:
         return self
@@ -154,6 +162,23 @@ class AsyncSandbox(SandboxInfo):
         """A file or folder in the sandbox becomes the local `target`. Nothing else is written."""
         async with self._attempt.agent() as agent:
             await _download(agent, _path(path), Path(target), optional_text(user), limit)
+
+    async def checkpoint(self, state: Any = None, *, if_due: bool = False) -> bool:
+        """Saves the spec's `checkpoint.paths` with `state` and the transcript, for a restart.
+
+        With `if_due`, only every `checkpoint.every_seconds`, and when the pod is being taken away.
+        False if it saved nothing: it was not due, or for a cause that is logged.
+        """
+        return await self._checkpointer.save(states.encode([state, self.transcript]), if_due)
+
+    async def fork_point(self, state: Any = None) -> dict[str, str]:
+        """Saves the same, and returns a `start_from` for any number of other sandboxes."""
+        name = await self._checkpointer.fork_point(states.encode([state, self.transcript]))
+        return {"episode": self.name, "checkpoint": name}
+
+    @cached_property
+    def _checkpointer(self) -> Checkpointer:
+        return Checkpointer(self._attempt)
 
     async def finish(self, *, reward: float | None = None) -> Result:
         """Ends the policy, and returns the verdict. `reward` is for a spec that has none.

@@ -21,18 +21,28 @@ _TTL = {"ttl_seconds_after_finished": 600}
 def episode_spec(fields: Mapping[str, Any]) -> EpisodeSpec:
     # Nobody would drive a second attempt: the caller holds a handle to the first.
     restarts = {} if fields.get("command") else {"max_restarts": 0}
-    return _checked(EpisodeSpec, _TTL | restarts | _with_shell(fields))
+    spec = _checked(EpisodeSpec, _TTL | restarts | _with_shell(fields))
+    check_size(spec.to_json())
+    return spec
 
 
 def batch_spec(tasks: Iterable[Task], fields: Mapping[str, Any]) -> BatchSpec:
-    if isinstance(tasks, str | Mapping):
-        raise InvalidSpec("tasks: give a list of tasks, or of their ids")
     own = {name: value for name, value in fields.items() if name in BatchSpec.model_fields}
     others = {name: value for name, value in fields.items() if name not in own}
     template = _with_shell({**(own.get("template") or {}), **others})
-    return _checked(
-        BatchSpec, _TTL | own | {"tasks": list(map(_task, tasks)), "template": template}
-    )
+    return _checked(BatchSpec, _TTL | own | {"tasks": task_list(tasks), "template": template})
+
+
+def task_list(tasks: Iterable[Task]) -> list[Json]:
+    if isinstance(tasks, str | Mapping):
+        raise InvalidSpec("tasks: give a list of tasks, or of their ids")
+    return list(map(_task, tasks))
+
+
+def width(fields: Mapping[str, Any]) -> int:
+    """Episodes for each task, whatever the tasks are."""
+    counts = {name: value for name, value in fields.items() if name.endswith("rollouts_per_task")}
+    return batch_spec([{"id": "any", "image": "any"}], counts).width
 
 
 def _task(task: Task) -> Json:
@@ -53,12 +63,14 @@ def _with_shell(fields: Mapping[str, Any]) -> Json:
 
 def _checked(model: type[M], fields: Json) -> M:
     try:
-        spec = model.model_validate(fields)
+        return model.model_validate(fields)
     except ValidationError as error:
         raise InvalidSpec(explain(error).replace("template.", "")) from None
-    if (size := len(json.dumps(spec.to_json(), ensure_ascii=False).encode())) > MAX_OBJECT_BYTES:
+
+
+def check_size(spec: Json) -> None:
+    if (size := len(json.dumps(spec, ensure_ascii=False).encode())) > MAX_OBJECT_BYTES:
         raise InvalidSpec(
             f"the spec has {size} bytes, and may have {MAX_OBJECT_BYTES}. Move large files into "
             "the image or to `files_from`, upload them from the policy, or split the batch."
         )
-    return spec

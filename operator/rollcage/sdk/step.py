@@ -1,9 +1,11 @@
 """One training step: a RolloutBatch, and the groups that come of it."""
 
 import asyncio
+import contextlib
 from collections import defaultdict
-from collections.abc import AsyncGenerator
-from typing import Literal, Self
+from collections.abc import AsyncGenerator, Callable, Coroutine
+from functools import partial
+from typing import Any, Literal, Self
 
 from rollcage.api.base import Json
 from rollcage.api.batch import BatchPhase, BatchSpec
@@ -11,10 +13,13 @@ from rollcage.api.episode import EpisodePhase
 from rollcage.errors import InvalidSpec, Unreachable
 from rollcage.kube import kinds
 from rollcage.rules import batch as rules
+from rollcage.rules.groups import TaskCut, cut_report
 from rollcage.rules.views import condition
 from rollcage.sdk.connection import Connection
+from rollcage.sdk.outbox import Outbox
 from rollcage.sdk.outcomes import Group, Result
 from rollcage.sdk.rollout import AsyncPolicy, roll_out
+from rollcage.sdk.run import AsyncRun
 
 OnError = Literal["raise", "mask"]
 
@@ -23,9 +28,15 @@ _POLL_SECONDS = 5
 
 
 class AsyncStep:
-    def __init__(self, connection: Connection, batch: Json, spec: BatchSpec) -> None:
+    def __init__(
+        self, connection: Connection, batch: Json, spec: BatchSpec, run: AsyncRun | None
+    ) -> None:
         self.name: str = batch["metadata"]["name"]
         self.tasks = [task.id for task in spec.tasks]
+        # As groups come: each task that had rollouts cut, and those left without a whole group.
+        self.cut: list[TaskCut] = []
+        self.unfinished: list[str] = []
+        self._run, self._outbox = run, Outbox()
         self.is_under_way = asyncio.Event()
         self._connection, self._batch, self._spec = connection, batch, spec
         self._uid: str = batch["metadata"]["uid"]
@@ -53,33 +64,69 @@ class AsyncStep:
             waiting.cancel()
             ending.cancel()
 
+    @property
+    def trainer_waited_seconds(self) -> float:
+        return self._outbox.trainer_waited_seconds
+
+    @property
+    def rollouts_waited_seconds(self) -> float:
+        return self._outbox.rollouts_waited_seconds
+
     async def run(
         self, policy: AsyncPolicy | None = None, *, on_error: OnError = "raise"
     ) -> AsyncGenerator[Group, None]:
-        """Releases the batch, and yields each task's group as soon as it is whole.
+        """Releases the batch, and yields each task's group as soon as it has its verdicts.
 
-        `policy` runs once for each episode, and again from the start after a disruption. If it
-        raises, its episode is cancelled. So is the step, unless `on_error` is "mask".
+        `policy` runs once for each episode, and again after a disruption. If it raises, its
+        episode is cancelled. So is the step, unless `on_error` is "mask".
         """
+        async with contextlib.aclosing(self.groups(policy, on_error)) as groups:
+            async for group in groups:
+                yield group
+        if self._run:
+            await self._run.log(
+                step=self._spec.step,
+                trainer_waited_seconds=self.trainer_waited_seconds,
+                rollouts_waited_seconds=self.rollouts_waited_seconds,
+            )
+
+    async def groups(
+        self,
+        policy: AsyncPolicy | None,
+        on_error: OnError,
+        on_verdict: Callable[[int], None] = lambda left: None,
+    ) -> AsyncGenerator[Group, None]:
         self._check(policy, on_error)
         self._has_run = True
-        ended: asyncio.Queue[tuple[int, asyncio.Task[Result]]] = asyncio.Queue()
         rollouts: dict[int, asyncio.Task[Result]] = {}
+        results: dict[int, list[Result]] = defaultdict(list)
+        left = self._spec.episodes
 
-        def begin(index: int, rollout: asyncio.Task[Result]) -> None:
-            rollouts[index] = rollout
-            rollout.add_done_callback(lambda _: ended.put_nowait((index, rollout)))
+        def begin(index: int, rollout: Coroutine[Any, Any, Result]) -> None:
+            rollouts[index] = self._connection.spawn(rollout)
+            rollouts[index].add_done_callback(partial(on_end, index // self._spec.width))
+
+        def on_end(task: int, rollout: asyncio.Task[Result]) -> None:
+            nonlocal left
+            error = asyncio.CancelledError() if rollout.cancelled() else rollout.exception()
+            if error := error or (rollout.result().error if on_error == "raise" else None):
+                self._outbox.put(error)
+                return
+            results[task].append(rollout.result())
+            on_verdict(left := left - 1)
+            if len(results[task]) == self._spec.width:
+                self._outbox.put(self._group(self.tasks[task], results.pop(task)))
 
         def on_episode(_: Json | None, new: Json | None) -> None:
             index = rules.episode_index(new) if new else None
             if new and index is not None and index not in rollouts:
-                begin(index, self._connection.spawn(roll_out(self._connection, new, policy)))
+                begin(index, roll_out(self._connection, new, policy))
 
         async def account_for_the_rest() -> None:
             over = self._connection.spawn(self._until_over())
             await asyncio.wait([over])
             for index in set(range(self._spec.episodes)) - rollouts.keys():
-                begin(index, self._connection.spawn(self._never_seen(index, over)))
+                begin(index, self._never_seen(index, over))
 
         if self._is_held:
             await self._connection.patch(self._batch, {"spec": {"hold": False}})
@@ -88,18 +135,10 @@ class AsyncStep:
         for episode in self._episodes():
             on_episode(None, episode)
         helpers = [asyncio.create_task(w) for w in (account_for_the_rest(), self._announce())]
-        groups: dict[int, dict[int, Result]] = defaultdict(dict)
-        left = self._spec.episodes
         try:
-            while left:
-                index, rollout = await ended.get()
-                if (result := rollout.result()).error and on_error == "raise":
-                    raise result.error
-                task, number = divmod(index, self._spec.width)
-                groups[task][number], left = result, left - 1
-                if len(groups[task]) == self._spec.width:
-                    results = [result for _, result in sorted(groups.pop(task).items())]
-                    yield Group(self.tasks[task], results)
+            for _ in self.tasks:
+                if group := await self._outbox.take():
+                    yield group
         finally:
             unsubscribe()
             self._stop_keeping()
@@ -109,6 +148,13 @@ class AsyncStep:
             if left and not self._connection.is_closed:
                 await self.cancel("its trainer left the step")
             self._connection.owned.pop(self._uid, None)
+
+    def _group(self, task: str, results: list[Result]) -> Group:
+        group = Group.of(task, results, self._spec.rollouts_per_task, self._spec.step)
+        self.cut += (cut := cut_report(map(vars, results)))
+        if cut and not group.whole:
+            self.unfinished.append(task)
+        return group
 
     async def cancel(self, message: str = "its trainer cancelled it") -> None:
         """Every episode that has no verdict ends as Cancelled."""
