@@ -22,6 +22,7 @@ SECOND_LANE = (
     "sdk_episodes",
     "results",
     "fresh_grading",
+    "stragglers",
 )
 # The first mostly waits, which leaves the cores to the verifier's image.
 ORDER = {"test_operator": -1, "test_watches": 1, "test_chaos": 2}

@@ -60,6 +60,7 @@ async def test_results_are_written_by_one_token_and_read_by_another(ask):
         ("PUT", f"results/a/{RECORD}", READ, 401),
         ("DELETE", f"results/a/{RECORD}", READ, 401),
         ("GET", "results/a/step", "", 401),
+        ("GET", "results/a/step/20300101000000-u/checkpoints/e/attempt-0-0", READ, 401),
         ("GET", "results/b/step", WRITE, 401),
         ("GET", "results/a/%2e%2e/b/step", READ, 404),
         ("GET", "results/a/x%2f..%2f..%2fb/step", READ, 404),

@@ -120,10 +120,8 @@ def decide(
 
     to_come = (i for i in range(spec.episodes) if i not in present and i not in deleted)
     room = (spec.parallelism or spec.episodes) - sum("outcome" not in each for each in staying)
-    if cut or any(
-        each.type == LIMIT_REACHED for each in status.conditions
-    ):  # they get no pods, only their verdicts
-        room = spec.episodes
+    if cut or any(each.type == LIMIT_REACHED for each in status.conditions):
+        room = spec.episodes  # they get no pods, only their verdicts
     next_indexes = list(islice(to_come, max(room, 1)))
     finished = totals.finished == spec.episodes
     unfinished = BatchPhase.HELD if spec.hold else BatchPhase.RUNNING

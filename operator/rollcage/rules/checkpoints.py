@@ -1,4 +1,4 @@
-"""What a checkpoint does to an episode's attempts: their budget, their loss, and their last word."""
+"""What checkpoints do to an episode's attempts: what each inherits and loses, and when it ends."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -25,7 +25,7 @@ def with_resumed(attempt: Attempt, resumed: Resumed) -> Attempt:
 
 def with_losses(attempts: list[Attempt]) -> list[Attempt]:
     """Each disrupted attempt has lost the time that the last attempt did not inherit."""
-    inherited, counted = float("inf"), []
+    inherited, counted = float("inf"), list[Attempt]()
     for attempt in reversed(attempts):
         began_with = attempt.resumed_seconds or 0
         if attempt.outcome is Outcome.DISRUPTED and attempt.started_at and attempt.ended_at:

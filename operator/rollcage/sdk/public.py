@@ -2,7 +2,18 @@
 
 from rollcage.errors import AccessDenied, InvalidSpec, RollcageError, Unreachable
 from rollcage.reports.stopping import Advice
-from rollcage.sdk.blocking import Client, Process, Run, Sandbox, Shell, Step, Tunnel, Verifier
+from rollcage.rules.groups import TaskCut
+from rollcage.sdk.blocking import (
+    Client,
+    Process,
+    Run,
+    Sandbox,
+    Shell,
+    Step,
+    Stream,
+    Tunnel,
+    Verifier,
+)
 from rollcage.sdk.client import AsyncClient
 from rollcage.sdk.commands import AsyncProcess
 from rollcage.sdk.errors import (
@@ -22,13 +33,14 @@ from rollcage.sdk.run import AsyncRun
 from rollcage.sdk.sandbox import AsyncSandbox
 from rollcage.sdk.shell import AsyncShell
 from rollcage.sdk.step import AsyncStep
+from rollcage.sdk.stream import AsyncStream
 from rollcage.sdk.verifier import AsyncVerifier
 
 __all__ = [
     "AccessDenied", "Advice", "AsyncClient", "AsyncProcess", "AsyncRun", "AsyncSandbox",
-    "AsyncShell", "AsyncStep", "AsyncTunnel", "AsyncVerifier", "Client", "ExecResult",
-    "FileNotFound", "Group", "InvalidSpec", "IsADirectory", "LimitExceeded", "NotADirectory",
-    "Output", "PermissionDenied", "Process", "Result", "RollcageError", "Run", "Sandbox",
-    "SandboxError", "SandboxLost", "Shell", "StartFailed", "Step", "Tunnel", "Unreachable",
-    "UnsafeArchive", "Verifier",
+    "AsyncShell", "AsyncStep", "AsyncStream", "AsyncTunnel", "AsyncVerifier", "Client",
+    "ExecResult", "FileNotFound", "Group", "InvalidSpec", "IsADirectory", "LimitExceeded",
+    "NotADirectory", "Output", "PermissionDenied", "Process", "Result", "RollcageError", "Run",
+    "Sandbox", "SandboxError", "SandboxLost", "Shell", "StartFailed", "Step", "Stream", "TaskCut",
+    "Tunnel", "Unreachable", "UnsafeArchive", "Verifier",
 ]  # fmt: skip
