@@ -2,11 +2,11 @@
 
 import sys
 
-from generators import ROOT, manifest, metrics, resources, values
+from generators import ROOT, dashboard, manifest, metrics, resources, values
 
 
 def main() -> None:
-    for generator in (resources, values, metrics, manifest):
+    for generator in (resources, values, metrics, dashboard, manifest):
         for name, text in generator.generated():
             path = ROOT / name
             if "--check" not in sys.argv:

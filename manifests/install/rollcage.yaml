@@ -605,6 +605,7 @@ metadata:
     app.kubernetes.io/instance: rollcage
     app.kubernetes.io/version: 0.1.0
     app.kubernetes.io/managed-by: kubectl
+    rollcage.dev/role: operator
   annotations:
     prometheus.io/scrape: 'true'
     prometheus.io/port: '8080'

@@ -13,6 +13,15 @@ kind: ServiceAccount
 metadata: {{ toJson $metadata }}
 {{ include "rollcage.grant" (dict "root" . "account" $name "name" $name "namespaces" .Values.namespaces "rules" (include "rollcage.rules.gpuMonitor" .)) }}
 ---
+apiVersion: v1
+kind: Service
+metadata: {{ toJson $metadata }}
+spec:
+  clusterIP: None
+  selector: {{ toJson $selector }}
+  ports:
+    - {name: metrics, port: 8080, targetPort: http}
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata: {{ toJson $metadata }}

@@ -45,7 +45,9 @@ kind: Service
 metadata:
   name: {{ $name }}-metrics
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "rollcage.labels" . | nindent 4 }}
+  labels:
+    {{- include "rollcage.labels" . | nindent 4 }}
+    rollcage.dev/role: operator
   annotations:
     prometheus.io/scrape: "true"
     prometheus.io/port: "8080"

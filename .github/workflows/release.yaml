@@ -1,0 +1,93 @@
+# A tag such as v0.1.0 publishes the images and the chart to this repository's packages, and
+# attaches the wheel, the chart and the install manifests to a release.
+name: Release
+
+on:
+  push:
+    tags: ["v*"]
+
+permissions:
+  contents: read
+
+jobs:
+  wheel:
+    runs-on: ubuntu-24.04
+    outputs:
+      version: ${{ steps.names.outputs.version }}
+      registry: ${{ steps.names.outputs.registry }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: pip install build && python -m build
+      - name: Check that the tag names this version
+        run: |
+          pip install dist/*.whl
+          test "$(rollcage --version)" = "rollcage ${GITHUB_REF_NAME#v}"
+      - id: names
+        run: |
+          {
+            echo "version=${GITHUB_REF_NAME#v}"
+            echo "registry=ghcr.io/${GITHUB_REPOSITORY,,}"
+          } >>"$GITHUB_OUTPUT"
+      - uses: actions/upload-artifact@v4
+        with:
+          name: python
+          path: dist/
+
+  images:
+    needs: wheel
+    runs-on: ubuntu-24.04
+    timeout-minutes: 120
+    permissions:
+      contents: read
+      packages: write
+    strategy:
+      matrix:
+        target: [agent, operator, verifier]
+    steps:
+      - uses: actions/checkout@v4
+      - name: Make room for torch's CUDA libraries
+        if: matrix.target == 'verifier'
+        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /opt/ghc
+      - uses: docker/setup-qemu-action@v3
+      - uses: docker/setup-buildx-action@v3
+      - uses: docker/login-action@v3
+        with:
+          registry: ghcr.io
+          username: ${{ github.actor }}
+          password: ${{ github.token }}
+      - uses: docker/build-push-action@v6
+        with:
+          context: .
+          target: ${{ matrix.target }}
+          platforms: linux/amd64,linux/arm64
+          push: true
+          tags: ${{ needs.wheel.outputs.registry }}/${{ matrix.target }}:${{ needs.wheel.outputs.version }}
+          labels: org.opencontainers.image.source=${{ github.server_url }}/${{ github.repository }}
+
+  # Last, so that nothing published names an image that does not exist.
+  publish:
+    needs: [wheel, images]
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: write
+      packages: write
+    env:
+      GH_TOKEN: ${{ github.token }}
+      REGISTRY: ${{ needs.wheel.outputs.registry }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: azure/setup-helm@v4
+        with:
+          version: v4.2.0
+      - uses: actions/download-artifact@v4
+        with:
+          name: python
+          path: dist/
+      - run: scripts/package.sh "$REGISTRY" dist
+      - run: |
+          helm registry login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
+          helm push dist/*.tgz "oci://$REGISTRY/charts"
+      - run: gh release create "$GITHUB_REF_NAME" dist/* --verify-tag --generate-notes
