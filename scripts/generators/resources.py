@@ -15,7 +15,8 @@ NOTICE = notice("operator/rollcage/api")
 def generated() -> Files:
     reference = [f"<!-- {NOTICE} -->\n\n# Resources\n"]
     reference.append(
-        "`kubectl explain` has the same text. `kubectl get rollcage` lists them all.\n"
+        "`kubectl explain` has the same text. `kubectl get rollcage` lists them all. The fields\n"
+        "of `status.usage` are listed once, under RolloutBatch, and amounts under its `total`.\n"
     )
     for kind, model in crd.RESOURCES.items():
         definition = yaml.safe_dump(crd.definition(model), sort_keys=False, width=100)
@@ -35,6 +36,10 @@ def generated() -> Files:
 def rows(path: str, node: Json, in_batch: bool) -> Iterator[str]:
     # A batch's tasks and template have an episode's fields, which are listed there.
     if in_batch and path in ("spec.template", "status.deleted"):
+        return
+    # Usage is the same in every resource, and so are the amounts within it.
+    is_amounts = "podSeconds" in node.get("properties", {})
+    if (path == "status.usage" and not in_batch) or (is_amounts and path != "status.usage.total"):
         return
     for name, field in node.get("properties", {}).items():
         if in_batch and path == "spec.tasks[]" and name != "id":

@@ -119,7 +119,10 @@ async def test_alerts_fire_on_made_up_troubles_and_not_otherwise(monitoring, tmp
     app.router.add_get("/metrics", serve)
     await (runner := web.AppRunner(app)).setup()
     await web.TCPSite(runner, "127.0.0.1", 0).start()
-    job = {"job_name": "j", "static_configs": [{"targets": [f"127.0.0.1:{runner.addresses[0][1]}"]}]}
+    job = {
+        "job_name": "j",
+        "static_configs": [{"targets": [f"127.0.0.1:{runner.addresses[0][1]}"]}],
+    }
     # Rates are averaged over minutes, so the few seconds of this test get a short window.
     rules = {"groups": [{"name": "all", "rules": []}]}
     for group in monitoring.rules["groups"]:
