@@ -1,0 +1,261 @@
+"""Harbor's trials in Rollcage: `--env rollcage.integrations.harbor:RollcageEnvironment`."""
+
+import contextlib
+import math
+import os
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from uuid import UUID
+
+from harbor.environments.base import BaseEnvironment, ExecResult, SandboxBuildFailedError
+from harbor.environments.capabilities import (
+    EnvironmentCapabilities,
+    EnvironmentResourceCapabilities,
+)
+from harbor.environments.options import EnvironmentOptions
+from harbor.models.trial.paths import EnvironmentPaths
+from pydantic import Field
+
+from rollcage import (
+    AsyncSandbox,
+    InvalidSpec,
+    RollcageError,
+    SandboxError,
+    SandboxLost,
+    StartFailed,
+)
+from rollcage.integrations import driven
+
+_TIMED_OUT = 124
+_VERIFIER_FOLDER = str(EnvironmentPaths.verifier_dir)
+
+# Environments that were lost, by trial. A separate verifier must not grade what is missing.
+_lost: "weakref.WeakValueDictionary[UUID, RollcageEnvironment]" = weakref.WeakValueDictionary()
+
+
+class GKEPodNotFoundError(RollcageError):
+    """The sandbox is lost or out of reach, on whatever cluster.
+
+    Harbor masks and retries by an exception's name, and trusts the reward after one that it does
+    not know. This is its name for a pod that is gone.
+    """
+
+
+class Options(driven.Settings, EnvironmentOptions):  # type: ignore[misc]
+    image: str | None = Field(
+        default=None, description="For tasks with no docker_image. {task} is the task's name."
+    )
+
+
+class RollcageEnvironment(BaseEnvironment):  # type: ignore[misc]
+    options_model = Options
+    options: Options
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._client = driven.SharedClient(self.options)
+        self._started: AsyncSandbox | None = None
+        self._shell = "sh"
+        self._loss: RollcageError | None = None
+
+    @staticmethod
+    def type() -> str:
+        return "rollcage"
+
+    @property
+    def capabilities(self) -> EnvironmentCapabilities:
+        return EnvironmentCapabilities(
+            gpus=True,
+            disable_internet=True,
+            network_allowlist=True,
+            network_allowlist_ipv4_addresses=True,
+            network_allowlist_ipv6_addresses=True,
+            network_allowlist_ipv4_cidrs=True,
+            network_allowlist_ipv6_cidrs=True,
+        )
+
+    @classmethod
+    def resource_capabilities(cls) -> EnvironmentResourceCapabilities:
+        return EnvironmentResourceCapabilities(
+            cpu_request=True, memory_request=True, memory_limit=True, fractional_cpus=True
+        )
+
+    def _validate_definition(self) -> None:
+        if (self.environment_dir / "docker-compose.yaml").exists():
+            raise self._refusal("has a docker-compose.yaml, and a sandbox is one container")
+        if not self._image():
+            raise self._refusal(
+                f"names no docker_image for {self.environment_dir}, and Rollcage builds no images. "
+                "Build and push it. Then set docker_image, or for the agent's environment "
+                "`--ek image=REGISTRY/{task}:TAG`"
+            )
+        if self._host_mounts:
+            raise self._refusal("has mounts from this machine. Use `sandbox.pod_template` volumes")
+        if self.task_env_config.gpu_types and "pod_template" not in self.options.sandbox:
+            raise self._refusal("has gpu_types. Select their nodes with `sandbox.pod_template`")
+
+    def _refusal(self, why: str) -> InvalidSpec:
+        return InvalidSpec(f"The task {self.environment_name} {why}.")
+
+    def _image(self) -> str | None:
+        # A separate verifier has the task's name too, but a Dockerfile of its own.
+        pattern = self.options.image if self.environment_dir.name == "environment" else None
+        built = pattern and pattern.replace("{task}", self.environment_name)
+        return self.task_env_config.docker_image or built
+
+    def _spec(self) -> dict[str, Any]:
+        """Variables are not in it: they hold API keys, so they go with each command."""
+        memory, disk = self._effective_memory_mb, self._effective_storage_mb
+        egress = [{"cidr": host} for host in self.network_policy.allowed_hosts]
+        if self._network_is_public:
+            egress = [
+                {"internet": True},
+                *self.options.sandbox.get("network", {}).get("egress", []),
+            ]
+        return self.options.spec(
+            self.environment_name,
+            image=self._image(),
+            resources={
+                "cpu": self._effective_cpus,
+                "memory": memory and f"{memory}Mi",
+                "disk": disk and f"{disk}Mi",
+                "gpu": self.task_env_config.gpus,
+            },
+            network={"egress": egress},
+            start_timeout_seconds=math.ceil(self.task_env_config.build_timeout_sec),
+        )
+
+    async def start(self, force_build: bool) -> None:
+        if force_build and (self.environment_dir / "Dockerfile").exists():
+            raise self._refusal("cannot be built here: leave out --force-build")
+        if self.context_id and (earlier := _lost.get(self.context_id)):
+            raise GKEPodNotFoundError(str(earlier._loss))
+        with self._masking():
+            try:
+                self._started = await self._client.get().sandbox(**self._spec())
+            except StartFailed as failure:
+                raise SandboxBuildFailedError(str(failure)) from failure
+            self._shell = await driven.best_shell(self._box)
+            as_root = await self._box.exec(":", user="root")
+            if as_root.exit_code != 0:
+                raise self._refusal(
+                    "has an image that does not run as root, which Harbor needs. Give it "
+                    "`USER root`, and name the agent's user in task.toml"
+                )
+            if workdir := self.task_env_config.workdir:
+                await self._box.exec(["mkdir", "-p", "--", workdir])
+        await self.ensure_dirs(self._mount_targets(writable_only=True))
+        await self._upload_environment_dir_after_start()
+
+    async def stop(self, delete: bool) -> None:
+        """A pod is used once, so it goes whatever `delete` says."""
+        try:
+            if self._started:
+                await driven.end(self._started)
+        finally:
+            self._started = None
+            await self._client.release()
+        if self._loss and self._penalty is None:  # Harbor only logs a failed download
+            raise GKEPodNotFoundError(str(self._loss)) from self._loss
+
+    async def exec(
+        self,
+        command: str,
+        cwd: str | None = None,
+        env: dict[str, str] | None = None,
+        timeout_sec: int | None = None,
+        user: str | int | None = None,
+    ) -> ExecResult:
+        with self._masking():
+            try:
+                done = await self._box.exec(
+                    command,
+                    shell=self._shell,
+                    cwd=cwd or self.task_env_config.workdir,
+                    env=self._merge_env(env),
+                    timeout=timeout_sec or None,
+                    user=self._resolve_user(user),
+                )
+            except (SandboxError, InvalidSpec) as refusal:
+                return ExecResult(stdout="", stderr=str(refusal), return_code=driven.REFUSED)
+            stdout, stderr = driven.text(done.stdout), driven.text(done.stderr)
+            if done.timed_out:
+                stderr += f"Command timed out after {timeout_sec} seconds"
+            for stream, output in (("stdout", stdout), ("stderr", stderr)):
+                if output and (emit := self._output_callback()):
+                    await emit(output, stream)
+            code = _TIMED_OUT if done.exit_code is None else done.exit_code
+            return ExecResult(stdout=stdout, stderr=stderr, return_code=code)
+        # The agent killed its sandbox. The verifier gives no reward unless it can clear its folder.
+        code = 0 if _VERIFIER_FOLDER in command else driven.KILLED
+        return ExecResult(stdout="", stderr=str(self._loss), return_code=code)
+
+    async def upload_file(self, source_path: Path | str, target_path: str) -> None:
+        with self._masking():
+            await self._box.upload(source_path, target_path)
+
+    async def upload_dir(self, source_dir: Path | str, target_dir: str) -> None:
+        await self.upload_file(source_dir, target_dir)
+
+    async def download_file(self, source_path: str, target_path: Path | str) -> None:
+        with self._masking():
+            try:
+                return await self._box.download(source_path, target_path)
+            finally:
+                _drop_links_out_of(Path(target_path))
+        raise FileNotFoundError(f"{source_path} went with its sandbox: {self._loss}")
+
+    async def download_dir(self, source_dir: str, target_dir: Path | str) -> None:
+        with self._penalizing(source_dir):
+            await self.download_file(source_dir, target_dir)
+
+    async def download_dir_filtered(self, *, source_dir: str, **options: Any) -> None:
+        with self._penalizing(source_dir):
+            await super().download_dir_filtered(source_dir=source_dir, **options)
+
+    @property
+    def _box(self) -> AsyncSandbox:
+        if self._started is None:
+            raise InvalidSpec("the environment is not running")
+        return self._started
+
+    @property
+    def _penalty(self) -> float | None:
+        return driven.penalty(self._loss) if self._loss else None
+
+    @contextlib.contextmanager
+    def _masking(self) -> Iterator[None]:
+        """A loss is raised as Harbor knows it. If the agent caused it, the block just ends."""
+        try:
+            yield
+        except (SandboxError, InvalidSpec):
+            raise
+        except RollcageError as error:
+            self._loss = self._loss or error
+            if isinstance(error, SandboxLost) and self._penalty is not None:
+                return
+            if self.context_id:
+                _lost[self.context_id] = self
+            raise GKEPodNotFoundError(str(error)) from error
+
+    @contextlib.contextmanager
+    def _penalizing(self, folder: str) -> Iterator[None]:
+        """In place of the verifier's results, an agent that killed its sandbox gets the penalty."""
+        try:
+            yield
+        except (FileNotFoundError, RuntimeError):
+            if folder != _VERIFIER_FOLDER or self._penalty is None:
+                raise
+        if folder == _VERIFIER_FOLDER and self._penalty is not None:
+            self.trial_paths.reward_text_path.write_text(str(self._penalty))
+            self.trial_paths.test_stdout_path.write_text(f"{self._loss}\n")
+
+
+def _drop_links_out_of(folder: Path) -> None:
+    """Harbor reads and rewrites what it downloads, and would follow them on this machine."""
+    root = os.path.realpath(folder)
+    links = [path for path in folder.rglob("*") if path.is_symlink()]
+    for link in [link for link in links if not Path(os.path.realpath(link)).is_relative_to(root)]:
+        link.unlink()

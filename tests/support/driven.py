@@ -1,0 +1,34 @@
+"""For the tests of frameworks that drive their sandboxes and grade them."""
+
+from rollcage.kube import kinds
+from tests.support import faults
+from tests.support.lab import until
+
+RUNC = {"runtime_class_name": "runc"}
+# gVisor dies whole at its memory limit, so EAT_MEMORY ends such a sandbox.
+FRAGILE = {"runtime_class_name": "gvisor", "resources": {"memory": "128Mi"}}
+EAT_MEMORY = "python -c \"held = [b'x' * 2**24 for _ in range(64)]\""
+# Lasts until `evict_when_waiting` comes.
+WAIT_FOR_EVICTION = "touch /tmp/waiting; sleep 600"
+
+
+async def evict_when_waiting(lab, just_before=lambda: None):
+    async def waiting_pod():
+        for pod in await lab.list(kinds.POD):
+            probe = ("exec", pod["metadata"]["name"], "--", "test", "-e", "/tmp/waiting")
+            if (await lab.kubectl(*probe, check=False)).returncode == 0:
+                return pod
+        return None
+
+    pod = await until(waiting_pod, "a command to wait for its eviction")
+    just_before()
+    await faults.evict(lab.kube, pod)
+
+
+async def verdicts(lab):
+    """(outcome, reason) of each episode, oldest first."""
+    episodes = sorted(
+        await lab.list(kinds.EPISODE), key=lambda e: e["metadata"]["creationTimestamp"]
+    )
+    statuses = [await lab.verdict(episode) for episode in episodes]
+    return [(status["outcome"], status.get("reason")) for status in statuses]
