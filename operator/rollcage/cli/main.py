@@ -14,6 +14,7 @@ from rollcage.cli.commands import cluster, episodes, pods
 from rollcage.cli.commands.run import run
 from rollcage.cli.options import Context, Kubeconfig, Namespace
 from rollcage.cli.plan import plan
+from rollcage.cli.report import report
 from rollcage.errors import RollcageError
 
 # As a shell reports SIGINT and SIGPIPE.
@@ -98,6 +99,7 @@ app.command()(episodes.artifacts)
 app.command("exec")(episodes.execute)
 app.command()(episodes.cancel)
 app.command()(plan)
+app.command()(report)
 app.command()(cluster.doctor)
 app.command()(cluster.demo)
 app.command()(completion)
