@@ -26,6 +26,7 @@ def judged(scores, error=None, **rule):
         ([0.5, 0.504, 0.508, 0.512, 0.516, 0.52], None, "Improving"),
         ([0.5, 0.53, 0.49, 0.54, 0.5], 0.05, "Plateau"),
         ([0.5, 0.51, 0.52, 0.53, 0.54], 0.05, "Improving"),
+        ([0.5, 0.53, 0.49, 0.47, 0.56], 0.05, "Improving"),
         # One fall is not lasting, and a new best forgives those before it.
         ([0.1, 0.6, 0.6, 0.1, 0.6, 0.6], None, "Plateau"),
         ([0.1, 0.6, 0.1, 0.1, 0.1, 0.7], None, "Improving"),

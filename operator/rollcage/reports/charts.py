@@ -97,8 +97,10 @@ def _line(line: Line, x: _Axis, y: _Axis) -> Iterator[Element]:
         yield tag("circle", note, cx=x(point.x), cy=y(point.y), r=3)
 
 
-def timeline(batch: Json) -> Element:
-    episodes, width, bottom = batch["timeline"], 260, 96.0
+def timeline(batch: Json, across: int) -> Element:
+    """`across` is how many share the page's width."""
+    episodes, width = batch["timeline"], 1040 // across
+    bottom = max(96.0, min(240 / across, 12.0 * len(episodes)))
     longest = max((span[2] for episode in episodes for span in episode["spans"]), default=1)
     name, size = time_unit(longest)
     x = _Axis(0, longest / size, 6, width - 14, False)
@@ -133,7 +135,7 @@ def timeline(batch: Json) -> Element:
             for at in x.ticks()
         ),
         (bar(index, episode) for index, episode in enumerate(episodes)),
-        viewBox=f"0 0 {width} 114",
+        viewBox=f"0 0 {width} {bottom + 18:.0f}",
         role="img",
         aria_label=f"The episodes of {batch['name']} over time",
     )

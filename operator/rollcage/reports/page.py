@@ -16,7 +16,7 @@ from rollcage.reports.spending import TRAINER
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _COLOURS = 8
-_OPEN_TIMELINES = 8
+_OPEN_TIMELINES, _TIMELINES_ACROSS = 8, 4
 _CURVES = {"mean_reward": "Mean reward", "success_rate": "Success rate"}
 _TONES = {"Continue": "good", "None": "good", "0 sandboxes": "good", "Too little data": "quiet"}
 _ACTIVITIES = ("starting", "held", "running", "scoring", "straggler", "lost", "preemption")
@@ -86,7 +86,8 @@ def _run(report: Json, key: str) -> Iterator[Child]:
     series = [("training", "c0", report["steps"])]
     if EVALUATION in report["evaluations"]:
         series.append((EVALUATION, "c1", report["evaluations"][EVALUATION]))
-    yield _curves("Learning", "bands are one standard error", series, key)
+    if any(len(points) > 1 for _, _, points in series):
+        yield _curves("Learning", "bands are one standard error", series, key)
     yield _logged_evaluations(report)
     yield _spending(report)
     yield _timelines(report["batches"])
@@ -190,22 +191,19 @@ def _spending(report: Json) -> Child:
     colours = [part if part in (*Part, TRAINER) else "c7" for part in parts]
     amounts = [spent[unit] or 0 for spent in parts.values()]
     bar = charts.shares(list(zip((row[0] for row in table.rows), colours, amounts, strict=True)))
-    others = [tables.spending(report, "purpose"), tables.spending(report, "stage")]
+    left = [tag("h2", table.title), bar, _table(table, colours)]
+    right = map(_titled, (tables.unit_costs(report), tables.spending(report, "purpose")))
     return tag(
         "div.columns",
-        tag("section.card", tag("h2", table.title), bar, _table(table, colours)),
-        tag(
-            "section.card",
-            (
-                [tag("h2", t.title), _table(t)]
-                for t in (tables.unit_costs(report), *others)
-                if t.rows
-            ),
-        ),
+        tag("section.card", left, _titled(tables.spending(report, "stage"))),
+        tag("section.card", right),
     )
 
 
 def _timelines(batches: list[Json]) -> Child:
+    batches = [batch for batch in batches if batch["timeline"]]
+    across = min(len(batches), _TIMELINES_ACROSS)
+
     def figure(batch: Json) -> Element:
         kind = "Evaluation" if batch["evaluation"] else "Step"
         name = batch["name"] if batch["step"] is None else f"{kind} {batch['step']}"
@@ -217,16 +215,16 @@ def _timelines(batches: list[Json]) -> Child:
         caption = tag(
             "figcaption", tag("b", name), " ", tag("span", ", ".join(facts)), title=batch["name"]
         )
-        return tag("figure", caption, charts.timeline(batch))
+        return tag("figure", caption, charts.timeline(batch, across))
 
-    if not (figures := [figure(batch) for batch in batches if batch["timeline"]]):
+    if not (figures := [figure(batch) for batch in batches]):
         return None
     first, rest = figures[:_OPEN_TIMELINES], figures[_OPEN_TIMELINES:]
     more = tag("summary", f"{len(rest):,} more"), tag("div.timelines", rest)
     return tag(
         "section.card",
         _heading("Batches", "a bar for each episode", [(name, name) for name in _ACTIVITIES]),
-        tag("div.timelines", first),
+        tag("div.timelines.filled", first),
         tag("details", more) if rest else None,
     )
 
@@ -240,7 +238,11 @@ def _figure(caption: str, chart: Element) -> Element:
 
 
 def _card(table: tables.Table) -> Child:
-    return tag("section.card", tag("h2", table.title), _table(table)) if table.rows else None
+    return tag("section.card", _titled(table)) if table.rows else None
+
+
+def _titled(table: tables.Table) -> Child:
+    return [tag("h2", table.title), _table(table)] if table.rows else None
 
 
 def _table(table: tables.Table, colours: Sequence[str] = ()) -> Element:

@@ -78,6 +78,7 @@ def _counts(episodes: list[Episode], success_reward: float) -> Json:
     successes = [e for e in episodes if e.score is not None and e.score >= success_reward]
     return {
         "episodes": len(episodes),
+        "finished_episodes": sum(bool(episode.outcome) for episode in episodes),
         "usable_episodes": sum(bool(episode.trainable) for episode in episodes),
         "successful_episodes": len(successes),
         "tasks": len({episode.task for episode in episodes}),

@@ -103,7 +103,7 @@ def _judge(
 ) -> tuple[Reason, str]:
     peak = f"{wording.number(best['score'])} at step {best['step']}"
     recent = points[-rule.patience :]
-    if stale >= rule.patience and not _is_rising(points[-rule.patience - 1 :], rule):
+    if stale >= rule.patience and not _is_rising(points, rule):
         least = max(rule.min_improvement, _FALL_SHARE * abs(best["score"]))
         falls = [p for p in recent if best["score"] - p["score"] > max(least, 2 * _noise(p, best))]
         if len(falls) >= max(2, len(recent) / 2):
@@ -124,13 +124,16 @@ def _judge(
             limit = f"{wording.number(rule.max_gpu_hours)} GPU hours"
             return "TooCostly", f"An improvement now takes over {limit}. The best is {peak}."
     if stale >= rule.patience:
-        return "Improving", f"The scores rise slowly but steadily. The best is {peak}."
+        return "Improving", f"The scores still rise, though slowly. The best is {peak}."
     return "Improving", f"The best of {len(points)} evaluations is {peak}."
 
 
 def _is_rising(points: list[Json], rule: Rule) -> bool:
-    """Fixed seeds can show a steady gain that is smaller than one evaluation's error."""
+    """Fixed seeds can show a gain that is smaller than one evaluation's error."""
     scores = [point["score"] for point in points]
+    if scores[-1] - max(scores[:-1]) > rule.min_improvement:
+        return True
+    scores = scores[-rule.patience - 1 :]
     if scores[-1] - scores[0] <= max(rule.min_improvement, 1e-100):
         return False
     return correlation(range(len(scores)), scores) >= _STEADY_CORRELATION

@@ -61,7 +61,7 @@ def headline(report: Json) -> list[tuple[str, str, str]]:
         since = f"from {worded(first[name])} at step {first['step']}" if len(steps) > 1 else ""
         return worded(last[name]), since
 
-    usable = f"of {report['episodes']:,}"
+    usable = f"of {report['finished_episodes']:,} finished"
     return [
         *([("Cost", money(report["cost"], report["currency"]), "")] * (report["cost"] is not None)),
         ("GPU hours", number(report["gpu_hours"]), f"and {number(report['cpu_hours'])} CPU hours"),
@@ -119,7 +119,7 @@ def unit_costs(report: Json) -> Table:
         [unit.replace("_", " "), f"{report[unit + 's']:,}", *cells(spent)]
         for unit, spent in report["per"].items()
     ]
-    return Table("For each", ["", "Count", *headings], rows)
+    return Table("What it took for each", ["", "Count", *headings], rows)
 
 
 def steps(report: Json) -> Table:
@@ -194,13 +194,15 @@ def energy(report: Json) -> Table:
         found["basis"], "estimated"
     )
 
+    no_carbon = "not known" if found["kwh"] is None else "no grid intensity is set"
+
     def amount(name: str, text: str, otherwise: str = UNKNOWN) -> str:
         return otherwise if found[name] is None else f"{number(found[name])} {text}"
 
     return _pairs(
         "Energy and carbon",
         ("Pods' energy", amount("kwh", f"kWh ({basis})", "not known")),
-        ("Pods' carbon", amount("carbon_kg", "kg CO2e", "no grid intensity is set")),
+        ("Pods' carbon", amount("carbon_kg", "kg CO2e", no_carbon)),
         ("Grid", amount("grid_grams_per_kwh", "g/kWh")),
         ("Trainer's energy", amount("trainer_kwh", "kWh (logged)")),
     )
