@@ -105,7 +105,8 @@ def test_an_evaluation_that_is_logged_late_counts_at_its_step(run, report):
         ({}, 1, {}, "rollouts"),
         ({"scoring": 30}, 1, {}, "verifier"),
         ({}, 60, {}, "trainer"),
-        ({}, 60, {"trainerWaitedSeconds": 9, "rolloutsWaitedSeconds": 1}, "rollouts"),
+        ({}, 60, {"trainerWaitedSeconds": 90, "rolloutsWaitedSeconds": 1}, "rollouts"),
+        ({}, 60, {"trainerWaitedSeconds": 20, "rolloutsWaitedSeconds": 0}, "trainer"),
         ({}, 1, {"trainerWaitedSeconds": 1, "rolloutsWaitedSeconds": 9}, "trainer"),
     ],
 )
@@ -118,12 +119,18 @@ def test_the_bottleneck(run, report, times, gap, waits, slowest):
     assert report()["advice"]["bottleneck"]["bottleneck"] == slowest
 
 
-def test_idle_gpus_are_those_that_were_measured(run, report):
-    used = [usage(useful=2) | {"gpuUtilizationPercent": busy} for busy in (0, 3, 80, None)]
-    run.batch([episode(1, usage=each) for each in used], sandbox={"resources": {"gpu": 1}})
-    found = report()["advice"]["idle_gpus"]
-    assert "2 of 3 measured sandboxes" in found["message"]
-    assert (found["gpu_sandboxes"], found["idle_gpu_hours"], found["idle_cost"]) == (4, 4, 8)
+def test_a_gpu_is_idle_before_the_policy_and_between_its_commands(run, report):
+    each = episode(1, starting=1800, running=3600, usage=usage(useful=2, starting=1))
+    folder = run.batch([each] * 3, usage(useful=6, starting=3), sandbox={"resources": {"gpu": 2}})
+    journals = [[("setup", 1800), ("a", 600), ("b", 300)], [("a", 2700)], [("policy", 3600)]]
+    for index, journal in enumerate(journals):
+        lines = (json.dumps({"id": name, "seconds": seconds}) for name, seconds in journal)
+        run.put(store_keys.file(folder, f"batch-0-{index}", "commands.jsonl"), "\n".join(lines))
+    found = report()
+    idle = found["advice"]["idle_gpus"]
+    assert (idle["gpu_hours"], idle["idle_gpu_hours"], idle["idle_cost"]) == approx((9, 5, 10))
+    assert "1 of 2 sampled were idle" in idle["message"]
+    assert found["throughput"]["environment_steps"] == 3
 
 
 def test_a_large_timeline_keeps_its_stragglers_and_preemptions(run, report):

@@ -17,8 +17,8 @@ from rollcage.api.usage import Usage
 from rollcage.errors import RollcageError
 from rollcage.kube import kinds
 from rollcage.kube.client import Kube
-from rollcage.reports.log import Entry
-from rollcage.reports.records import Batch, Episode, Run, Summary
+from rollcage.reports.log import Amount, Count, Entry
+from rollcage.reports.records import Batch, Episode, Journal, Run, Sample, Summary
 from rollcage.results.rows import rows_of
 from rollcage.results.summaries import summary
 from rollcage.rules import store_keys
@@ -41,6 +41,13 @@ class Stored(Protocol):
     async def save(self, key: str, into: IO[bytes]) -> bool: ...
 
 
+class _JournalLine(Model):
+    id: str | None = None
+    seconds: Amount = 0
+    omitted: Count = 0
+    problems: list[str] | None = None
+
+
 class Loader:
     def __init__(self, namespace: str, store: Stored | None, kube: Kube | None) -> None:
         self._namespace, self._store, self._kube = namespace, store, kube
@@ -58,7 +65,8 @@ class Loader:
                 f"There is no run or batch {name!r} in the namespace {self._namespace}.{hint}"
             )
         if run.logged("environment_steps") is None:
-            run.commands = await self._count_commands(run)
+            run.sample = await self._sample(run.batches)
+        run.gpu_sample = await self._sample([batch for batch in run.batches if batch.gpus])
         return run
 
     async def evaluations(self, name: str) -> Run:
@@ -121,27 +129,26 @@ class Loader:
             usages = max(usages, theirs, key=lambda some: sum(u.total.pod_seconds for u in some))
         return Batch(known, sorted(episodes, key=lambda e: e.index or 0), usages)
 
-    async def _count_commands(self, run: Run) -> list[int]:
-        keys = [
-            store_keys.file(batch.summary.folder, episode.episode, store_keys.COMMANDS)
-            for batch in run.batches
-            for episode in batch.episodes
-            if episode.outcome and episode.started_at
-        ]
-        sample = random.Random(0).sample(keys, min(len(keys), _SAMPLED_EPISODES))
-        return [count for count in await _each(self._commands_in, sample) if count is not None]
+    async def _sample(self, batches: list[Batch]) -> Sample:
+        ran = [(b, e) for b in batches for e in b.episodes if e.outcome and e.started_at]
+        drawn = random.Random(0).sample(ran, min(len(ran), _SAMPLED_EPISODES))
+        journals = await _each(lambda pair: self._journal(*pair), drawn)
+        return Sample([journal for journal in journals if journal], len(drawn), len(ran))
 
-    async def _commands_in(self, key: str) -> int | None:
-        """None if that is not known: what a `command` does inside its sandbox cannot be seen."""
+    async def _journal(self, batch: Batch, episode: Episode) -> Journal | None:
+        """None if it is not known: what a `command` does inside its sandbox cannot be seen."""
+        key = store_keys.file(batch.summary.folder, episode.episode, store_keys.COMMANDS)
         if not (self._store and await self._store.save(key, saved := io.BytesIO())):
             return None
-        try:  # the sandbox wrote these
-            entries = [json.loads(line) for line in saved]
-            ids = [str(entry["id"]) for entry in entries if "id" in entry]
-        except (ValueError, TypeError):
+        try:
+            lines = [_JournalLine.from_stored(json.loads(line)) for line in saved]
+        except (ValueError, RecursionError):  # the sandbox wrote these
             return None
-        own = [each for each in ids if each not in (agent.SETUP, agent.REWARD)]
-        return None if agent.POLICY in own else len(own)
+        if any(line.id == agent.POLICY or line.problems for line in lines):
+            return None
+        own = [line for line in lines if line.id not in (None, agent.SETUP, agent.REWARD)]
+        count = len(own) + sum(line.omitted for line in lines)
+        return Journal(batch, episode, count, sum(line.seconds for line in own))
 
     async def _live(self) -> list[Json]:
         return await self._kube.list(kinds.BATCH, self._namespace) if self._kube else []

@@ -18,7 +18,7 @@ _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _COLOURS = 8
 _OPEN_TIMELINES, _TIMELINES_ACROSS = 8, 4
 _CURVES = {"mean_reward": "Mean reward", "success_rate": "Success rate"}
-_TONES = {"Continue": "good", "None": "good", "0 sandboxes": "good", "Too little data": "quiet"}
+_TONES = {"Continue": "good", "None": "good", "Too little data": "quiet"}
 _ACTIVITIES = ("starting", "held", "running", "scoring", "straggler", "lost", "preemption")
 
 

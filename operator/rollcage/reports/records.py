@@ -34,7 +34,6 @@ class Attempt(plan_measured.Span):
 
 class EpisodeUsage(Model):
     total: Amounts = Amounts()
-    gpu_utilization_percent: float | None = None
 
 
 class Episode(plan_measured.Row):
@@ -104,6 +103,11 @@ class Batch:
         return bool(self.summary.spec.evaluation)
 
     @property
+    def gpus(self) -> int:
+        """Of each sandbox."""
+        return int(self.summary.sandbox.get("resources", {}).get("gpu", 0))
+
+    @property
     def created_at(self) -> datetime:
         return self.summary.metadata.creation_timestamp
 
@@ -120,6 +124,27 @@ class Batch:
         return max(ends, default=self.summary.status.finished_at or self.created_at)
 
 
+@dataclass(frozen=True)
+class Journal:
+    """The commands that a trainer ran in an episode's last attempt."""
+
+    batch: Batch
+    episode: Episode
+    commands: int
+    seconds: float
+
+
+@dataclass
+class Sample:
+    # Of those drawn, only the episodes that a trainer drove, and whose commands are stored.
+    journals: list[Journal] = field(default_factory=list)
+    drawn: int = 0
+    out_of: int = 0
+
+    def in_all(self, amount: float) -> float:
+        return amount * self.out_of / max(self.drawn, 1)
+
+
 @dataclass
 class Run:
     name: str
@@ -128,8 +153,8 @@ class Run:
     # Oldest first.
     batches: list[Batch]
     log: list[Entry]
-    # How many commands a trainer ran in each of a sample of the episodes.
-    commands: list[int] = field(default_factory=list)
+    sample: Sample = field(default_factory=Sample)
+    gpu_sample: Sample = field(default_factory=Sample)
 
     @property
     def training(self) -> list[Batch]:

@@ -3,12 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict
-from statistics import fmean
 from typing import Any
 
 from rollcage.api.base import Json
 from rollcage.api.verdicts import Outcome
-from rollcage.reports import curves, stopping, timelines, waste, wording
+from rollcage.reports import bottleneck, curves, idle_gpus, stopping, timelines, wording
 from rollcage.reports.records import Batch, Episode, Run, episodes_of
 from rollcage.reports.spending import Spending, known_sum, ratio, usages_of
 from rollcage.rules.plan_measured import measure
@@ -66,8 +65,8 @@ def build(run: Run, rule: stopping.Rule, success_reward: float = 1) -> Json:
         "reproduce": _reproduce(run),
         "advice": {
             "continue_or_stop": asdict(stopping.advise(evaluations, rule, spending.currency)),
-            "bottleneck": waste.bottleneck(run),
-            "idle_gpus": waste.idle_gpus(run, spending),
+            "bottleneck": bottleneck.find(run),
+            "idle_gpus": idle_gpus.advise(run, spending),
         },
         "plan_inputs": measure(bought) if bought else {},
         "notes": [*_notes(run, bought, success_reward), *spending.notes()],
@@ -118,10 +117,9 @@ def _batch(batch: Batch, run: Run, spending: Spending, success_reward: float, mo
 def _throughput(run: Run, seconds: float) -> Json:
     finished = [episode for episode in episodes_of(run.batches) if episode.outcome]
     steps, basis = run.logged("environment_steps"), "logged"
-    if steps is None and run.commands:
-        started = sum(bool(episode.started_at) for episode in finished)
-        steps = round(fmean(run.commands) * started)
-        basis = "commands" if len(run.commands) == started else "commands, from a sample"
+    if steps is None and (sample := run.sample).journals:
+        steps = round(sample.in_all(sum(journal.commands for journal in sample.journals)))
+        basis = "commands" if sample.drawn == sample.out_of else "commands, from a sample"
     return {
         "episodes_per_second": ratio(len(finished), seconds),
         "environment_steps": steps,

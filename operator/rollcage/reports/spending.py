@@ -27,7 +27,9 @@ def usages_of(batches: Iterable[Batch]) -> list[Usage]:
 
 
 def currencies(run: Run) -> list[str]:
-    return sorted({usage.currency for usage in usages_of(run.batches) if usage.currency})
+    """A batch that was running when the rate card's changed has both, with a + between."""
+    given = {usage.currency for usage in usages_of(run.batches) if usage.currency}
+    return sorted({currency for each in given for currency in each.split("+")})
 
 
 def of_trainer(entry: Entry) -> Amounts:
@@ -106,12 +108,10 @@ class Spending:
 
     def gpu_utilization(self) -> Json:
         """Each from 0 to 1, weighted by GPU time."""
-        read = [(u.gpu_utilization_percent, u.gpu_sampled_seconds or 0) for u in self._usages]
         shares = (share for usage in self._usages for share in (usage.pools or {}).values())
         pools = [(share.gpu_utilization_percent, share.total.gpu_seconds) for share in shares]
         trainer = [(entry.gpu_utilization, entry.gpu_hours or 0) for entry in self._run.log]
         return {
-            "rollouts": ratio(_weighted(read), 100),
             "pools": ratio(_weighted(pools), 100),
             "trainer": _weighted(trainer),
         }

@@ -80,7 +80,8 @@ def advice(report: Json) -> list[tuple[str, str, str]]:
     """Questions, answers, and the reasons for them."""
     stop, slow, idle = report["advice"].values()
     gpus = "Too little data" if idle["gpu_sandboxes"] else "None"
-    gpus = count(idle["idle"], "sandbox", "sandboxes") if idle["idle"] is not None else gpus
+    if idle["idle_share"] is not None:
+        gpus = f"{percent(idle['idle_share'])} of their time"
     return [
         ("Continue or stop", _VERDICTS[stop["reason"]], stop["message"]),
         ("Bottleneck", (slow["bottleneck"] or "Too little data").capitalize(), slow["message"]),
@@ -165,9 +166,8 @@ def throughput(report: Json) -> Table:
         ("Episodes a second", number(rates["episodes_per_second"])),
         ("Environment steps a second", f"{steps} ({basis})" if basis else "not logged"),
         ("Trainer updates a second", _or(number(rates["updates_per_second"]), "not logged")),
-        ("GPU utilisation, rollouts", _or(percent(busy["rollouts"]), "not measured")),
-        ("GPU utilisation, pools", percent(busy["pools"])),
-        ("GPU utilisation, trainer", percent(busy["trainer"])),
+        ("GPU utilisation, pools", _or(percent(busy["pools"]), "not measured")),
+        ("GPU utilisation, trainer", _or(percent(busy["trainer"]), "not logged")),
     )
 
 

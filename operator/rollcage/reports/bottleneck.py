@@ -1,4 +1,4 @@
-"""Advice on what a run waits for, and on GPUs that it holds for nothing."""
+"""Whether a run waits for its rollouts, its verifier or its trainer."""
 
 from collections import defaultdict
 from datetime import datetime
@@ -6,16 +6,13 @@ from datetime import datetime
 from rollcage.api.base import Json
 from rollcage.reports import timelines, wording
 from rollcage.reports.records import Batch, Episode, Run, episodes_of
-from rollcage.reports.spending import HOUR, Spending
 
 _FEWEST_EPISODES = 8
-# Below this mean utilisation, a sandbox left its GPU idle.
-_IDLE_PERCENT = 10
 _TAIL_FROM = 0.9
 _NOTABLE_SHARE = 0.25
 
 
-def bottleneck(run: Run) -> Json:
+def find(run: Run) -> Json:
     batches = run.training or run.batches
     finished = [e for e in episodes_of(batches) if e.outcome and e.started_at]
     seconds: dict[str, float] = defaultdict(float)
@@ -65,12 +62,20 @@ def _remedy(found: str, share: dict[str, float], tail: float | None) -> str:
 
 
 def _waits(run: Run) -> Json:
-    names = ("trainer_waited_seconds", "rollouts_waited_seconds")
-    logged = {name: run.logged(name) for name in names}
-    if None not in logged.values():
-        return {"basis": "log", **logged}
-    if sum(bool(batch.episodes) for batch in run.training) < 2:
-        return {"basis": None, **dict.fromkeys(names)}
+    busy, gaps = _busy_and_gaps(run) if sum(bool(b.episodes) for b in run.training) > 1 else (0, 0)
+    basis = "gaps" if busy else None
+    trainer, rollouts = run.logged("trainer_waited_seconds"), run.logged("rollouts_waited_seconds")
+    if trainer is not None and rollouts is not None:
+        # A step logs only the waits within it, and most trainers update between two steps.
+        basis, busy, gaps = "log", trainer, max(rollouts, gaps)
+    return {
+        "basis": basis,
+        "trainer_waited_seconds": busy if basis else None,
+        "rollouts_waited_seconds": gaps if basis else None,
+    }
+
+
+def _busy_and_gaps(run: Run) -> tuple[float, float]:
     working = sorted(
         (start, episode.ended_at or run.read_at)
         for episode in episodes_of(run.batches)
@@ -84,7 +89,7 @@ def _waits(run: Run) -> Json:
         gaps += max((start - until).total_seconds(), 0)
         busy += max((end - max(start, until)).total_seconds(), 0)
         until = max(until, end)
-    return {"basis": "gaps", **dict(zip(names, (busy, gaps), strict=True))}
+    return busy, gaps
 
 
 def _was_held(episode: Episode) -> bool:
@@ -101,36 +106,3 @@ def _tail_share(batches: list[Batch]) -> float | None:
             tail += (ends[-1] - ends[int(_TAIL_FROM * len(ends)) - 1]).total_seconds()
             whole += (ends[-1] - min(starts)).total_seconds()
     return tail / whole if whole > 0 else None
-
-
-def idle_gpus(run: Run, spending: Spending) -> Json:
-    with_gpus = [b for b in run.batches if b.summary.sandbox.get("resources", {}).get("gpu")]
-    used = [e.usage for e in episodes_of(with_gpus) if e.usage and e.usage.total.gpu_seconds]
-    read = [usage for usage in used if usage.gpu_utilization_percent is not None]
-    idle = [u.total for u in read if (u.gpu_utilization_percent or 0) < _IDLE_PERCENT]
-    wasted = spending.add(idle)
-    facts = {
-        "gpu_sandboxes": len(used),
-        "measured": len(read),
-        "idle": len(idle) if read else None,
-        "idle_gpu_hours": wasted["gpu_hours"] if read else None,
-        "idle_cost": wasted["cost"],
-    }
-    if not with_gpus:
-        message = "No sandbox asked for a GPU."
-    elif not read:
-        hours = wording.number(sum(usage.total.gpu_seconds for usage in used) / HOUR)
-        message = (
-            f"{wording.count(len(used), 'sandbox', 'sandboxes')} held GPUs for {hours} hours, and "
-            "NVML gave no reading of them. The chart's GPU monitor takes those."
-        )
-    elif not idle:
-        message = f"All {len(read):,} measured sandboxes used their GPUs {_IDLE_PERCENT}% or more."
-    else:
-        cost = f" and {wording.money(wasted['cost'], spending.currency)}" if wasted["cost"] else ""
-        message = (
-            f"{len(idle):,} of {len(read):,} measured sandboxes used their GPUs under "
-            f"{_IDLE_PERCENT}%, for {wording.number(wasted['gpu_hours'])} GPU hours{cost}. "
-            "CPU sandboxes with a shared pool may cost less: see `rollcage plan --gpu-seconds`."
-        )
-    return {"message": message, **facts}
