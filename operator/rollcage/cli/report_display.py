@@ -12,7 +12,7 @@ from rich.text import Text
 from rollcage.api.base import Json
 from rollcage.cli.display import console, plain, say
 from rollcage.errors import RollcageError
-from rollcage.reports import page, tables
+from rollcage.reports import comparison_tables, page, tables
 
 _SHOWN_ROWS = 20
 _BLOCKS = "▁▂▃▄▅▆▇█"
@@ -63,8 +63,8 @@ def _run(report: Json) -> Iterator[RenderableType]:
 
 
 def _comparison(compared: Json) -> Iterator[RenderableType]:
-    yield from _table(tables.runs(compared), most=None)
-    yield from _table(tables.variants(compared), most=None)
+    yield from _table(comparison_tables.runs(compared), most=None)
+    yield from _table(comparison_tables.variants(compared), most=None)
 
 
 def _table(table: tables.Table, most: int | None = _SHOWN_ROWS) -> Iterator[RenderableType]:

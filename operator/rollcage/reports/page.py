@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, tostring
 from rollcage import __version__
 from rollcage.api.base import Json
 from rollcage.api.usage import Part
-from rollcage.reports import charts, tables, wording
+from rollcage.reports import charts, comparison_tables, tables, wording
 from rollcage.reports.charts import Line, Point
 from rollcage.reports.curves import EVALUATION
 from rollcage.reports.markup import Child, tag
@@ -34,10 +34,10 @@ def of_comparison(compared: Json) -> str:
     )
     body = [
         _notes(compared["notes"]),
-        _card(tables.variants(compared)),
+        _card(comparison_tables.variants(compared)),
         _spread(compared["variants"]),
         _each_run(reports),
-        _card(tables.runs(compared)),
+        _card(comparison_tables.runs(compared)),
         each_run,
     ]
     names = ", ".join(report["run"] for report in reports)

@@ -3,14 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import partial
 
 from rollcage.api.base import Json
-from rollcage.reports import comparison
-from rollcage.reports.wording import UNKNOWN, count, duration, money, number, percent
+from rollcage.reports.wording import UNKNOWN, count, duration, listed, money, number, percent
 
 PARTS = {"preempted": "lost to preemption", "overBudget": "over budget"}
-_LISTED = 12
 _UNITS = {"cost": "Cost", "gpu_hours": "GPU hours", "cpu_hours": "CPU hours"}
 _VERDICTS = {
     "Improving": "Continue",
@@ -214,62 +211,19 @@ def reproduce(report: Json) -> Table:
     versions += [f"{name} {version}" for name, version in found["versions"].items()]
     return _pairs(
         "To reproduce it",
-        ("Code", _or(_listed(found["code_versions"]), "not logged")),
+        ("Code", _or(listed(found["code_versions"]), "not logged")),
         ("Variant", found["variant"] or UNKNOWN),
-        ("Trainer's seed", _listed(found["trainer_seeds"])),
-        ("Batches' seed", _listed(found["batch_seeds"])),
-        ("Evaluations' seed", _listed(found["evaluation_seeds"])),
-        ("Images", _listed(found["image_digests"])),
-        ("Sandboxes", _listed([_fields(each) for each in found["sandboxes"]], "; ")),
-        ("Nodes", _listed(found["nodes"])),
-        ("GPUs", _listed(found["gpu_types"])),
-        ("Trainer's hardware", _listed(found["trainer_hardware"])),
-        ("Versions", _listed(versions)),
-        ("Rates", _listed([_fields(each) for each in found["rates"]], "; ")),
+        ("Trainer's seed", listed(found["trainer_seeds"])),
+        ("Batches' seed", listed(found["batch_seeds"])),
+        ("Evaluations' seed", listed(found["evaluation_seeds"])),
+        ("Images", listed(found["image_digests"])),
+        ("Sandboxes", listed([_fields(each) for each in found["sandboxes"]], "; ")),
+        ("Nodes", listed(found["nodes"])),
+        ("GPUs", listed(found["gpu_types"])),
+        ("Trainer's hardware", listed(found["trainer_hardware"])),
+        ("Versions", listed(versions)),
+        ("Rates", listed([_fields(each) for each in found["rates"]], "; ")),
     )
-
-
-def runs(compared: Json) -> Table:
-    rows = [
-        [
-            report["run"],
-            _listed(comparison.seeds(report)),
-            f"{len(report['steps']):,}",
-            *(
-                worded(comparison.finals(report)[name])
-                for name, (_, worded) in _finals(report["currency"]).items()
-            ),
-            advice(report)[0][1],
-        ]
-        for report in compared["runs"]
-    ]
-    headings = [heading for heading, _ in _finals(None).values()]
-    return Table("Runs", ["Run", "Seed", "Steps", *headings, "Advice"], rows)
-
-
-def variants(compared: Json) -> Table:
-    def spread(found: Json | None, worded: Callable[[float | None], str]) -> str:
-        if found is None or found["standard_deviation"] is None:
-            return worded(found["mean"] if found else None)
-        return f"{worded(found['mean'])} ± {worded(found['standard_deviation'])}"
-
-    finals = _finals(compared["currency"])
-    rows = [
-        [name, str(len(own["runs"])), *(spread(own[key], finals[key][1]) for key in finals)]
-        for name, own in compared["variants"].items()
-    ]
-    headings = ["Variant", "Runs", *(heading for heading, _ in finals.values())]
-    return Table("Across seeds: mean ± standard deviation", headings, rows)
-
-
-def _finals(currency: str | None) -> dict[str, tuple[str, Callable[[float | None], str]]]:
-    return {
-        "final_reward": ("Final reward", number),
-        "final_success_rate": ("Final success", percent),
-        "final_evaluation": ("Final evaluation", number),
-        "gpu_hours": ("GPU hours", number),
-        "cost": ("Cost", partial(money, currency=currency)),
-    }
 
 
 def _pairs(title: str, *rows: tuple[str, str]) -> Table:
@@ -278,11 +232,6 @@ def _pairs(title: str, *rows: tuple[str, str]) -> Table:
 
 def _or(text: str, otherwise: str) -> str:
     return otherwise if text == UNKNOWN else text
-
-
-def _listed(values: Sequence[object], between: str = ", ") -> str:
-    more = f" and {len(values) - _LISTED:,} more, in -o json" if len(values) > _LISTED else ""
-    return between.join(map(str, values[:_LISTED])) + more or UNKNOWN
 
 
 def _fields(fields: Json) -> str:

@@ -1,8 +1,10 @@
 """Numbers as a report words them."""
 
 import math
+from collections.abc import Sequence
 
 UNKNOWN = "-"
+_LISTED = 12
 
 
 def number(value: float | None) -> str:
@@ -38,3 +40,8 @@ def duration(seconds: float) -> str:
 
 def count(amount: int, noun: str, plural: str | None = None) -> str:
     return f"{amount:,} {noun if amount == 1 else plural or noun + 's'}"
+
+
+def listed(values: Sequence[object], between: str = ", ") -> str:
+    more = f" and {len(values) - _LISTED:,} more, in -o json" if len(values) > _LISTED else ""
+    return between.join(map(str, values[:_LISTED])) + more or UNKNOWN
