@@ -20,6 +20,7 @@ from rollcage.local import chart, layout
 from rollcage.results.rows import rows_of
 from rollcage.rules.views import Pod, is_deleting
 from tests.chaos import workload
+from tests.chaos.lifetimes import Lifetimes
 from tests.chaos.record import Record
 from tests.support import faults, operator
 from tests.support.lab import Lab, manifest, patiently, until
@@ -69,13 +70,14 @@ class Run:
                 "replicas": self.size.spares,
                 "template": workload.template(self.lab, self.url),
             }
-            self.pool = await self.lab.create(manifest(kinds.SANDBOX_POOL, spec=spares))
-            async with asyncio.TaskGroup() as self.tasks:
-                scheduler = self.tasks.create_task(self.schedule())
-                flows = self.feed(), self.hold_and_release(), self.reject()
-                await asyncio.gather(*flows, self.follow_script(), self.kill())
-                scheduler.cancel()
-            passed = await self.judge()
+            async with Lifetimes().watching(self.kube, self.lab.namespace) as self.lifetimes:
+                self.pool = await self.lab.create(manifest(kinds.SANDBOX_POOL, spec=spares))
+                async with asyncio.TaskGroup() as self.tasks:
+                    scheduler = self.tasks.create_task(self.schedule())
+                    flows = self.feed(), self.hold_and_release(), self.reject()
+                    await asyncio.gather(*flows, self.follow_script(), self.kill())
+                    scheduler.cancel()
+                passed = await self.judge()
             await server.cleanup()
             if passed:
                 await self.lab.close()
@@ -344,12 +346,15 @@ class Run:
     async def judge(self):
         for batch in self.batches:
             await until(lambda: self.has_finished(batch), key_of(batch)[1], _BATCH_SECONDS)  # noqa: B023
-        await self.kube.delete(self.pool)
         with contextlib.suppress(AssertionError):
+            await self.scale_pool(0)
             await self.lab.until_no(kinds.POD)
+        pools = [await self.lab.fresh(self.pool)]
+        await self.kube.delete(self.pool)
         batches = await self.lab.list(kinds.BATCH)
         rows = [row for batch in batches for row in await rows_of(self.kube, batch)]
         problems = self.record.compare(batches, rows, await self.lab.list(kinds.POD))
+        problems |= self.lifetimes.compare(batches, rows, pools)
         self.say(f"{len(rows)} episodes in {self.lab.namespace}, with the seed {self.seed}")
         for kind in (*faults.POD_FAULTS, REJECTION, *faults.NODE_FAULTS):
             print(f"{self.record.count(kind):7}  pods lost to {kind}")
@@ -361,6 +366,7 @@ class Run:
         for total in ("preemptions", "restarts"):
             told = sum(batch["status"][total] for batch in batches)
             print(f"{told:7}  {total} in the statuses, {counted} in the record")
+        print(self.lifetimes.summary(batches, pools))
         print(f"         seconds until the standby led: {self.record.takeover_seconds}")
         for problem, cases in problems.items():
             print(f"{len(cases):7}  {problem}", *cases[:3], sep="\n")

@@ -4,20 +4,17 @@ import functools
 import json
 from typing import Any
 
-from rollcage.api import names
 from rollcage.api.base import Json
 from rollcage.kube import kinds
 from rollcage.kube.kinds import Kind
 from rollcage.rules.footprint import FOOTPRINT, footprint
-from rollcage.rules.views import label
 
 _POD_SPEC = ("nodeName", "activeDeadlineSeconds", "schedulingGates")
 _POD_STATUS = ("phase", "reason", "message", "podIP", "startTime")
 _CONTAINER_STATUS = ("name", "state", "lastState", "imageID", "restartCount")
 _POD_CONDITIONS = ("PodScheduled", "Ready", "DisruptionTarget", "TerminationTarget")
 _SHARED_CHARACTERS = 200
-_CONDITION = ("type", "status", "reason", "message")
-_REPLICA_CONDITION = (*_CONDITION, "lastTransitionTime")
+_CONDITION = ("type", "status", "reason", "message", "lastTransitionTime")
 
 
 def trimmed(kind: Kind, obj: Json) -> Json:
@@ -27,9 +24,7 @@ def trimmed(kind: Kind, obj: Json) -> Json:
         images = [name for image in status.get("images", []) for name in image.get("names") or []]
         return obj | {"status": {"conditions": status.get("conditions", []), "images": images}}
     if kind is kinds.POD:
-        fields = _REPLICA_CONDITION if label(obj, names.POOL_LABEL) else _CONDITION
-        status = _pod_status(obj.get("status", {}), fields)
-        obj = obj | {"spec": _pod_spec(obj["spec"]), "status": status}
+        obj = obj | {"spec": _pod_spec(obj["spec"]), "status": _pod_status(obj.get("status", {}))}
     if kind is kinds.EPISODE and isinstance(usage := obj["status"].get("usage"), dict):
         obj = obj | {"status": obj["status"] | {"usage": json.dumps(usage, separators=(",", ":"))}}
     shared: Json = _with_shared_texts(obj) if kind in (kinds.POD, kinds.EPISODE) else obj
@@ -48,11 +43,9 @@ def _pod_spec(spec: Json) -> Json:
     return _only(_POD_SPEC, spec) | {"containers": containers, FOOTPRINT: footprint(spec)}
 
 
-def _pod_status(status: Json, of_conditions: tuple[str, ...]) -> Json:
+def _pod_status(status: Json) -> Json:
     conditions = (each for each in status.get("conditions", []) if each["type"] in _POD_CONDITIONS)
-    kept = _only(_POD_STATUS, status) | {
-        "conditions": [_only(of_conditions, c) for c in conditions]
-    }
+    kept = _only(_POD_STATUS, status) | {"conditions": [_only(_CONDITION, c) for c in conditions]}
     for field in ("initContainerStatuses", "containerStatuses"):
         kept[field] = [_only(_CONTAINER_STATUS, each) for each in status.get(field, [])]
     return kept

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rollcage.api import names
 from rollcage.api.base import Json
 from rollcage.api.quantities import amount
-from rollcage.rules.views import Pod, annotation
+from rollcage.rules.views import Pod, annotation, condition
 
 # Where a cached pod has its footprint, instead of its containers' requests.
 FOOTPRINT = "footprint"
@@ -57,9 +57,11 @@ def moment(text: str | None) -> datetime | None:
     return datetime.fromisoformat(text) if text else None
 
 
-def accepted_at(pod: Pod) -> datetime | None:
-    """None while no kubelet has it, since it then holds nothing."""
-    return moment(pod.status.get("startTime"))
+def placed_at(pod: Pod) -> datetime | None:
+    """When it was given its node. Its kubelet's own time can arrive many seconds late."""
+    scheduled = condition(pod.json, "PodScheduled")
+    bound = scheduled.get("lastTransitionTime") if scheduled.get("status") == "True" else None
+    return moment(bound or pod.status.get("startTime"))
 
 
 def handed_over_at(pod: Pod) -> datetime | None:
@@ -77,7 +79,7 @@ def handed_over_at(pod: Pod) -> datetime | None:
 
 def ended_at(pod: Pod) -> datetime | None:
     """When it stopped or was told to, which may be long before the operator heard of it."""
-    metadata, began, ends = pod.json["metadata"], accepted_at(pod), []
+    metadata, began, ends = pod.json["metadata"], placed_at(pod), []
     if deadline := moment(metadata.get("deletionTimestamp")):
         ends.append(deadline - timedelta(seconds=metadata.get("deletionGracePeriodSeconds", 0)))
     if pod.terminal and began:
@@ -92,7 +94,7 @@ def ended_at(pod: Pod) -> datetime | None:
 def span(pod: Pod, since: datetime | None, until: datetime) -> tuple[datetime, datetime]:
     """The part of its life that lies between the two. It may be empty."""
     end = min(until, ended_at(pod) or until)
-    began = accepted_at(pod) or end
+    began = placed_at(pod) or end
     return min(max(began, since or began), end), end
 
 

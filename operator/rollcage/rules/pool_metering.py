@@ -14,7 +14,7 @@ from rollcage.api.gpus import Gpu
 from rollcage.api.pool import Share
 from rollcage.api.usage import Part, Usage
 from rollcage.rules.account import Account
-from rollcage.rules.footprint import accepted_at, divide, ended_at, handed_over_at, moment, span
+from rollcage.rules.footprint import divide, ended_at, handed_over_at, moment, placed_at, span
 from rollcage.rules.views import Pod, condition, is_deleting
 
 # Readings are taken a turn apart, so they never cover quite all of the time.
@@ -24,7 +24,7 @@ _ENOUGH_READINGS = 0.9
 def is_wait_counted(spare: Pod, until: datetime | None) -> bool:
     """True too for one that is still waiting, or never held anything."""
     end = handed_over_at(spare) or ended_at(spare)
-    return not end or not accepted_at(spare) or bool(until and until >= end)
+    return not end or not placed_at(spare) or bool(until and until >= end)
 
 
 def metered_at(pool: Json) -> datetime | None:
@@ -47,7 +47,7 @@ def replica_parts(
 ) -> list[tuple[Part, float]]:
     """`busy` is the fraction of the time in which the pool had something to score."""
     ready = condition(replica.json, "Ready")
-    changed = moment(ready.get("lastTransitionTime")) or accepted_at(replica)
+    changed = moment(ready.get("lastTransitionTime")) or placed_at(replica)
     before, after = divide(*span(replica, since, now), changed)
     starting, up = (before, after) if ready.get("status") == "True" else (after, before)
     return [(Part.STARTING, starting), (Part.USEFUL, up * busy), (Part.IDLE, up * (1 - busy))]
