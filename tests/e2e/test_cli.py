@@ -48,7 +48,7 @@ async def test_the_summaries_say_what_was_cut(lab):
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize("padding", [0, 2000], ids=["in the spec", "in the store"])
+@pytest.mark.parametrize("padding", [60, 2000], ids=["just under 1 MiB", "20 MiB"])
 async def test_ten_thousand_tasks_are_accepted_and_start(lab, tmp_path, padding):
     tasks = "id,files.q\n" + "".join(f"{n},{n}{'.' * padding}\n" for n in range(10_000))
     check = {"command": sh('grep -q "^$ROLLCAGE_TASK_ID" q')}
