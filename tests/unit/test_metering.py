@@ -1,6 +1,12 @@
 """Prices, parts and ledgers, against figures worked out by hand."""
 
+import json
+from types import SimpleNamespace
+
+import aiohttp
 import pytest
+from aiohttp import test_utils, web
+from prometheus_client import CollectorRegistry, generate_latest
 
 from rollcage.api import names
 from rollcage.api.episode import Attempt, EpisodeStatus
@@ -8,9 +14,13 @@ from rollcage.api.gpus import Gpu
 from rollcage.api.pool import PoolStatus
 from rollcage.api.run import RolloutRun, RunStatus
 from rollcage.api.usage import Amounts, Usage
-from rollcage.controllers import meter, pool_meter
+from rollcage.controllers import gpu_readings, meter, pool_meter
 from rollcage.controllers.cluster import Cluster
 from rollcage.controllers.demand import Report
+from rollcage.errors import RollcageError
+from rollcage.gpus.assignments import Assignments
+from rollcage.gpus.metrics import GpuCollector
+from rollcage.gpus.readings import Reading
 from rollcage.kube import kinds
 from rollcage.results.rows import row
 from rollcage.rules import metering, pool_metering, spending
@@ -87,7 +97,8 @@ class World:
         self.seconds, self.version = 0, 0
         for module in (meter, pool_meter):
             monkeypatch.setattr(module, "now", lambda: at(self.seconds))
-        monkeypatch.setattr(pool_meter.time, "monotonic", lambda: self.seconds)
+        for module in (pool_meter, gpu_readings):
+            monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: self.seconds))
         self.cluster = Cluster(self, settings())
         self.restart()
         self.put(kinds.NODE, "n", {"metadata": {"namespace": "", "labels": {PRODUCT: "H100"}}})
@@ -167,6 +178,14 @@ def test_a_verdict_says_what_the_running_time_was_for(world, outcome, trainable,
     assert EpisodeStatus.from_stored(world.episode("e", new)["status"]).usage == new.usage
 
 
+def test_a_pod_lost_after_its_submission_was_read_was_useful(world):
+    episode = world.episode("e", RUNNING)
+    pod, world.seconds = world.pod(episode, {names.EPISODE_LABEL: "e"}), 20
+    lost = EpisodeStatus(attempts=[Attempt(pod="p", started_at=at(5), outcome="Disrupted")])
+    new = world.meter.settle(episode, RUNNING, finished("Completed", True, lost), pod)
+    assert seconds_of(new.usage) == {"starting": 5, "useful": 15}
+
+
 def test_a_pod_that_ended_unseen_is_counted_to_its_own_end():
     attempt = {"startedAt": iso(10), "outcome": "Disrupted"}
     dead = builders.pod(state={"terminated": {"finishedAt": iso(40)}}, phase="Failed")
@@ -231,6 +250,40 @@ async def test_a_pool_is_shared_by_its_batches_and_measures_its_gpu(world):
     world.restart()
     shares = [world.pools.shares_of(batch, at(200))["p"] for batch in batches]
     assert [share.total.gpu_seconds for share in shares] == [25, 75]
+
+
+async def test_a_sandboxs_gpu_is_measured_by_its_nodes_monitor(world, tmp_path):
+    episode = world.episode("e", RUNNING)
+    pod = world.pod(episode, {names.EPISODE_LABEL: "e"})
+    entry = {"PodUID": pod.uid, "ResourceName": names.GPU_RESOURCE, "DeviceIDs": {"0": ["mine"]}}
+    (checkpoint := tmp_path / "c").write_text(json.dumps({"Data": {"PodDeviceEntries": [entry]}}))
+
+    def reading():
+        mine = Gpu(uuid="mine", name="A", utilization_percent=3, energy_joules=world.seconds * 60)
+        return Reading(gpus=[mine, Gpu(uuid="other", utilization_percent=99, energy_joules=0)])
+
+    async def scrape(_):
+        return web.Response(body=generate_latest(registry))
+
+    registry, app = CollectorRegistry(), web.Application()
+    registry.register(GpuCollector(reading))
+    registry.register(Assignments(checkpoint, lambda: [pod.json]))
+    app.router.add_get("/metrics", scrape)
+    async with test_utils.TestServer(app) as server, aiohttp.ClientSession() as http:
+        for world.seconds in (0, 50, 95):
+            await world.meter.gpus.read(http, server.make_url("/metrics"))
+    for world.seconds, source, joules in [(100, "Measured", 6000), (195, "Mixed", 5700 + 40_000)]:
+        usage = world.meter.settle(episode, RUNNING, finished("Completed", True), pod).usage
+        assert (usage.energy, usage.gpu_utilization_percent, usage.gpu_types) == (source, 3, ["A"])
+        assert usage.total.energy_wh == pytest.approx((joules + 8.6 * world.seconds) / 3600)
+
+
+def test_the_chart_tells_the_operator_of_monitors_and_refuses_a_bad_card():
+    assert "http://rollcage-gpus.system.svc:8080/metrics" in str(
+        builders.render("--set=gpuMonitor.enabled=true")
+    )
+    with pytest.raises(RollcageError, match="offers"):
+        builders.render("--set=costs.rateCard.version=1,costs.rateCard.currency=EUR")
 
 
 def test_a_ledger_counts_each_batch_once_however_often_it_is_entered():

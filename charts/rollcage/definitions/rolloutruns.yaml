@@ -115,7 +115,7 @@ spec:
             description: What the run has spent, with the batches that have been deleted.
             properties:
               spent:
-                description: By all its batches. One that is running is added when its own status changes.
+                description: By all its batches. Those that are still running may have spent more.
                 properties:
                   podSeconds:
                     description: Seconds of pods.

@@ -20,6 +20,10 @@ rollcage.dev/role: operator
 {{- range $image := list "operator" "agent" "verifier" }}
 {{- $_ := required (printf "images.%s is required. Build it from the Dockerfile: see docs/install.md." $image) (get $.Values.images $image) }}
 {{- end }}
+{{- $costs := set (deepCopy .Values.costs) "rateCard" (.Values.costs.rateCard | default nil) }}
+{{- if .Values.gpuMonitor.enabled }}
+{{- $_ := set $costs "gpuMonitors" (printf "http://%s-gpus.%s.svc:8080/metrics" $name .Release.Namespace) }}
+{{- end }}
 {{- dict
   "namespace" .Release.Namespace
   "namespaces" .Values.namespaces
@@ -29,7 +33,7 @@ rollcage.dev/role: operator
   "images" .Values.images
   "sandbox" (set (deepCopy .Values.sandbox) "priorityClassName" (printf "%s-episode" $name))
   "verifier" (set (deepCopy .Values.verifier) "priorityClassName" (printf "%s-verifier" $name))
-  "costs" (set (deepCopy .Values.costs) "rateCard" (.Values.costs.rateCard | default nil))
+  "costs" $costs
   | toJson | replace "$" "$$" }}
 {{- end }}
 

@@ -42,7 +42,7 @@ class RunStatus(Model):
     """What the run has spent, with the batches that have been deleted."""
 
     spent: Amounts | None = None
-    """By all its batches. One that is running is added when its own status changes."""
+    """By all its batches. Those that are still running may have spent more."""
     stages: dict[str, Amounts] | None = None
     """The same, by `stage`."""
     currency: str | None = None

@@ -81,6 +81,8 @@ class EnergySettings(Model):
 class CostSettings(Model):
     rate_card: RateCard | None = None
     gpu_type_label: str = ""
+    # The address of their metrics, if the chart runs them.
+    gpu_monitors: str | None = None
     energy: EnergySettings = EnergySettings()
 
 

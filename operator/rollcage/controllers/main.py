@@ -93,6 +93,7 @@ async def _work(
         *(other.queue.run(other.reconcile, _OTHER_WORKERS) for other in others),
         services.events.send_forever(),
         watches.prune_forever(),
+        services.meter.gpus.read_forever(http),
         _fail_with(list(watchers)),
     )
 

@@ -1,19 +1,23 @@
 """Meters episodes. It writes nothing: usage rides on the writes that there are."""
 
 import functools
+from dataclasses import replace
 from datetime import datetime
 from typing import TypeVar
 
 from rollcage.api import names
 from rollcage.api.base import Json
 from rollcage.api.episode import EpisodePhase, EpisodeStatus
+from rollcage.api.usage import Part
 from rollcage.controllers.cluster import Cluster, now
+from rollcage.controllers.gpu_readings import GpuReadings
 from rollcage.kube import kinds
 from rollcage.kube.cache import key_of
 from rollcage.rules import metering
 from rollcage.rules.account import Account, stored_usage
 from rollcage.rules.footprint import Footprint, footprint
 from rollcage.rules.grading import is_wanted
+from rollcage.rules.pool_metering import Activity
 from rollcage.rules.tariff import Labels, Tariff, tariff
 from rollcage.rules.views import Pod, controller_of, label
 
@@ -25,7 +29,7 @@ _REMEMBERED = 2000
 
 class Meter:
     def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+        self._cluster, self.gpus = cluster, GpuReadings(cluster)
         self._gone_nodes: dict[str, Labels] = {}
         # By their episodes' UIDs.
         self._gone_pods: dict[str, Pod] = {}
@@ -46,11 +50,32 @@ class Meter:
             if episode and _is_current(episode, Pod(old)):
                 _remember(self._gone_pods, episode["metadata"]["uid"], Pod(old))
 
-    def tariff_of(self, pod: Pod, gpu_watts: float | None = None) -> Tariff:
-        held, node = footprint(pod.json["spec"]), pod.node or ""
-        if gpu_watts is None:
-            return self._tariff(held, node)
-        return self._tariff_on(held, node, gpu_watts)
+    def tariff_of(self, pod: Pod) -> Tariff:
+        return self._tariff(footprint(pod.json["spec"]), pod.node or "")
+
+    def charge(
+        self, account: Account, pods: list[tuple[Pod, list[tuple[Part, float]]]], seen: Activity
+    ) -> None:
+        """Pods with their seconds by part, and what NVML has said of their GPUs together."""
+        gpu_seconds = sum(
+            footprint(pod.json["spec"]).gpus * seconds
+            for pod, parts in pods
+            for _, seconds in parts
+        )
+        watts, source = seen.gpu_power(gpu_seconds, self._cluster.settings.costs.energy.gpu_watts)
+        known: Json = {"energy": source} | ({"gpuTypes": seen.gpu_types} if seen.gpu_types else {})
+        for pod, parts in pods:
+            own = self._tariff_on(footprint(pod.json["spec"]), pod.node or "", watts)
+            account.charge(replace(own, terms=own.terms | known), parts)
+        if seen.sampled_seconds:
+            account.sample(seen.percent_seconds / seen.sampled_seconds, seen.sampled_seconds)
+
+    def _charge_sandbox(self, account: Account, pod: Pod, attempt: Json, at: datetime) -> None:
+        parts = metering.parts_of(pod, attempt, at)
+        if seen := self.gpus.activity.get(pod.uid):
+            self.charge(account, [(pod, parts)], seen)
+        else:
+            account.charge(self.tariff_of(pod), parts)
 
     def _tariff_on(self, held: Footprint, node: str, gpu_watts: float | None = None) -> Tariff:
         labels = _labels(self._cluster[kinds.NODE].get(("", node)))
@@ -68,8 +93,7 @@ class Meter:
         gone = self._gone_pods.get(episode["metadata"]["uid"])
         pod = pod or (gone if gone and _is_current(episode, gone) else None)
         if ends_pod and pod:
-            parts = metering.parts_of(pod, metering.last_word(old, new), at)
-            account.charge(self.tariff_of(pod), parts)
+            self._charge_sandbox(account, pod, metering.last_word(old, new), at)
         if ends_attempt:
             self._add_graders(account, episode, at)
         if part := metering.loss(new):
@@ -85,7 +109,7 @@ class Meter:
         for pod in map(Pod, self._cluster[kinds.POD].where("episode", key_of(episode))):
             if _is_current(episode, pod):
                 attempt = (status.get("attempts") or [{}])[-1]
-                account.charge(self.tariff_of(pod), metering.parts_of(pod, attempt, at))
+                self._charge_sandbox(account, pod, attempt, at)
         if status["phase"] != EpisodePhase.PENDING:
             self._add_graders(account, episode, at)
         return account

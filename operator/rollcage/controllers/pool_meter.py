@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from rollcage.api import names
@@ -19,7 +19,7 @@ from rollcage.kube import kinds
 from rollcage.kube.cache import Key, key_of
 from rollcage.rules import pool_metering as rules
 from rollcage.rules.account import Account, stored_usage
-from rollcage.rules.footprint import divide, footprint, handed_over_at, span
+from rollcage.rules.footprint import divide, handed_over_at, span
 from rollcage.rules.pool import workload_name
 from rollcage.rules.views import Pod, controller_of, label
 
@@ -185,17 +185,8 @@ class PoolMeter:
         ]
         seconds = (at - since).total_seconds() if since else 0
         busy = min(seen.busy_seconds / seconds, 1) if seconds > 0 else 0
-        gpu_seconds = sum(
-            footprint(pod.json["spec"]).gpus * divide(*span(pod, since, at))[0] for pod in pods
-        )
-        watts, source = seen.gpu_power(gpu_seconds, self._cluster.settings.costs.energy.gpu_watts)
-        known: Json = {"energy": source} | ({"gpuTypes": seen.gpu_types} if seen.gpu_types else {})
-        for pod in pods:
-            tariff = self._meter.tariff_of(pod, watts)
-            parts = rules.replica_parts(pod, since, at, busy)
-            account.charge(replace(tariff, terms=tariff.terms | known), parts)
-        if seen.sampled_seconds:
-            account.sample(seen.percent_seconds / seen.sampled_seconds, seen.sampled_seconds)
+        parts = [(pod, rules.replica_parts(pod, since, at, busy)) for pod in pods]
+        self._meter.charge(account, parts, seen)
         return account.usage()
 
 

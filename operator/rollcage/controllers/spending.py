@@ -7,7 +7,7 @@ let go. The ledger forgets how much was that batch's only after that, so it is c
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from rollcage.api import names
@@ -38,8 +38,7 @@ _ENTER_EVERY_SECONDS = 10
 class _Recent:
     usage: Usage | None = None
     usage_until: float = 0
-    entered: Json | None = None
-    entered_at: float = float("-inf")
+    entered_at: float = field(default_factory=time.monotonic)
 
 
 class Spending:
@@ -128,13 +127,9 @@ class Spending:
 
     async def _enter_progress(self, batch: Json) -> None:
         recent = self._recent.setdefault(batch["metadata"]["uid"], _Recent())
-        if recent.entered == (stored := batch["status"].get("usage", {})):
-            return
-        if (too_soon := recent.entered_at + _ENTER_EVERY_SECONDS - time.monotonic()) > 0:
-            self._queue.add(key_of(batch), too_soon)
-            return
-        await self._enter(batch, Usage.from_stored(stored))
-        recent.entered, recent.entered_at = stored, time.monotonic()
+        if time.monotonic() - recent.entered_at >= _ENTER_EVERY_SECONDS:
+            recent.entered_at = time.monotonic()
+            await self._enter(batch, Usage.from_stored(batch["status"].get("usage", {})))
 
     async def _enter(self, batch: Json, usage: Usage) -> None:
         if ledger := rules.keeper(self._cluster[kinds.RUN].where("run", _run_key(batch))):

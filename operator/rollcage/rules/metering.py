@@ -36,7 +36,9 @@ def ends_attempt(old: EpisodeStatus, new: EpisodeStatus) -> bool:
 def last_word(old: EpisodeStatus, new: EpisodeStatus) -> Json:
     """The attempt whose pod has ended. That of a replaced pod is gone from the new status."""
     attempts = (old if new.replacements > old.replacements else new).attempts
-    return attempts[old.restarts].to_json() if len(attempts) > old.restarts else {}
+    attempt = attempts[old.restarts].to_json() if len(attempts) > old.restarts else {}
+    # A pod that was lost after its submission had been read cost nothing, so the verdict decides.
+    return attempt | {"outcome": None} if new.outcome else attempt
 
 
 def loss(status: EpisodeStatus) -> Part | None:

@@ -55,7 +55,7 @@ def replica_parts(
 
 @dataclass
 class Activity:
-    """What was seen of a Model pool since its last write. Its loss changes no total of seconds."""
+    """What was seen of a sandbox, or of a pool since its last write. No total of time needs it."""
 
     busy_seconds: float = 0
     joules: float = 0
