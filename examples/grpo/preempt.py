@@ -1,0 +1,27 @@
+"""Has the real scheduler preempt a sandbox, to show what follows. No trainer needs this."""
+
+import asyncio
+
+from rollcage.demos import preemption
+from rollcage.kube import kinds
+from rollcage.kube.client import Kube
+from rollcage.kube.credentials import Credentials
+
+
+def preempt(box, namespace):
+    asyncio.run(_preempt(box, namespace))
+
+
+async def _preempt(box, namespace):
+    credentials = await Credentials.load()
+    namespace = namespace or credentials.namespace
+    async with Kube(credentials) as kube:
+        episode = await kube.get(kinds.EPISODE, namespace, box.name)
+        node = episode["status"]["attempts"][-1]["node"]
+        priority = await kube.apply(preemption.PRIORITY_CLASS)
+        urgent = await kube.create(preemption.preemptor(namespace, box.name, box.attempt, node))
+        try:
+            await asyncio.to_thread(box.exec, "sleep 60")
+        finally:
+            await kube.delete(urgent)
+            await kube.delete(priority)
