@@ -9,7 +9,7 @@ from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
-from benchmarks import baselines, real, simulated, targets
+from benchmarks import baselines, preemption, real, simulated, stragglers, targets
 from benchmarks.bench import counting_writes
 from rollcage.kube.client import Kube
 from rollcage.kube.credentials import Credentials
@@ -26,6 +26,9 @@ REPEATED = {
 }
 ONCE = {
     "prefetch": [partial(real.training, prefetch=0), partial(real.training, prefetch=1)],
+    "independent": [partial(stragglers.spares, tail=stragglers.INDEPENDENT)],
+    "by-task": [partial(stragglers.spares, tail=stragglers.BY_TASK)],
+    "preemption": [preemption.step_under_preemption],
     "512": [real.at_once],
     "1000": [partial(simulated.episodes, count=1000)],
     "10000": [partial(simulated.episodes, count=10_000)],

@@ -16,6 +16,8 @@ from rollcage.local import chart
 from tests.support import operator
 from tests.support.lab import Lab, command, until
 
+Samples = dict[str, float]
+
 SANDBOXES = 128
 _FLOW = "rollcage-bench-writes"
 _PATIENCE_SECONDS = 1800
@@ -38,7 +40,6 @@ async def clean_lab(kube: Kube, runtime: str = "runc") -> AsyncIterator[Lab]:
     """The next measurement starts only when this one's pods are gone, and the cores are idle."""
     await until(_is_quiet, "a quiet machine")
     lab = await Lab.open(kube, runtime)
-    await until(lambda: _has_account(lab), "the namespace's service account")
     try:
         yield lab
     finally:
@@ -49,11 +50,6 @@ async def clean_lab(kube: Kube, runtime: str = "runc") -> AsyncIterator[Lab]:
             return not page["items"]
 
         await until(has_no_pods, "the pods to be gone", _PATIENCE_SECONDS)
-
-
-async def _has_account(lab: Lab) -> bool:
-    path = f"/api/v1/namespaces/{lab.namespace}/serviceaccounts"
-    return bool((await lab.kube.request("GET", path))["items"])
 
 
 async def settle() -> None:

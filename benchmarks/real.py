@@ -6,15 +6,21 @@ from collections.abc import Awaitable, Callable
 
 from benchmarks import baselines
 from benchmarks.baselines import PodExec, until_all, watching
-from benchmarks.bench import SANDBOXES, Stopwatch, clean_lab, mebibytes, operator_writes, settle
+from benchmarks.bench import (
+    SANDBOXES,
+    Samples,
+    Stopwatch,
+    clean_lab,
+    mebibytes,
+    operator_writes,
+    settle,
+)
 from rollcage import AsyncSandbox, AsyncStep
 from rollcage.api import names
 from rollcage.kube import kinds
 from rollcage.kube.client import Kube
 from rollcage.rules.views import annotation
 from tests.support.lab import manifest
-
-Samples = dict[str, float]
 
 _LATENCY_CALLS = 50
 _COMMANDS_EACH = 20

@@ -15,8 +15,8 @@ class Target:
     baseline: str | None
     unit: str
     # faster: baseline / ours, at least. more and within: ours / baseline, at least and at most.
-    # under and all: ours itself, at most and at least.
-    kind: Literal["faster", "more", "within", "under", "all"]
+    # reaches: the same as more, of an ideal. under and all: ours itself, at most and at least.
+    kind: Literal["faster", "more", "within", "reaches", "under", "all"]
     bound: float
 
 
@@ -33,6 +33,16 @@ TARGETS = (
         "Waiting in a prefetched step",
         *("waiting_with_prefetch_percent", "waiting_without_prefetch_percent", "%", "under", 5),
     ),
+    Target(
+        "Speed-up by spares, independent lengths",
+        *("independent_speed_up", "independent_ideal", "times", "reaches", 0.9),
+    ),
+    Target(
+        "Speed-up by spares, lengths by task",
+        *("by_task_speed_up", "by_task_ideal", "times", "reaches", 0.9),
+    ),
+    Target("Work lost by resuming", "resume_lost_s", "restart_lost_s", "s", "within", 0.25),
+    Target("Resumed step: same files and rewards", "resume_same", None, "episodes", "all", 40),
     Target("512 at once: finished", "finished_of_512", None, "episodes", "all", 512),
     Target(
         "CPU an episode, 10,000 simulated", "cpu_of_10000_ms", "cpu_of_1000_ms", "ms", "within", 1.3
@@ -47,7 +57,7 @@ TARGETS = (
     Target("API writes while idle", "idle_writes", None, "writes", "under", 0),
     Target("Idle agent", "idle_agent_mib", None, "MiB", "under", 10),
 )
-_WORDS = {"faster": "x faster", "more": "x more", "within": "x at most"}
+_WORDS = {"faster": "x faster", "more": "x more", "within": "x at most", "reaches": " of it"}
 
 
 def rows(samples: dict[str, list[float]]) -> list[Json]:

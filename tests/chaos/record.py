@@ -33,24 +33,35 @@ class Record:
             (task["id"], rollout)
             for batch in batches
             for task in batch["spec"]["tasks"]
-            for rollout in range(workload.ROLLOUTS)
+            for rollout in range(workload.ROLLOUTS + _spares(batch))
         )
         found = Counter((row["task"], row["rollout"]) for row in rows)
+        cut = {(row["task"], row["rollout"]): row for row in rows if row["reason"] == "Straggler"}
+        # Whether a cut or a disruption reached a pod first is open.
+        for row in cut.values():
+            told = {attempt["pod"] for attempt in row["attempts"][:-1]}
+            if len(last := self._counted(row).keys() - told) == 1:
+                del self.disruptions[last.pop()]
+        sizes = Counter(row["task"] for row in rows if row["trainable"])
         return {
-            "wrong rewards": [row for row in rows if not _is_right(row)],
+            "wrong rewards": [_in_short(row) for row in rows if not _is_right(row)],
+            "groups with too many or too few trainable episodes": [
+                task for task in {task for task, _ in wanted} if sizes[task] != workload.ROLLOUTS
+            ],
             "lost or doubled episodes": [
                 episode
                 for episode in wanted | found
-                if not wanted[episode] == found[episode] == len(self.finishers.get(episode, ()))
+                if not wanted[episode] == found[episode] == 1
+                or len(self.finishers.get(episode, ())) not in (1, episode not in cut)
             ],
             "commands run twice in one attempt": [
                 c for c, runs in self.commands.items() if runs > 1
             ],
             "episodes whose attempts or counts differ from the record": [
-                row for row in rows if not self._agrees(row)
+                (self._of(row), _in_short(row)) for row in rows if not self._agrees(row)
             ],
             "batches whose totals differ from the record": [
-                batch["status"] for batch in batches if not self._adds_up(batch, rows)
+                batch["metadata"]["name"] for batch in batches if not self._adds_up(batch, rows)
             ],
             "pods given to two episodes": [p for p, who in self.owners.items() if len(who) > 1],
             "leaked pods": [pod["metadata"]["name"] for pod in leaked_pods],
@@ -75,20 +86,28 @@ class Record:
         return told == injected and row["preemptions"] == row["restarts"] == len(injected)
 
     def _adds_up(self, batch, rows):
-        own = (row for row in rows if row["batch"] == batch["metadata"]["name"])
+        own = [row for row in rows if row["batch"] == batch["metadata"]["name"]]
         status, injected = batch["status"], sum(len(self._counted(row)) for row in own)
-        rewards = [
-            workload.expected(task["id"], rollout)[2]
-            for task in batch["spec"]["tasks"]
-            for rollout in range(workload.ROLLOUTS)
-        ]
+        rewards = [workload.expected(r["task"], r["rollout"])[2] for r in own if r["trainable"]]
         return (
             status["preemptions"] == status["restarts"] == injected
-            and status["finished"] == status["trainable"] == len(rewards)
+            and (status["finished"], status["trainable"]) == (len(own), len(rewards))
             and abs(status["meanReward"] - sum(rewards) / len(rewards)) < 1e-6
         )
 
 
+def _spares(batch):
+    return batch["spec"].get("spareRolloutsPerTask", 0)
+
+
+def _in_short(row):
+    fields = "pod", "node", "endedAt", "reason", "message"
+    attempts = [[attempt.get(field) for field in fields] for attempt in row["attempts"]]
+    return row["episode"], row["outcome"], row["reward"], row["replacements"], attempts
+
+
 def _is_right(row):
     verdict = row["outcome"], row["reason"], row["reward"]
+    if verdict == ("Cancelled", "Straggler", None):
+        return not row["trainable"]
     return row["trainable"] and verdict == workload.expected(row["task"], row["rollout"])

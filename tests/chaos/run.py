@@ -18,7 +18,7 @@ from rollcage.kube.client import ApiError, Kube, Unavailable
 from rollcage.kube.credentials import Credentials
 from rollcage.local import chart, layout
 from rollcage.results.rows import rows_of
-from rollcage.rules.views import Pod, is_deleting
+from rollcage.rules.views import Pod, is_deleting, label
 from tests.chaos import workload
 from tests.chaos.lifetimes import Lifetimes
 from tests.chaos.record import Record
@@ -59,6 +59,8 @@ class Run:
         self.script_done = False
         # The tasks of the one batch that has `hold`, and those of its pods that are past setup.
         self.unreleased, self.parked = set(), set()
+        # Its first attempts wait in their policies, to be killed in the middle of a checkpoint.
+        self.lingering = None
         self.began = time.monotonic()
         self.calm = asyncio.Lock()
 
@@ -109,6 +111,10 @@ class Run:
         while self.failing_node == node:
             await asyncio.sleep(0.1)
         self.held.discard(pod)
+        if (task, attempt) == (self.lingering, "0"):
+            if stage == "policy":
+                await asyncio.Future()
+            return web.Response()
         dice = random.Random(f"{self.seed}/{task}/{rollout}/{attempt}")
         # A replacement has the same attempt, and would meet the same fate for ever.
         is_replacement = stage == "setup" and self.was_replaced(task, rollout)
@@ -185,6 +191,7 @@ class Run:
         def episodes():
             return sum(len(batch["spec"]["tasks"]) for batch in self.batches) * workload.ROLLOUTS
 
+        spares = itertools.cycle((1, 0))
         while (
             not self.script_done
             or episodes() < self.size.episodes
@@ -192,26 +199,29 @@ class Run:
         ):
             with contextlib.suppress(ApiError, Unavailable):
                 if await self.has_room():
-                    await self.submit(self.size.tasks_in_batch)
+                    await self.submit(self.size.tasks_in_batch, spares=next(spares))
             await asyncio.sleep(1)
 
     async def has_room(self):
         """Enough stay in flight that the pods held on a failing node do not stop the flow."""
         unfinished = sum(
-            len(batch["spec"]["tasks"]) * workload.ROLLOUTS - batch["status"]["finished"]
+            max(len(batch["spec"]["tasks"]) * workload.ROLLOUTS - batch["status"]["trainable"], 0)
             for batch in await self.lab.list(kinds.BATCH)
             if "podTemplate" not in batch["spec"]["template"] and not batch["spec"]["hold"]
         )
         return unfinished <= self.size.pods_on_failing_node
 
-    async def submit(self, count, hold=False, **spec):
+    async def submit(self, count, hold=False, spares=0, lingering=False, **spec):
         numbers = list(itertools.islice(self.task_numbers, count))
         if hold:
             self.unreleased = set(map(str, numbers))
+        if lingering:
+            self.lingering = str(numbers[0])
         spec = {
+            **({"spareRolloutsPerTask": spares} if spares else {}),
             "hold": hold,
             "rolloutsPerTask": workload.ROLLOUTS,
-            "tasks": workload.tasks(numbers, self.url),
+            "tasks": workload.tasks(numbers, self.url, large=lingering),
             "template": workload.template(self.lab, self.url, **spec),
         }
         metadata = {"name": f"tasks-{numbers[0]}", "namespace": self.lab.namespace}
@@ -317,14 +327,39 @@ class Run:
         self.say("the operator was throttled")
 
     async def lose_leader(self):
-        """Its pod goes too, so that it is the standby that must take over."""
+        """While it sends a checkpoint. Its pod goes too, so it is the standby that takes over."""
+
+        def is_saved(pod):
+            folder = layout.RESULTS / "v1" / self.lab.namespace / key_of(batch)[1]
+            is_in_policy = self.record.commands[pod.name, "policy"]
+            episode = label(pod.json, names.EPISODE_LABEL)
+            return is_in_policy and any(folder.glob(f"*/checkpoints/{episode}/attempt-0-?"))
+
+        async def victims():
+            own = (
+                p
+                for p in await self.live_pods()
+                if label(p.json, names.BATCH_LABEL) == key_of(batch)[1]
+            )
+            return len(found := list(filter(is_saved, own))) == workload.ROLLOUTS and found
+
+        async def stop_leader():
+            name = await operator.leader(self.kube)
+            return await is_sending() and operator.send_signal(name, signal.SIGSTOP) and name
+
+        batch = await self.submit(1, lingering=True)
+        pods = await until(victims, "checkpoints")
         await operator.settled()
-        name = await operator.leader(self.kube)
-        if not operator.send_signal(name, signal.SIGSTOP):
-            return await self.lose_leader()
-        died = time.monotonic()
-        await faults.force_delete(self.kube, await self.kube.get(kinds.POD, chart.NAMESPACE, name))
-        operator.send_signal(name, signal.SIGKILL)
+        async with operator.stalled_gateway(self.kube) as is_sending:
+            name = await until(stop_leader, "a checkpoint to be half sent")
+            died = time.monotonic()
+            leader = await self.kube.get(kinds.POD, chart.NAMESPACE, name)
+            await faults.force_delete(self.kube, leader)
+            operator.send_signal(name, signal.SIGKILL)
+        for pod in pods:
+            self.note(pod.name, "forced deletion", "PodDeleted")
+            await faults.force_delete(self.kube, pod.json)
+        self.record.events["kill during a checkpoint"] += 1
 
         async def is_replaced():
             return (await operator.lease(self.kube)).get("holderIdentity") not in (name, None)
@@ -332,7 +367,6 @@ class Run:
         await until(is_replaced, "a new leader")
         self.record.takeover_seconds.append(round(time.monotonic() - died, 1))
         self.say(f"the leader died, and was replaced in {self.record.takeover_seconds[-1]} s")
-        return None
 
     async def kill(self):
         """At any moment, whatever else is going on."""
@@ -362,6 +396,14 @@ class Run:
             print(f"{count:7}  x {event}")
         claims = sum("pool" in attempt for row in rows for attempt in row["attempts"])
         print(f"{claims:7}  attempts in spares, and {len(self.record.replaced)} held pods replaced")
+        resumed = sum("resumedFrom" in attempt for row in rows for attempt in row["attempts"])
+        cut = sum(row["reason"] == "Straggler" for row in rows)
+        print(f"{resumed:7}  attempts resumed, and {cut} spare rollouts cut")
+        problems["interrupted checkpoints that left none to resume from"] = [
+            row["episode"]
+            for row in rows
+            if row["task"] == self.lingering and "resumedFrom" not in row["attempts"][-1]
+        ]
         counted = len(self.record.disruptions) - len(self.record.replaced)
         for total in ("preemptions", "restarts"):
             told = sum(batch["status"][total] for batch in batches)

@@ -16,6 +16,15 @@ _MISDEEDS = {
     15: ("tail /dev/zero", "OutOfMemory"),
 }
 _TASKS_IN_CYCLE = 20
+_SETUP = "mkdir -p /w; : >/w/stale"
+# Done before the policy calls in, so that a checkpoint holds it. A restart that finds `begun`
+# leans on the rest having been restored too.
+_FIRST_HALF = (
+    "cd /w; [ -e begun ] || { rm -f stale; ln -sf half link; "
+    f"echo $((ROLLCAGE_TASK_ID * {ROLLOUTS} + ROLLCAGE_ROLLOUT)) >half; : >begun; }}"
+)
+# More than a connection buffers, and never the same twice.
+_CHURN = "head -c 16000000 /dev/urandom >large; while date >clock; do sleep 1; done &"
 
 
 def expected(task, rollout):
@@ -29,11 +38,11 @@ def last_stage(task):
     return "policy" if int(task) % _TASKS_IN_CYCLE in _MISDEEDS else "reward"
 
 
-def tasks(numbers, harness):
+def tasks(numbers, harness, large=False):
     def task(number):
-        solve = f"echo $((ROLLCAGE_TASK_ID * {ROLLOUTS} + ROLLCAGE_ROLLOUT)) >answer"
-        act, _ = _MISDEEDS.get(number % _TASKS_IN_CYCLE, (solve, None))
-        return {"id": str(number), "command": sh(f"{_call(harness, 'policy')} && {{ {act}; }}")}
+        act, _ = _MISDEEDS.get(number % _TASKS_IN_CYCLE, ("cat link >answer", None))
+        script = f"{_FIRST_HALF}; {_CHURN * large} {_call(harness, 'policy')} && {{ {act}; }}"
+        return {"id": str(number), "command": sh(script)}
 
     return [task(number) for number in numbers]
 
@@ -41,8 +50,9 @@ def tasks(numbers, harness):
 def template(lab, harness, **spec):
     return lab.sandbox(
         "false",
-        f"{_call(harness, 'reward')} && cat answer >$ROLLCAGE_REWARD_FILE",
-        setup=sh(_call(harness, "setup")),
+        f"{_call(harness, 'reward')} && [ ! -e /w/stale ] && cat /w/answer >$ROLLCAGE_REWARD_FILE",
+        setup=sh(f"{_SETUP}; {_call(harness, 'setup')}"),
+        checkpoint={"paths": ["/w"], "everySeconds": 5, "noticeSeconds": 3},
         reward={"timeoutSeconds": _HOUR},
         resources={"memory": "64Mi"},
         budgetSeconds=_HOUR,

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -47,13 +48,13 @@ def send_signal(pod_name, number):
     return False
 
 
-def process_of(pod_name):
+def process_of(pod_name, command="operator"):
     cluster = Path(f"/proc/{processes.require_cluster()}/ns/pid").readlink()
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
             if (
                 f"HOSTNAME={pod_name}".encode() in (process / "environ").read_bytes().split(b"\0")
-                and b"rollcage\0operator" in (process / "cmdline").read_bytes()
+                and f"rollcage\0{command}".encode() in (process / "cmdline").read_bytes()
                 and _descends_from(process, cluster)
             ):
                 return int(process.name)
@@ -127,6 +128,28 @@ async def upgraded(kube, changes):
         yield
     finally:
         await roll(None)
+
+
+@contextlib.asynccontextmanager
+async def stalled_gateway(kube):
+    """Its process stands still. Gives a way to ask whether a large upload is stuck on it."""
+
+    async def process():
+        selector = f"{names.ROLE_LABEL}={names.GATEWAY_ROLE}"
+        found = await kube.list(kinds.POD, chart.NAMESPACE, labelSelector=selector)
+        return len(found) == 1 and process_of(found[0]["metadata"]["name"], "gateway")
+
+    async def is_sent_to():
+        sockets = map(str.split, Path(f"/proc/{pid}/net/tcp").read_text().splitlines()[1:])
+        own = (row for row in sockets if row[1].endswith(f":{names.GATEWAY_PORT:X}"))
+        return any(int(row[4].partition(":")[2], 16) > 30_000 for row in own)
+
+    os.kill(pid := await until(process, "the gateway"), signal.SIGSTOP)
+    try:
+        yield is_sent_to
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGCONT)
 
 
 async def one_gateway(kube):
