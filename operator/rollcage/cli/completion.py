@@ -14,10 +14,6 @@ def batches(ctx: typer.Context) -> list[str]:
     return _names(ctx, "RolloutBatch")
 
 
-def episodes(ctx: typer.Context) -> list[str]:
-    return _names(ctx, "EpisodeSandbox")
-
-
 def batches_and_episodes(ctx: typer.Context) -> list[str]:
     return _names(ctx, "RolloutBatch", "EpisodeSandbox")
 

@@ -6,8 +6,10 @@ import sys
 from rollcage.api import names
 from rollcage.api.base import Json
 from rollcage.cli import display, output
-from rollcage.cli.target import Target, bare, find, identity, not_found
+from rollcage.cli.results import Choice
+from rollcage.cli.target import Target, find, identity, not_found
 from rollcage.results.follow import is_complete
+from rollcage.results.rows import rows_of
 from rollcage.sdk.client import AsyncClient
 from rollcage.sdk.commands import ExecOptions
 
@@ -15,11 +17,12 @@ from rollcage.sdk.commands import ExecOptions
 EXIT_TIMED_OUT = 124
 
 
-def execute(target: Target, episode: str, command: list[str], options: ExecOptions) -> int:
+def execute(target: Target, choice: Choice, command: list[str], options: ExecOptions) -> int:
     async def run() -> int:
+        episode = await _episode(target, choice)
         client = AsyncClient(target.namespace, kubeconfig=target.kubeconfig, context=target.context)
         async with client:
-            process = await (await client.attach(bare(episode))).start(command, **options)
+            process = await (await client.attach(episode)).start(command, **options)
             try:
                 async for stream, data in process:
                     (out := getattr(sys, stream).buffer).write(data)
@@ -31,6 +34,13 @@ def execute(target: Target, episode: str, command: list[str], options: ExecOptio
         return EXIT_TIMED_OUT if done.exit_code is None else done.exit_code
 
     return asyncio.run(run())
+
+
+async def _episode(target: Target, choice: Choice) -> str:
+    async with target.connect() as kube:
+        if (found := await find(kube, choice.name)) is None:
+            raise not_found(choice.name, kube.namespace)
+        return str(choice.among(await rows_of(kube, found))["episode"])
 
 
 def cancel(target: Target, given: list[str], message: str, form: str) -> None:

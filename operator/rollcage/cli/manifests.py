@@ -87,7 +87,8 @@ def _tidy(document: Any) -> Json:
     if kind not in _KINDS:
         alike = difflib.get_close_matches(str(kind), _KINDS, 1)
         expected = alike[0] if alike else f"one of {', '.join(_KINDS)}"
-        raise ValueError(f"kind: expected {expected}, not {kind!r}")
+        hint = ". A file of tasks goes after --tasks." if kind is None else ""
+        raise ValueError(f"kind: expected {expected}, not {kind!r}{hint}")
     wanted: Json = _without_nulls({k: value for k, value in document.items() if k != "status"})
     for task in _tasks_of(wanted):
         if isinstance(task, dict) and type(task.get("id")) is int:

@@ -98,10 +98,10 @@ def artifacts(
 
 
 def execute(
-    episode: Annotated[
-        str, typer.Argument(help="A running episode.", autocompletion=completion.episodes)
-    ],
+    episode: EpisodeOrBatch,
     command: Annotated[list[str], typer.Argument(help="After --, as with kubectl.")],
+    task: TaskId = None,
+    rollout: Rollout = None,
     stdin: Annotated[bool, typer.Option("--stdin", "-i", help="Pass standard input on.")] = False,
     timeout: Annotated[
         float | None, duration("End it after this long: 30s, 10m.", least=0.001, whole=False)
@@ -114,13 +114,15 @@ def execute(
 ) -> None:
     """Run a command in a running episode. Exits as it did, or with 124 if it timed out."""
     from rollcage.cli import control
+    from rollcage.cli.results import Choice
 
     target, given = (
         options.target(kubeconfig, context, namespace),
         sys.stdin.buffer if stdin else None,
     )
+    choice = Choice(episode, task, rollout)
     status = control.execute(
-        target, episode, command, {"timeout": timeout, "user": user, "cwd": cwd, "stdin": given}
+        target, choice, command, {"timeout": timeout, "user": user, "cwd": cwd, "stdin": given}
     )
     raise typer.Exit(status)
 
