@@ -82,7 +82,7 @@ async def install(folder, version, source):
     python = await asyncio.to_thread(tools.install_apart, f"python={version}") / "python"
     await succeed(folder, python, "-m", "venv", "env")
     programs = folder / "env/bin"
-    await succeed(folder, programs / "pip", "install", source)
+    await succeed(folder, programs / "pip", "install", "--no-compile", source)
     listed = await succeed(
         folder, programs / "pip", "--disable-pip-version-check", "list", "--format=json"
     )

@@ -8,7 +8,7 @@ from importlib.resources import files
 
 from rollcage.api.base import Json
 from rollcage.api.names import API_VERSION
-from rollcage.errors import RollcageError
+from rollcage.local import libraries
 
 IMAGE = "localhost/rollcage-python:dev"
 TASKS, ROLLOUTS = 8, 4
@@ -67,10 +67,9 @@ def batch(
 
 
 def _problems() -> list[Json]:
-    try:
-        from human_eval.data import read_problems
-    except ImportError:
-        raise RollcageError("This demo's tasks need `pip install -e '.[demo]'`.") from None
+    libraries.provide("human_eval", "human-eval")
+    from human_eval.data import read_problems
+
     return list(read_problems().values())
 
 
