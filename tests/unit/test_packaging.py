@@ -1,3 +1,4 @@
+import re
 import sys
 import tomllib
 
@@ -22,6 +23,13 @@ def test_the_images_hold_what_the_package_needs():
 
     assert listed("operator") == {*project["dependencies"], *extras["operator"]}
     assert listed("verifier") == set(extras["verifier"])
+
+
+def test_the_wheel_carries_each_part_of_the_checkout_that_the_package_reads():
+    build = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]
+    source = "".join(file.read_text() for file in (ROOT / "operator").rglob("*.py"))
+    read = set(re.findall(r'checkout\(\) / "([^"/]+)', source))
+    assert read and read <= build["targets"]["wheel"]["force-include"].keys()
 
 
 def test_importing_the_sdk_brings_no_server_library():
