@@ -17,6 +17,7 @@ from rollcage.kube.cache import Cache
 from rollcage.kube.mirror import Mirror
 
 TOLERANCE, SECONDS_A_POD = 0.02, 1
+_GRACE_SECONDS = 2
 # Each field of a total, with the request that it multiplies and that request's unit.
 RESOURCES = {
     "podSeconds": (None, 1),
@@ -66,7 +67,11 @@ class Lifetimes:
         life = self.pods.setdefault(metadata["uid"], Life(now, requests))
         if not life.batch and (batch := metadata["labels"].get("rollcage.dev/batch")):
             life.batch, life.joined = batch, now
-        has_stopped = status["phase"] in ("Succeeded", "Failed") or "deletionTimestamp" in metadata
+        # One with notice to save a checkpoint goes on after its deletion, until it is let go.
+        has_notice = metadata.get("deletionGracePeriodSeconds", 0) > _GRACE_SECONDS
+        is_saving = has_notice and metadata.get("finalizers")
+        is_deleted = "deletionTimestamp" in metadata and not is_saving
+        has_stopped = status["phase"] in ("Succeeded", "Failed") or is_deleted
         if life.ended is None and (has_stopped or not new):
             life.ended = now
 

@@ -14,6 +14,7 @@ from rollcage.api.gpus import Gpu
 from rollcage.api.pool import PoolStatus
 from rollcage.api.run import RolloutRun, RunStatus
 from rollcage.api.usage import Amounts, Usage
+from rollcage.api.verdicts import Outcome
 from rollcage.controllers import gpu_readings, meter, pool_meter
 from rollcage.controllers.cluster import Cluster
 from rollcage.controllers.demand import Report
@@ -186,16 +187,28 @@ def test_a_pod_lost_after_its_submission_was_read_was_useful(world):
     assert seconds_of(new.usage) == {"starting": 5, "useful": 15}
 
 
+def test_what_a_checkpoint_saved_is_not_lost(world):
+    episode = world.episode("e", RUNNING)
+    pod, world.seconds = world.pod(episode, {names.EPISODE_LABEL: "e"}), 45
+    first = RUNNING.attempts[0].but(outcome=Outcome.DISRUPTED, ended_at=at(45), lost_seconds=30)
+    second = Attempt(pod="next")
+    again = world.meter.settle(
+        episode, RUNNING, EpisodeStatus(restarts=1, attempts=[first, second]), pod
+    )
+    assert seconds_of(again.usage)["preempted"] == 30
+    resumed = again.but(attempts=[first.but(lost_seconds=4), second])
+    new = world.meter.settle(episode, again, finished("Completed", True, resumed), None)
+    assert seconds_of(new.usage) == {"starting": 5, "idle": 10, "preempted": 4, "useful": 26}
+
+
 def test_a_pod_that_ended_unseen_is_counted_to_its_own_end():
     attempt = {"startedAt": iso(10), "outcome": "Disrupted"}
     dead = builders.pod(state={"terminated": {"finishedAt": iso(40)}}, phase="Failed")
     evicted = builders.pod()
-    evicted["metadata"] |= {"deletionTimestamp": iso(42), "deletionGracePeriodSeconds": 2}
+    evicted["metadata"] |= {"deletionTimestamp": iso(40), "deletionGracePeriodSeconds": 2}
     for pod in map(Pod, (dead, evicted)):
         parts = dict(metering.parts_of(pod, attempt, at(900)))
-        assert parts == {"starting": 10, "idle": 0, "preempted": 30, "useful": 0}
-        kept = dict(metering.parts_of(pod, attempt | {"lostSeconds": 4}, at(900)))
-        assert (kept["preempted"], kept["useful"]) == (4, 26)
+        assert parts == {"starting": 10, "idle": 0, "preempted": 30}
     assert not any(dict(metering.parts_of(Pod(builders.pod(startTime=None)), {}, at(9))).values())
 
 

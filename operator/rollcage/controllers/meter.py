@@ -94,6 +94,8 @@ class Meter:
         pod = pod or (gone if gone and _is_current(episode, gone) else None)
         if ends_pod and pod:
             self._charge_sandbox(account, pod, metering.last_word(old, new), at)
+        if new.outcome:
+            account.recover(metering.seconds_saved(new))
         if ends_attempt:
             self._add_graders(account, episode, at)
         if part := metering.loss(new):

@@ -64,6 +64,15 @@ class Account:
         self._other_sums["sampled"] += gpu_seconds
         self._other_sums["utilized"] += gpu_seconds * percent
 
+    def recover(self, pod_seconds: float) -> None:
+        """That much of what looked lost was not."""
+        self._multiply()
+        if pod_seconds and (lost := self._parts.pop(Part.PREEMPTED, None)):
+            share = min(pod_seconds / lost["podSeconds"], 1)
+            add_to(self._parts[Part.USEFUL], lost, share)
+            if share < 1:
+                add_to(self._parts[Part.PREEMPTED], lost, 1 - share)
+
     def write_off(self, to: Part) -> None:
         """What looked useful turned out not to be."""
         self._multiply()

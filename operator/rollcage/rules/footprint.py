@@ -77,11 +77,12 @@ def handed_over_at(pod: Pod) -> datetime | None:
     return found if found and found.tzinfo and is_passed_on else None
 
 
-def ended_at(pod: Pod) -> datetime | None:
+def ended_at(pod: Pod, with_grace: bool = False) -> datetime | None:
     """When it stopped or was told to, which may be long before the operator heard of it."""
     metadata, began, ends = pod.json["metadata"], placed_at(pod), []
     if deadline := moment(metadata.get("deletionTimestamp")):
-        ends.append(deadline - timedelta(seconds=metadata.get("deletionGracePeriodSeconds", 0)))
+        unused = 0 if with_grace else metadata.get("deletionGracePeriodSeconds", 0)
+        ends.append(deadline - timedelta(seconds=unused))
     if pod.terminal and began:
         stopped = moment(pod.death.get("finishedAt"))
         if stopped and stopped >= began:
@@ -91,9 +92,11 @@ def ended_at(pod: Pod) -> datetime | None:
     return min(ends, default=None)
 
 
-def span(pod: Pod, since: datetime | None, until: datetime) -> tuple[datetime, datetime]:
+def span(
+    pod: Pod, since: datetime | None, until: datetime, with_grace: bool = False
+) -> tuple[datetime, datetime]:
     """The part of its life that lies between the two. It may be empty."""
-    end = min(until, ended_at(pod) or until)
+    end = min(until, ended_at(pod, with_grace) or until)
     began = placed_at(pod) or end
     return min(max(began, since or began), end), end
 

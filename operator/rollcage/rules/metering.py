@@ -52,14 +52,18 @@ def parts_of(pod: Pod, attempt: Json, now: datetime) -> list[tuple[Part, float]]
     """Running time is useful until a verdict says otherwise."""
     started = moment(attempt.get("startedAt"))
     ready = moment(attempt.get("readyAt")) or started
-    starting, idle, running = divide(*span(pod, handed_over_at(pod), now), ready, started)
-    lost = 0.0
-    if attempt.get("outcome") == Outcome.DISRUPTED:
-        # With a checkpoint, the next attempt goes on from what came before it.
-        lost = min(attempt.get("lostSeconds", running), running)
-    return [
-        (Part.STARTING, starting),
-        (Part.IDLE, idle),
-        (Part.PREEMPTED, lost),
-        (Part.USEFUL, running - lost),
-    ]
+    # A sandbox may use its grace period to save a checkpoint.
+    life = span(pod, handed_over_at(pod), now, with_grace=True)
+    running = Part.PREEMPTED if attempt.get("outcome") == Outcome.DISRUPTED else Part.USEFUL
+    return list(
+        zip((Part.STARTING, Part.IDLE, running), divide(*life, ready, started), strict=True)
+    )
+
+
+def seconds_saved(status: EpisodeStatus) -> float:
+    """Of disrupted attempts, by checkpoints. Only the last attempt's start settles that."""
+    return sum(
+        max(round((each.ended_at - each.started_at).total_seconds() - each.lost_seconds, 2), 0)
+        for each in status.attempts[:-1]
+        if each.started_at and each.ended_at and each.lost_seconds is not None
+    )
