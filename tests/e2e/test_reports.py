@@ -91,7 +91,6 @@ async def test_the_page_of_a_real_run_in_a_browser_with_no_network(lab, tmp_path
     await lab.until_no(kinds.BATCH)
     page = tmp_path / "report.html"
     found = await report(lab, "shell-tasks", "--html", page, "--store", layout.RESULTS)
-    (tmp_path / "report.json").write_text(json.dumps(found))
     assert found["evaluations"]["evaluation"][-1]["score"] > found["steps"][0]["mean_reward"]
     assert found["reliability"]["preemptions"] == 1
     assert found["reliability"]["stragglers"] > 0
@@ -99,7 +98,8 @@ async def test_the_page_of_a_real_run_in_a_browser_with_no_network(lab, tmp_path
     shown = "[...document.querySelectorAll('.chart')].filter(c => c.checkVisibility())"
     with Browser(tmp_path / "profile") as browser:
         browser.open(page)
-        browser.screenshot(tmp_path / "report.png")
+        timelines = "document.querySelector('section:has(.timelines)').getBoundingClientRect()"
+        browser.screenshot(tmp_path / "report.png", browser.evaluate(f"{timelines}.bottom") + 10)
         requested = [each["request"]["url"] for each in browser.seen("Network.requestWillBeSent")]
         assert [url for url in requested if not url.startswith("data:")] == [page.as_uri()]
         assert not browser.seen("Log.entryAdded")

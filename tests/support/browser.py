@@ -40,6 +40,7 @@ class Browser:
         self._session = self.call("Target.attachToTarget", flatten=True, **target)
         for domain in ("Page", "Network", "Log"):
             self.call(f"{domain}.enable")
+        self.call("Page.setLifecycleEventsEnabled", enabled=True)
         return self
 
     def __exit__(self, *_):
@@ -52,8 +53,8 @@ class Browser:
         colours = {"name": "prefers-color-scheme", "value": scheme}
         self.call("Emulation.setEmulatedMedia", features=[colours])
         self.events.clear()
-        self.call("Page.navigate", url=file.as_uri())
-        while not self.seen("Page.loadEventFired"):
+        loaded = ("load", self.call("Page.navigate", url=file.as_uri())["loaderId"])
+        while loaded not in [(e["name"], e["loaderId"]) for e in self.seen("Page.lifecycleEvent")]:
             self._receive()
 
     def seen(self, method):

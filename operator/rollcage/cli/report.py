@@ -53,6 +53,6 @@ def report(
     rule = report_sources.rule(options)
     where = target(kubeconfig, context, namespace)
     found = asyncio.run(report_sources.read(where, store, runs, rule, success_reward))
-    report_display.show(found, output is ReportFormat.JSON)
-    if html:
+    if html:  # first, since a pipe can be closed early
         report_display.write_page(found, html)
+    report_display.show(found, output is ReportFormat.JSON)

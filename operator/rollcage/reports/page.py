@@ -79,7 +79,7 @@ def _run(report: Json, key: str) -> Iterator[Child]:
     yield tag(
         "div.columns.advice",
         (
-            tag(f"div.card.{_tone(answer)}", tag("h3", asked), tag("h2", answer), tag("p", why))
+            tag(f"div.card.{_tone(answer)}", tag("h3", asked), tag("h2", answer), _prose(why))
             for asked, answer, why in tables.advice(report)
         ),
     )
@@ -97,6 +97,11 @@ def _run(report: Json, key: str) -> Iterator[Child]:
     for table in (tables.steps(report), tables.evaluations(report)):
         if table.rows:
             yield tag("details.card", tag("summary", table.title), _table(table))
+
+
+def _prose(text: str) -> Element:
+    pieces = enumerate(text.split("`"))
+    return tag("p", (tag("code", piece) if number % 2 else piece for number, piece in pieces))
 
 
 def _tone(answer: str) -> str:
@@ -207,11 +212,10 @@ def _timelines(batches: list[Json]) -> Child:
     def figure(batch: Json) -> Element:
         kind = "Evaluation" if batch["evaluation"] else "Step"
         name = batch["name"] if batch["step"] is None else f"{kind} {batch['step']}"
-        shown = f"{len(batch['timeline'])} of " * (len(batch["timeline"]) < batch["episodes"])
-        facts = [shown + wording.count(batch["episodes"], "episode")]
-        facts += [
-            wording.count(batch[f"{n}s"], n) for n in ("straggler", "preemption") if batch[f"{n}s"]
-        ]
+        counts = {kind: batch[f"{kind}s"] for kind in ("straggler", "preemption")}
+        facts = [wording.count(number, kind) for kind, number in counts.items() if number]
+        if len(batch["timeline"]) < batch["episodes"]:
+            facts.append(f"{len(batch['timeline'])} of {batch['episodes']:,} shown")
         caption = tag(
             "figcaption", tag("b", name), " ", tag("span", ", ".join(facts)), title=batch["name"]
         )

@@ -26,6 +26,8 @@ def build(run: Run, rule: stopping.Rule, success_reward: float = 1) -> Json:
     total, evaluations = spending.total(), progress.evaluations()
     began = curves.began_at(run)
     ended = max([began, *(b.ended_at for b in run.batches), *(e.at for e in run.log)])
+    if any(episode.outcome is None for episode in episodes_of(run.batches)):
+        ended = max(ended, run.read_at)
     wall_seconds = (ended - began).total_seconds()
     # What the money bought. A run of evaluations alone bought those.
     bought = episodes_of(run.training or run.batches)
@@ -119,7 +121,7 @@ def _throughput(run: Run, seconds: float) -> Json:
     steps, basis = run.logged("environment_steps"), "logged"
     if steps is None and (sample := run.sample).journals:
         steps = round(sample.in_all(sum(journal.commands for journal in sample.journals)))
-        basis = "commands" if sample.drawn == sample.out_of else "commands, from a sample"
+        basis = "commands" if sample.drawn == sample.out_of else "sample"
     return {
         "episodes_per_second": ratio(len(finished), seconds),
         "environment_steps": steps,
@@ -181,7 +183,7 @@ def _distinct(values: Iterable[Any]) -> list[Any]:
 def _notes(run: Run, bought: list[Episode], success_reward: float) -> Iterable[str]:
     if unfinished := sum(not batch.is_finished for batch in run.batches):
         batches = wording.count(unfinished, "batch", "batches")
-        yield f"The end of {batches} is not known: still running, or deleted early."
+        yield f"Still running, or deleted early: {batches}. Spending is as it was last metered."
     finished = (batch for batch in run.batches if batch.summary.status.finished_at)
     if missing := sum(max(b.summary.status.finished - len(b.episodes), 0) for b in finished):
         yield f"Episodes with no stored row, which count only in the spending: {missing:,}."

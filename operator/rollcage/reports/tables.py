@@ -58,9 +58,10 @@ def headline(report: Json) -> list[tuple[str, str, str]]:
         since = f"from {worded(first[name])} at step {first['step']}" if len(steps) > 1 else ""
         return worded(last[name]), since
 
+    cost = "Cost", money(report["cost"], None), report["currency"] or ""
     usable = f"of {report['finished_episodes']:,} finished"
     return [
-        *([("Cost", money(report["cost"], report["currency"]), "")] * (report["cost"] is not None)),
+        *([cost] if report["cost"] is not None else []),
         ("GPU hours", number(report["gpu_hours"]), f"and {number(report['cpu_hours'])} CPU hours"),
         ("Mean reward", *change("mean_reward", number)),
         ("Success rate", *change("success_rate", percent)),
@@ -161,7 +162,7 @@ def throughput(report: Json) -> Table:
     return _pairs(
         "Throughput",
         ("Episodes a second", number(rates["episodes_per_second"])),
-        ("Environment steps a second", f"{steps} ({basis})" if basis else "not logged"),
+        ("Environment steps a second", "about " * (basis == "sample") + _or(steps, "not logged")),
         ("Trainer updates a second", _or(number(rates["updates_per_second"]), "not logged")),
         ("GPU utilisation, pools", _or(percent(busy["pools"]), "not measured")),
         ("GPU utilisation, trainer", _or(percent(busy["trainer"]), "not logged")),
@@ -193,15 +194,19 @@ def energy(report: Json) -> Table:
 
     no_carbon = "not known" if found["kwh"] is None else "no grid intensity is set"
 
-    def amount(name: str, text: str, otherwise: str = UNKNOWN) -> str:
-        return otherwise if found[name] is None else f"{number(found[name])} {text}"
+    def amount(name: str, unit: str, note: str, otherwise: str = UNKNOWN) -> str:
+        if (kilos := found[name]) is None:
+            return otherwise
+        size = f"{number(kilos)} k{unit}" if kilos >= 1 else f"{number(kilos * 1000)} {unit}"
+        return f"{size} {note}"
 
+    grid = found["grid_grams_per_kwh"]
     return _pairs(
         "Energy and carbon",
-        ("Pods' energy", amount("kwh", f"kWh ({basis})", "not known")),
-        ("Pods' carbon", amount("carbon_kg", "kg CO2e", no_carbon)),
-        ("Grid", amount("grid_grams_per_kwh", "g/kWh")),
-        ("Trainer's energy", amount("trainer_kwh", "kWh (logged)")),
+        ("Pods' energy", amount("kwh", "Wh", f"({basis})", "not known")),
+        ("Pods' carbon", amount("carbon_kg", "g", "CO2e", no_carbon)),
+        ("Grid", UNKNOWN if grid is None else f"{number(grid)} g/kWh"),
+        ("Trainer's energy", amount("trainer_kwh", "Wh", "(logged)")),
     )
 
 

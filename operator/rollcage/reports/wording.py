@@ -11,7 +11,7 @@ def number(value: float | None) -> str:
     """Three significant digits at least, and no exponent unless it is needed."""
     if value is None:
         return UNKNOWN
-    if value == 0 or not 1e-6 <= abs(value) < 1e15:
+    if value == 0 or not 1e-9 <= abs(value) < 1e15:
         return f"{value + 0:.3g}" if abs(value) > 1e-12 else "0"
     decimals = max(0, 2 - math.floor(math.log10(abs(value))))
     text = f"{value:,.{decimals}f}"
@@ -21,6 +21,8 @@ def number(value: float | None) -> str:
 def percent(share: float | None) -> str:
     if share is None:
         return UNKNOWN
+    if 0 < share < 0.0005:
+        return "<0.1%"
     return f"{share:.1%}" if 0 < share < 0.1 or 0.99 < share < 1 else f"{share:.0%}"
 
 
