@@ -24,7 +24,8 @@ _INTRODUCTION = """# Metrics
 _SECTIONS = {
     "The operator": (
         "Each replica serves `/metrics` on port 8080. Counters move in the leader only, and start\n"
-        "again with each process. The resources' statuses hold the exact counts."
+        "again with each process. The resources' statuses hold the exact counts. `source` is\n"
+        "`episodes`, `verifiers` or `spares`, and [Costs](costs.md) explains each `part`."
     ),
     "Verifiers": "Each replica of `engine: transformers` serves `/metrics` on port 8000.",
     "GPUs": (
