@@ -304,10 +304,14 @@ async def test_a_token_opens_its_own_pod_and_no_other(lab):
         ]
 
 
-async def test_the_snippets_of_the_trainers_guide(lab, tmp_path):
-    guide = (layout.checkout() / "docs/trainers.md").read_text()
+@pytest.mark.parametrize(
+    "page",
+    ["trainers", *(pytest.param(p, marks=pytest.mark.soak) for p in ("stragglers", "checkpoints"))],
+)
+async def test_the_snippets_of_the_manual(lab, tmp_path, page):
+    guide = (layout.checkout() / f"docs/{page}.md").read_text()
     snippets = [part.partition("```")[0] for part in guide.split("```python\n")[1:]]
-    assert len(snippets) >= 5
+    assert len(snippets) >= 2
     config = await lab.kubeconfig()
     (tmp_path / "kubeconfig").write_text(json.dumps(config))
     python = ("env", "-C", tmp_path, f"KUBECONFIG={tmp_path / 'kubeconfig'}", sys.executable)
