@@ -1,7 +1,9 @@
 package main
 
 import (
+	"maps"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -11,13 +13,14 @@ import (
 const freezeWait = 500 * time.Millisecond
 
 // whileFrozen stops the sandbox's processes for the time of work. Those that were stopped already
-// stay so.
+// stay so. Parents stop first and go on last, or a shell would take its job for suspended.
 func (k *killer) whileFrozen(work func() error) error {
 	k.freezing.Lock()
 	defer k.freezing.Unlock()
-	frozen := map[int]bool{}
+	var order []int
+	signalled := map[int]bool{}
 	defer func() {
-		for pid := range frozen {
+		for _, pid := range slices.Backward(order) {
 			syscall.Kill(pid, syscall.SIGCONT)
 		}
 	}()
@@ -25,14 +28,17 @@ func (k *killer) whileFrozen(work func() error) error {
 		return os.Getpid() == 1 || strings.HasPrefix(p.marker, k.rootMarker+".")
 	}
 	for giveUp := time.Now().Add(freezeWait); ; time.Sleep(killPause) {
-		moving := false
-		for pid, p := range withDescendants(k.table.scan(), isOurs) {
-			if !p.zombie && !p.stopped {
+		moving, isLate := withDescendants(k.table.scan(), isOurs), time.Now().After(giveUp)
+		maps.DeleteFunc(moving, func(_ int, p processInfo) bool { return p.zombie || p.stopped })
+		for pid, p := range moving {
+			if _, parentMoves := moving[p.parent]; !parentMoves || isLate {
 				syscall.Kill(pid, syscall.SIGSTOP)
-				frozen[pid], moving = true, true
+				if !signalled[pid] {
+					order, signalled[pid] = append(order, pid), true
+				}
 			}
 		}
-		if !moving || time.Now().After(giveUp) {
+		if len(moving) == 0 || isLate {
 			return work()
 		}
 	}

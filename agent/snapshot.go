@@ -10,7 +10,16 @@ import (
 )
 
 // The policy stands still while its files are sent, so a reader that stalls is dropped.
-const snapshotWait = 120 * time.Second
+const snapshotStall = 5 * time.Second
+
+type impatientWriter struct{ http.ResponseWriter }
+
+func (w impatientWriter) Write(data []byte) (int, error) {
+	control := http.NewResponseController(w.ResponseWriter)
+	control.SetWriteDeadline(time.Now().Add(snapshotStall))
+	defer control.SetWriteDeadline(time.Time{})
+	return w.ResponseWriter.Write(data)
+}
 
 func parseSnapshotPaths(r *http.Request) (selection, error) {
 	q := queryOf(r)
@@ -30,11 +39,8 @@ func (all *commands) serveSnapshot(w http.ResponseWriter, r *http.Request, durin
 	if err != nil {
 		return err
 	}
-	control := http.NewResponseController(w)
-	control.SetWriteDeadline(time.Now().Add(snapshotWait))
-	defer control.SetWriteDeadline(time.Time{})
 	w.Header().Set("Content-Type", "application/octet-stream")
-	zipped, _ := gzip.NewWriterLevel(w, gzip.BestSpeed)
+	zipped, _ := gzip.NewWriterLevel(impatientWriter{w}, gzip.BestSpeed)
 	archive := newPacker(zipped, wanted.limit)
 	archive.withOwners = true
 	failure := all.killer.whileFrozen(func() error {

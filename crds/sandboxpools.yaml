@@ -320,7 +320,7 @@ spec:
                     required:
                     - episode
                     type: object
-                    description: 'A fork: after `setup`, it gets the files and the state of another episode''s
+                    description: 'A fork: before `files` and `setup`, it gets those of another episode''s
                       checkpoint.'
                   runtimeClassName:
                     maxLength: 253

@@ -1,12 +1,14 @@
 """Restarts that resume, and forks."""
 
 import asyncio
+import io
 
 import pytest
 
 from rollcage import StartFailed
 from rollcage.kube import kinds
 from rollcage.local import layout
+from rollcage.results.checkpoint_format import seal, unseal
 from tests.support import faults
 from tests.support.lab import told
 
@@ -19,6 +21,11 @@ async def evict(lab, box):
     await faults.evict(
         lab.kube, await lab.kube.get(kinds.POD, lab.namespace, f"{box.name}-a{box.attempt}")
     )
+
+
+def as_bytes(file):
+    file.seek(0)
+    return file.read()
 
 
 def stored(lab, episode="*"):
@@ -65,22 +72,32 @@ async def test_a_trainer_gets_the_state_that_belongs_to_the_files(lab):
         if box.task == "notice":
             assert not await box.checkpoint(4, if_due=True)
             await evict(lab, box)
+        elif box.task == "refused":
+            for path in stored(lab, box.name):
+                opened = unseal(io.BytesIO(path.read_bytes()))
+                half = io.BytesIO(as_bytes(opened.archive)[:-30])
+                path.write_bytes(as_bytes(seal(opened.header, opened.state, half)))
+            await lose_without_notice(box)
         else:
             # The third checkpoint is in slot 0, and the second in slot 1.
             for path in stored(lab, box.name)[: int(box.task)]:
                 path.write_bytes(path.read_bytes()[:-1])
-            pod = await lab.kube.get(kinds.POD, lab.namespace, f"{box.name}-a0")
-            await faults.force_delete(lab.kube, pod)
+            await lose_without_notice(box)
         await asyncio.Event().wait()
+
+    async def lose_without_notice(box):
+        pod = await lab.kube.get(kinds.POD, lab.namespace, f"{box.name}-a0")
+        await faults.force_delete(lab.kube, pod)
 
     checkpoint = {"paths": ["/w"], "every_seconds": 3600, "notice_seconds": 300}
     grader = '[ "$(cat /w/turns)" = "$(seq 0 3)" ]'
     async with lab.client() as client:
         spec = lab.sandbox(None, grader, setup="mkdir /w", checkpoint=checkpoint)
-        step = await client.batch(["notice", 0, 1, 2], **spec)
-        assert [group.rewards async for group in step.run(policy)] == [[1]] * 4
+        step = await client.batch(["notice", "refused", 0, 1, 2], **spec)
+        assert [group.rewards async for group in step.run(policy)] == [[1]] * 5
     resumed = {task: turns for (task, attempt), turns in began.items() if attempt}
-    assert resumed == {"notice": (4, 4, 4), "0": (3, 3, 3), "1": (2, 2, 2), "2": (0, 0, 0)}
+    wanted = {"notice": 4, "refused": 0, "0": 3, "1": 2, "2": 0}
+    assert resumed == {task: (n, n, n) for task, n in wanted.items()}
 
 
 async def test_a_restart_gets_no_new_budget_and_too_much_to_save_is_no_way_out(lab):
@@ -104,16 +121,17 @@ async def test_a_restart_gets_no_new_budget_and_too_much_to_save_is_no_way_out(l
 
 async def test_forks(lab):
     async def policy(box):
-        return box.state, (await box.exec("echo own >>/w/f; cat /w/f")).stdout
+        return box.state, (await box.exec("echo own >>/w/f; cat /w/f /w/prompt")).stdout
 
     async def from_a_trainer(client):
         async with client.sandbox(**lab.sandbox(None, checkpoint={"paths": ["/w"]})) as box:
             await box.write_file("/w/f", "shared\n")
             point = await box.fork_point({"turn": b"7"})
             await box.write_file("/w/f", "later\n")
-        step = await client.batch(["t"], rollouts_per_task=2, start_from=point, **lab.sandbox(None))
+        tasks = [{"id": "t", "files": {"/w/prompt": "its own"}}]
+        step = await client.batch(tasks, rollouts_per_task=2, start_from=point, **lab.sandbox(None))
         values = [r.value async for group in step.run(policy) for r in group.results]
-        assert values == [({"turn": b"7"}, b"shared\nown\n")] * 2
+        assert values == [({"turn": b"7"}, b"shared\nown\nits own")] * 2
         with pytest.raises(StartFailed, match=r"RestoreFailed.*no checkpoint 'other'"):
             await client.sandbox(start_from=point | {"checkpoint": "other"}, **lab.sandbox(None))
 

@@ -19,14 +19,14 @@ async def test_a_group_has_its_size_even_if_all_finish_at_once(lab):
         if box.task == "tie":
             await everyone.wait()
         elif box.task == "hopeless" and box.rollout < 3:
-            await box.cancel()
+            raise asyncio.CancelledError  # as from an aborted request to the model
         else:
             await forever()
 
     async with lab.client() as client:
         spec = lab.sandbox(None) | GRADED | {"rollouts_per_task": 2, "spare_rollouts_per_task": 2}
         step = await client.batch(["tie", "hopeless"], **spec)
-        groups = {group.task: group async for group in step.run(policy)}
+        groups = {group.task: group async for group in step.run(policy, on_error="mask")}
     assert (groups["tie"].rewards, groups["tie"].whole) == ([1, 1], True)
     assert [(r.reason, r.reward) for r in groups["tie"].spares] == [("Straggler", None)] * 2
     assert (groups["hopeless"].whole, step.unfinished) == (False, ["hopeless"])

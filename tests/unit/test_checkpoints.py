@@ -1,10 +1,11 @@
+import functools
 import io
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rollcage import ExecResult, InvalidSpec
+from rollcage import ExecResult, InvalidSpec, LimitExceeded
 from rollcage.api.checkpoints import Checkpoint
 from rollcage.api.episode import Attempt
 from rollcage.results import checkpoints
@@ -37,8 +38,10 @@ def saver():
 
 
 async def newest(store):
-    found = await checkpoints.newest(store, EPISODE, 0, lambda _: None)
-    return found and (found[1].state, found[1].archive.seek(0), found[1].archive.read())[::2]
+    for _, opened in await checkpoints.whole(store, EPISODE, 0, lambda _: None):
+        opened.archive.seek(0)
+        return opened.state, opened.archive.read()
+    return None
 
 
 async def test_the_stored_format_is_version_1():
@@ -115,3 +118,9 @@ def test_a_state_comes_back_as_it_was(value):
 def test_a_state_that_cannot_be_saved_says_why():
     with pytest.raises(InvalidSpec, match="a set cannot be saved"):
         state.encode({"seen": set()})
+
+
+def test_what_a_model_can_cause_is_a_limit_and_no_mistake():
+    for value in (functools.reduce(lambda inner, _: [inner], range(2000), []), 10**5000):
+        with pytest.raises(LimitExceeded):
+            state.encode(value)

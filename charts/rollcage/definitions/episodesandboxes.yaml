@@ -310,7 +310,7 @@ spec:
                 required:
                 - episode
                 type: object
-                description: 'A fork: after `setup`, it gets the files and the state of another episode''s
+                description: 'A fork: before `files` and `setup`, it gets those of another episode''s
                   checkpoint.'
               runtimeClassName:
                 maxLength: 253
@@ -585,7 +585,8 @@ spec:
                 type: integer
                 default: 0
               replacements:
-                description: Held pods that were lost or grew too old. They are neither attempts nor preemptions.
+                description: Pods given up before a policy ran in them, such as held ones that were lost
+                  or grew too old. They are neither attempts nor preemptions.
                 type: integer
                 default: 0
               attempts:
@@ -649,6 +650,10 @@ spec:
                     resumedSeconds:
                       type: number
                       description: How much of the budget had been spent at that checkpoint.
+                    afresh:
+                      type: boolean
+                      description: No checkpoint could be restored, so it starts without one, in another
+                        pod.
                     lostSeconds:
                       type: number
                       description: 'If it was disrupted: its time since the policy started, less what

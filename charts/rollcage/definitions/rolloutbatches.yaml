@@ -415,8 +415,8 @@ spec:
                       required: &id008
                       - episode
                       type: object
-                      description: 'A fork: after `setup`, it gets the files and the state of another
-                        episode''s checkpoint.'
+                      description: 'A fork: before `files` and `setup`, it gets those of another episode''s
+                        checkpoint.'
                     id:
                       description: Any text, unique in the batch. The sandbox sees it as $ROLLCAGE_TASK_ID.
                       maxLength: 256
@@ -678,7 +678,7 @@ spec:
                         default: end
                     required: *id008
                     type: object
-                    description: 'A fork: after `setup`, it gets the files and the state of another episode''s
+                    description: 'A fork: before `files` and `setup`, it gets those of another episode''s
                       checkpoint.'
                   runtimeClassName:
                     maxLength: 253

@@ -8,6 +8,8 @@ from rollcage.api.base import Model
 
 # Fixed ids, so that whoever asks for one of these again attaches to it.
 SETUP, POLICY, REWARD = "setup", "policy", "reward"
+# Never run. It is cancelled, which the agent remembers, before a checkpoint is restored.
+RESTORE = "restore"
 
 
 class CommandSpec(Model):

@@ -85,6 +85,8 @@ class Attempt(Model):
     """That checkpoint's SHA-256."""
     resumed_seconds: float | None = None
     """How much of the budget had been spent at that checkpoint."""
+    afresh: bool | None = None
+    """No checkpoint could be restored, so it starts without one, in another pod."""
     lost_seconds: float | None = None
     """If it was disrupted: its time since the policy started, less what a checkpoint saved."""
     exit_code: int | None = None
@@ -127,7 +129,8 @@ class EpisodeStatus(Model):
     restarts: int = 0
     """Attempts after the first."""
     replacements: int = 0
-    """Held pods that were lost or grew too old. They are neither attempts nor preemptions."""
+    """Pods given up before a policy ran in them, such as held ones that were lost or grew too old.
+    They are neither attempts nor preemptions."""
     attempts: list[Attempt] = []
     """One entry for each pod, oldest first."""
     usage: UncheckedUsage | None = None

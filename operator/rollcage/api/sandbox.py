@@ -146,7 +146,7 @@ class Workload(Model):
     reward: Reward | None = None
     """How the episode is scored. Without it, an episode is Completed with no number."""
     start_from: StartFrom | None = None
-    """A fork: after `setup`, it gets the files and the state of another episode's checkpoint."""
+    """A fork: before `files` and `setup`, it gets those of another episode's checkpoint."""
 
 
 class SandboxSpec(Workload):

@@ -108,7 +108,7 @@ class BatchController:
     async def _cannot_read(self, batch: Json, status: BatchStatus, error: Exception) -> None:
         message = explain(error, "spec") if isinstance(error, ValidationError) else str(error)
         age = now() - datetime.fromisoformat(batch["metadata"]["creationTimestamp"])
-        is_late = not status.task_list and age.total_seconds() > _TASKS_WAIT_SECONDS
+        is_late = bool(status.task_list) or age.total_seconds() > _TASKS_WAIT_SECONDS
         is_missing = isinstance(error, task_lists.TasksMissing)
         if isinstance(error, ValidationError | InvalidSpec) or (is_missing and is_late):
             await self._cluster.write_status(batch, rules.refuse(status, message, now()))
@@ -122,7 +122,9 @@ class BatchController:
         version = batch["metadata"]["uid"], batch["metadata"]["generation"]
         if key not in self._known or self._known[key].version != version:
             spec, copy = BatchSpec.from_stored(batch["spec"]), None
-            if spec.tasks_from:
+            if (old := self._known.get(key)) and old.task_list and old.version[0] == version[0]:
+                spec, copy = spec.but(tasks=old.spec.tasks), old.task_list
+            elif spec.tasks_from:
                 spec, copy = await task_lists.load(self._services, batch, spec, spec.tasks_from)
             self._known[key] = _Known(version, spec, copy)
         return self._known[key]

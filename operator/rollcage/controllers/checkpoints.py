@@ -4,12 +4,13 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime
 
-from rollcage.api.agent import POLICY, REWARD
+from rollcage.api.agent import POLICY, RESTORE, REWARD
 from rollcage.api.base import Json
 from rollcage.api.checkpoints import END, StartFrom
-from rollcage.api.episode import EpisodeSpec
+from rollcage.api.episode import EpisodeSpec, EpisodeStatus
 from rollcage.api.verdicts import Reason
 from rollcage.controllers.cluster import now
 from rollcage.controllers.services import Services
@@ -29,31 +30,59 @@ from rollcage.sandbox.link import Refused
 _STORE_SECONDS = 60
 # Leaves most of the allowance in the pod's deadline for scoring.
 _AT_END_SECONDS = 45
+_AGENT_SECONDS = 2
 _RETRY_SECONDS = 0.5
+
+
+class Spoiled(Exception):
+    """A restore has begun and cannot end, so the attempt needs another pod."""
 
 
 class Checkpoints:
     def __init__(
-        self, services: Services, episode: Json, spec: EpisodeSpec, attempt: int, agent: Agent
+        self,
+        services: Services,
+        episode: Json,
+        spec: EpisodeSpec,
+        status: EpisodeStatus,
+        agent: Agent,
     ) -> None:
         self._services, self._episode, self._spec = services, episode, spec
-        self._attempt, self._agent = attempt, agent
-        self._saver = spec.checkpoint and checkpoints.Saver(episode, attempt, spec.checkpoint)
-        self._resumed: Resumed | None = None
+        self._attempt, self._agent = status.restarts, agent
+        self._may_resume = (
+            bool(spec.checkpoint and status.restarts) and not status.attempts[-1].afresh
+        )
+        self._saver = spec.checkpoint and checkpoints.Saver(episode, self._attempt, spec.checkpoint)
+        self._forked: Resumed | None = None
         self._last_warning = ""
 
-    async def fork(self) -> None:
+    async def fork(self, unpack: bool) -> None:
         if self._spec.start_from:
             key, opened = await self._fork_point(self._spec.start_from)
-            self._resumed = Resumed(key, opened.digest, None)
-            await self._unpack(opened)
+            self._forked = Resumed(key, opened.digest, None)
+            try:
+                if unpack:
+                    await self._unpack(opened)
+            except Refused as error:
+                raise _no_fork(str(error)) from None
+
+    async def has_begun_to_resume(self) -> bool:
+        return self._may_resume and bool(await self._agent.report(RESTORE))
 
     async def resume(self) -> Resumed | None:
-        if self._spec.checkpoint and (found := await self._last_whole()):
+        refused: set[str] = set()
+        while self._may_resume and (found := await self._last_whole(refused)):
             key, opened = found
-            self._resumed = Resumed(key, opened.digest, opened.header.seconds)
-            await self._unpack(opened)
-        return self._resumed
+            try:
+                await self._agent.stop(RESTORE)
+                await self._unpack(opened)
+                return Resumed(key, opened.digest, opened.header.seconds)
+            except Refused as error:
+                self._warn(f"{key} is passed over: {error}")
+                refused.add(key)
+        if await self.has_begun_to_resume():
+            raise Spoiled(self._last_warning or "its checkpoint is gone")
+        return self._forked
 
     @contextlib.contextmanager
     def being_taken(self, budget_began_at: datetime) -> Iterator[None]:
@@ -79,28 +108,33 @@ class Checkpoints:
     async def _keep_taking(self, budget_began_at: datetime) -> None:
         assert self._saver and self._spec.checkpoint
         agent, was_told = self._agent.during(POLICY), False
+        # Or the sandboxes of a dead node would keep all others from their turns.
+        impatient = Agent(replace(agent.link, patience=_AGENT_SECONDS))
         every = self._spec.checkpoint.every_seconds or self._spec.budget_seconds
         with contextlib.suppress(Refused):  # the policy has ended
             while True:
                 # A policy can give itself notice, so that is heeded once.
                 is_last = await (asyncio.sleep(every) if was_told else agent.notice_within(every))
                 with self._failure_as_warning():
-                    async with self._services.checkpointing:
+                    async with (
+                        contextlib.nullcontext() if is_last else self._services.checkpointing
+                    ):
                         seconds = (now() - budget_began_at).total_seconds()
-                        with await self._saver.snapshot(agent) as archive:
+                        with await self._saver.snapshot(impatient) as archive:
                             await self._saver.save(await self._store(), archive, b"", seconds)
                 if is_last:
                     was_told = True
                     await agent.answer_notice()
 
-    async def _last_whole(self) -> tuple[str, Opened] | None:
+    async def _last_whole(self, refused: set[str]) -> tuple[str, Opened] | None:
         give_up_at = time.monotonic() + _STORE_SECONDS
         while True:
             try:
                 for attempt in reversed(range(self._attempt)):
                     store = await self._store()
-                    if found := await checkpoints.newest(store, self._episode, attempt, self._warn):
-                        return found
+                    for found in await checkpoints.whole(store, self._episode, attempt, self._warn):
+                        if found[0] not in refused:
+                            return found
                 return None
             except RollcageError as error:
                 if time.monotonic() > give_up_at:
@@ -126,11 +160,8 @@ class Checkpoints:
         raise _no_fork(f"there is no episode {wanted.episode}")
 
     async def _unpack(self, opened: Opened) -> None:
-        try:
-            with opened.archive as archive:
-                await self._agent.restore(archive, opened.header.paths, opened.header.exclude)
-        except Refused as error:
-            raise CannotStart(Reason.RESTORE_FAILED, str(error)) from None
+        with opened.archive as archive:
+            await self._agent.restore(archive, opened.header.paths, opened.header.exclude)
 
     async def _store(self) -> RemoteStore:
         services = self._services

@@ -13,7 +13,7 @@ from rollcage.api.episode import EpisodeSpec
 from rollcage.api.names import REWARD_FILE_VARIABLE
 from rollcage.api.sandbox import Reward
 from rollcage.api.verdicts import Reason
-from rollcage.controllers.checkpoints import Checkpoints
+from rollcage.controllers.checkpoints import Checkpoints, Spoiled
 from rollcage.controllers.cluster import now
 from rollcage.controllers.namespaces import Contents, Namespaces
 from rollcage.controllers.progress import Progress
@@ -42,25 +42,33 @@ class Stages:
     wake: Callable[[], None]
 
     async def prepare(self, seconds: float) -> StageResult:
-        spec = self.spec
         try:
-            if not (spec.setup and await self.agent.report(SETUP)):
-                files = await self.namespaces.contents(self.namespace, spec.files, spec.files_from)
-                await self._write(files)
-            if spec.setup:
-                setup = CommandSpec(argv=spec.setup, env=self.env, timeout_seconds=seconds)
-                if (result := judge_setup(await self._run(SETUP, setup))).ending:
+            # With a policy's own files back, it could make a check fail, and so be masked.
+            if not await self.checkpoints.has_begun_to_resume():
+                if (result := await self._set_up(seconds)).ending:
                     return result
-            # Before a policy's own files are back, or it could make the check fail and be masked.
-            await self.checkpoints.fork()
-            await self._check()
+                await self._check()
             resumed = await self.checkpoints.resume()
+        except Spoiled as spoiled:
+            return StageResult(spoiled=str(spoiled))
         except CannotStart as refusal:
             return StageResult(refusal.ending)
         except Refused as error:
             return StageResult(start_failed(Reason.SETUP_FAILED, str(error)))
         self.progress.untouched = resumed is None or resumed.seconds is None
         return StageResult(resumed=resumed)
+
+    async def _set_up(self, seconds: float) -> StageResult:
+        spec = self.spec
+        has_begun = bool(spec.setup and await self.agent.report(SETUP))
+        await self.checkpoints.fork(unpack=not has_begun)
+        if not has_begun:
+            files = await self.namespaces.contents(self.namespace, spec.files, spec.files_from)
+            await self._write(files)
+        if not spec.setup:
+            return StageResult()
+        setup = CommandSpec(argv=spec.setup, env=self.env, timeout_seconds=seconds)
+        return judge_setup(await self._run(SETUP, setup))
 
     async def run_policy(self, earliest_start: datetime, spent: float) -> StageResult:
         spec, budget_began_at = self.spec, earliest_start - timedelta(seconds=spent)

@@ -84,7 +84,7 @@ class Work:
             env=variables(name, live.spec, status.restarts),
             progress=live.progress,
             namespaces=services.namespaces,
-            checkpoints=Checkpoints(services, episode, live.spec, status.restarts, agent),
+            checkpoints=Checkpoints(services, episode, live.spec, status, agent),
             wake=partial(self._queue.add, key_of(episode)),
         )
 

@@ -21,18 +21,18 @@ async def read(store: RemoteStore, key: str) -> Opened | None:
         return await asyncio.to_thread(unseal, sealed) if await store.save(key, sealed) else None
 
 
-async def newest(
+async def whole(
     store: RemoteStore, episode: Json, attempt: int, on_damage: Callable[[str], None]
-) -> tuple[str, Opened] | None:
-    """That attempt's last whole one, and its key."""
-    whole = []
+) -> list[tuple[str, Opened]]:
+    """That attempt's, with their keys, from the newest."""
+    found = []
     for key in (store_keys.checkpoint_slot(episode, attempt, slot) for slot in range(_SLOTS)):
         try:
             if opened := await read(store, key):
-                whole.append((key, opened))
+                found.append((key, opened))
         except Damaged as damage:
             on_damage(f"{key} is passed over: {damage}")
-    return max(whole, key=lambda each: each[1].header.number, default=None)
+    return sorted(found, key=lambda each: -each[1].header.number)
 
 
 class Saver:
@@ -55,8 +55,8 @@ class Saver:
         if (digest := await asyncio.to_thread(content_digest, state, archive)) == self._saved:
             return
         if self._number is None:  # another process may have saved some
-            found = await newest(store, self._episode, self._attempt, lambda _: None)
-            self._number = found[1].header.number + 1 if found else 0
+            found = await whole(store, self._episode, self._attempt, lambda _: None)
+            self._number = found[0][1].header.number + 1 if found else 0
         key = store_keys.checkpoint_slot(self._episode, self._attempt, self._number % _SLOTS)
         self._saved = None
         await self._put(store, key, archive, state, seconds)

@@ -29,6 +29,8 @@ class StageResult:
     grader_preemptions: int = 0
     setup_failed: bool = False
     resumed: Resumed | None = None
+    # Why a restore has left the sandbox neither clean nor as it was.
+    spoiled: str | None = None
 
 
 def variables(episode_name: str, spec: EpisodeSpec, attempt: int) -> dict[str, str]:

@@ -217,6 +217,9 @@ class _Turn:
         if seen.result and seen.result.setup_failed and seen.is_job and seen.result.ending:
             message = f"on {pod.node}, the health check in {seen.result.ending.message}"
             return self._end(disrupted(Reason.GPU_UNHEALTHY, message))
+        if seen.result and seen.result.spoiled:
+            self.attempt = self.attempt.but(afresh=True)
+            return self._replace(disrupted(Reason.RESTORE_FAILED, seen.result.spoiled))
         if seen.result and seen.result.resumed:
             self.attempt = checkpoints.with_resumed(self.attempt, seen.result.resumed)
         if seen.result:
@@ -307,9 +310,9 @@ class _Turn:
     def _replace(self, ending: Ending) -> Plan:
         now, replacements = self.seen.now, self.status.replacements + 1
         name = pod_name(self.name, self.status.restarts, replacements)
-        status = self._with(Attempt(pod=name, replaced_at=now))
+        status = self._with(Attempt(pod=name, replaced_at=now, afresh=self.attempt.afresh))
         status = status.but(phase=EpisodePhase.PENDING, replacements=replacements)
-        wait = Wait(RESTARTING, f"the held pod is replaced. {ending.reason}: {ending.message}")
+        wait = Wait(RESTARTING, f"its pod is replaced. {ending.reason}: {ending.message}")
         return Plan(_say(status, wait, now), revisit_in=0)
 
     def _record(self, ending: Ending) -> EpisodeStatus:

@@ -140,7 +140,7 @@ class Attempt:
             result, trainable=False, reward=None, reason="GatewayOutage", message=message
         )
 
-    def _note_outage(self, since: float) -> None:
+    def note_outage(self, since: float) -> None:
         now = time.monotonic()
         self._outage_seconds += now - max(since, self._outage_noted_at)
         self._outage_noted_at = now
@@ -149,7 +149,7 @@ class Attempt:
         """The operator does this too. Whoever is first starts the budget."""
         async with self._beginning:
             if self._agent is None:
-                agent = await self.connection.agent(self._pod, self._note_outage)
+                agent = await self.connection.agent(self._pod, self.note_outage)
                 if "command" not in self.episode["spec"]:
                     spec = EpisodeSpec.from_stored(self.episode["spec"])
                     env = variables(self.episode["metadata"]["name"], spec, self.number)

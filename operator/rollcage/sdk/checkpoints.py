@@ -11,18 +11,19 @@ from rollcage.api.agent import POLICY
 from rollcage.api.checkpoints import Checkpoint
 from rollcage.errors import InvalidSpec, RollcageError, Unreachable
 from rollcage.results import checkpoints
-from rollcage.results.checkpoint_format import Damaged
+from rollcage.results.checkpoint_format import Damaged, Opened
 from rollcage.sandbox.client import Agent
 from rollcage.sandbox.link import Refused
+from rollcage.sdk import state as states
 from rollcage.sdk.attempt import Attempt, last_attempt
 from rollcage.sdk.errors import LimitExceeded, SandboxError
 
 logger = logging.getLogger(__name__)
 
-_MAX_STATE_BYTES = 64 << 20
 _MAX_FORK_POINTS = 64
 # The budget runs meanwhile.
-_STORE_SECONDS = 5
+_STORE_SECONDS = 2
+_REST_AFTER_OUTAGE_SECONDS = 30
 
 
 async def saved_state(attempt: Attempt) -> bytes:
@@ -31,10 +32,22 @@ async def saved_state(attempt: Attempt) -> bytes:
     if "resumedFrom" not in began:
         return b""
     with contextlib.suppress(Damaged):
-        opened = await checkpoints.read(await attempt.connection.store(), began["resumedFrom"])
+        opened = await _read(attempt, began["resumedFrom"])
         if opened and opened.digest == began["resumedDigest"]:
             return opened.state
     raise RollcageError(f"The checkpoint {began['resumedFrom']} has changed since it was restored.")
+
+
+async def _read(attempt: Attempt, key: str) -> Opened | None:
+    give_up_at = time.monotonic() + attempt.connection.options.patience_seconds
+    while True:
+        asked_at = time.monotonic()
+        try:
+            return await checkpoints.read(await attempt.connection.store(_STORE_SECONDS), key)
+        except Unreachable:
+            attempt.note_outage(asked_at)
+            if time.monotonic() > give_up_at:
+                raise
 
 
 @dataclass(frozen=True)
@@ -42,6 +55,7 @@ class _Moment:
     state: bytes
     # How many calls the sandbox had had by then.
     calls: int
+    at: float
 
 
 class Checkpointer:
@@ -56,24 +70,29 @@ class Checkpointer:
         self._listening: asyncio.Task[None] | None = None
         self._has_notice = False
         self._fork_points = 0
+        self._resting_until = 0.0
 
-    async def save(self, state: bytes, if_due: bool) -> bool:
+    async def save(self, value: object, if_due: bool) -> bool:
         if "command" in self._attempt.episode["spec"]:
             raise InvalidSpec("the operator takes the checkpoints of an episode with a command")
+        try:
+            state = states.encode(value)
+        except LimitExceeded as error:
+            self._warn(error)
+            return False
         async with self._saving, self._attempt.agent() as agent:
-            self._moment = _Moment(state, self._attempt.calls_made)
+            self._moment = _Moment(state, self._attempt.calls_made, time.monotonic())
             self._listening = self._listening or self._attempt.spawn(self._heed_notice(agent))
             is_due = time.monotonic() - self._tried_at >= (self._spec.every_seconds or 0)
-            if if_due and not is_due and not self._has_notice:
+            is_resting = time.monotonic() < self._resting_until
+            if ((if_due and not is_due) or is_resting) and not self._has_notice:
                 return False
             return await self._save(agent, self._moment)
 
-    async def fork_point(self, state: bytes) -> str:
-        if self._fork_points >= _MAX_FORK_POINTS or len(state) > _MAX_STATE_BYTES:
-            raise LimitExceeded(
-                f"a sandbox has {_MAX_FORK_POINTS} fork points at most, "
-                f"each with {_MAX_STATE_BYTES} bytes of state"
-            )
+    async def fork_point(self, value: object) -> str:
+        if self._fork_points >= _MAX_FORK_POINTS:
+            raise LimitExceeded(f"a sandbox has {_MAX_FORK_POINTS} fork points at most")
+        state = states.encode(value)
         self._fork_points, name = self._fork_points + 1, f"fork-{secrets.token_hex(6)}"
         async with self._saving, self._attempt.agent() as agent:
             with await self._saver.snapshot(agent) as archive:
@@ -97,21 +116,27 @@ class Checkpointer:
         """A policy can make this fail, so a failure must not cost it its verdict."""
         attempt, self._tried_at = self._attempt, time.monotonic()
         try:
-            if len(moment.state) > _MAX_STATE_BYTES:
-                raise LimitExceeded(f"the state has more than {_MAX_STATE_BYTES} bytes")
             seconds = attempt.seconds_spent(await agent.report(POLICY))
+            seconds -= time.monotonic() - moment.at
             with await self._saver.snapshot(agent) as archive:
                 if must_be_still and not self._is_still(moment):
                     return False
                 store = await attempt.connection.store(_STORE_SECONDS)
-                await self._saver.save(store, archive, moment.state, seconds)
+                await self._saver.save(store, archive, moment.state, max(seconds, 0))
             is_saved = True
         except (Refused, SandboxError, Unreachable) as error:
             if isinstance(error, Refused) and error.code == "Ended":
                 raise
-            logger.warning("%s took no checkpoint: %s", attempt.episode["metadata"]["name"], error)
+            if isinstance(error, Unreachable):
+                attempt.note_outage(self._tried_at)
+                self._resting_until = time.monotonic() + _REST_AFTER_OUTAGE_SECONDS
+            self._warn(error)
             is_saved = False
         if self._has_notice:
             self._has_notice = False
             await agent.answer_notice()
         return is_saved
+
+    def _warn(self, error: Exception) -> None:
+        name = self._attempt.episode["metadata"]["name"]
+        logger.warning("%s took no checkpoint: %s", name, error)

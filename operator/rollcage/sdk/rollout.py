@@ -82,6 +82,11 @@ async def _while_it_lives(attempt: Attempt, box: AsyncSandbox, policy: AsyncPoli
                 return await policy(box)
             finally:
                 watching.cancel()
+    except asyncio.CancelledError as error:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        # Nobody cancelled this, so it came from something that the policy awaited.
+        raise RuntimeError("the policy raised CancelledError") from error
     except TimeoutError:
         if not limit.expired():
             raise

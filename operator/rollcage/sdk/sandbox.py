@@ -169,11 +169,11 @@ class AsyncSandbox(SandboxInfo):
         With `if_due`, only every `checkpoint.every_seconds`, and when the pod is being taken away.
         False if it saved nothing: it was not due, or for a cause that is logged.
         """
-        return await self._checkpointer.save(states.encode([state, self.transcript]), if_due)
+        return await self._checkpointer.save([state, self.transcript], if_due)
 
     async def fork_point(self, state: Any = None) -> dict[str, str]:
         """Saves the same, and returns a `start_from` for any number of other sandboxes."""
-        name = await self._checkpointer.fork_point(states.encode([state, self.transcript]))
+        name = await self._checkpointer.fork_point([state, self.transcript])
         return {"episode": self.name, "checkpoint": name}
 
     @cached_property

@@ -7,16 +7,24 @@ import json
 from typing import Any
 
 from rollcage.errors import InvalidSpec
+from rollcage.sdk.errors import LimitExceeded
 from rollcage.sdk.outcomes import ExecResult
 
 _KIND = "$"
+_MAX_BYTES = 64 << 20
 
 
 def encode(value: Any) -> bytes:
+    """What a model's output can bring about is LimitExceeded. The rest is InvalidSpec."""
     try:
-        return gzip.compress(json.dumps(_tagged(value)).encode(), compresslevel=1, mtime=0)
-    except RecursionError:
-        raise InvalidSpec("state: it holds itself, or is nested too deeply") from None
+        data = gzip.compress(json.dumps(_tagged(value)).encode(), compresslevel=1, mtime=0)
+    except InvalidSpec:
+        raise
+    except (RecursionError, ValueError) as error:
+        raise LimitExceeded(f"state: {error}") from None
+    if len(data) > _MAX_BYTES:
+        raise LimitExceeded(f"state: more than {_MAX_BYTES} bytes")
+    return data
 
 
 def decode(data: bytes) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 from rollcage.api.base import Json
 from rollcage.api.batch import BatchPhase, BatchSpec
 from rollcage.api.episode import EpisodePhase
-from rollcage.errors import InvalidSpec, Unreachable
+from rollcage.errors import InvalidSpec, RollcageError, Unreachable
 from rollcage.kube import kinds
 from rollcage.rules import batch as rules
 from rollcage.rules.groups import TaskCut, cut_report
@@ -36,6 +36,7 @@ class AsyncStep:
         # As groups come: each task that had rollouts cut, and those left without a whole group.
         self.cut: list[TaskCut] = []
         self.unfinished: list[str] = []
+        self._running: AsyncGenerator[Group, None] | None = None
         self._run, self._outbox = run, Outbox()
         self.is_under_way = asyncio.Event()
         self._connection, self._batch, self._spec = connection, batch, spec
@@ -80,7 +81,8 @@ class AsyncStep:
         `policy` runs once for each episode, and again after a disruption. If it raises, its
         episode is cancelled. So is the step, unless `on_error` is "mask".
         """
-        async with contextlib.aclosing(self.groups(policy, on_error)) as groups:
+        self._running = self.groups(policy, on_error)
+        async with contextlib.aclosing(self._running) as groups:
             async for group in groups:
                 yield group
         if self._run:
@@ -100,7 +102,7 @@ class AsyncStep:
         self._has_run = True
         rollouts: dict[int, asyncio.Task[Result]] = {}
         results: dict[int, list[Result]] = defaultdict(list)
-        left = self._spec.episodes
+        left, untaken = self._spec.episodes, dict.fromkeys(self.tasks)
 
         def begin(index: int, rollout: Coroutine[Any, Any, Result]) -> None:
             rollouts[index] = self._connection.spawn(rollout)
@@ -108,7 +110,8 @@ class AsyncStep:
 
         def on_end(task: int, rollout: asyncio.Task[Result]) -> None:
             nonlocal left
-            error = asyncio.CancelledError() if rollout.cancelled() else rollout.exception()
+            closed = RollcageError("The client is closed.")
+            error = closed if rollout.cancelled() else rollout.exception()
             if error := error or (rollout.result().error if on_error == "raise" else None):
                 self._outbox.put(error)
                 return
@@ -138,8 +141,10 @@ class AsyncStep:
         try:
             for _ in self.tasks:
                 if group := await self._outbox.take():
+                    del untaken[group.task]
                     yield group
         finally:
+            self.unfinished += sorted(untaken.keys() - set(self.unfinished))
             unsubscribe()
             self._stop_keeping()
             self.is_under_way.set()
@@ -155,6 +160,12 @@ class AsyncStep:
         if cut and not group.whole:
             self.unfinished.append(task)
         return group
+
+    async def stop_running(self) -> None:
+        """A loop that was left by `break` would otherwise end only when it is collected."""
+        with contextlib.suppress(RuntimeError):  # it is ending already
+            if self._running:
+                await self._running.aclose()
 
     async def cancel(self, message: str = "its trainer cancelled it") -> None:
         """Every episode that has no verdict ends as Cancelled."""

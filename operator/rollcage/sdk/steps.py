@@ -83,6 +83,7 @@ async def steps(
                 yield step
             step.is_under_way.set()
             await filling
+            await step.stop_running()
             backlog.carry(tasks, step.unfinished)
             await top_up(1)
     finally:

@@ -5,7 +5,8 @@ import itertools
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable
 from typing import Any, Self
 
-from rollcage.errors import InvalidSpec
+from rollcage.api.verdicts import Reason
+from rollcage.errors import InvalidSpec, RollcageError
 from rollcage.sdk import specs
 from rollcage.sdk.outbox import Outbox
 from rollcage.sdk.outcomes import Group
@@ -15,7 +16,7 @@ from rollcage.sdk.step import AsyncStep, OnError
 
 Tasks = Iterable[specs.Task] | AsyncIterable[specs.Task]
 
-_NOT_FOR_A_STREAM = {"name", "hold", "detached", "min_tasks", "parallelism"}
+_NOT_FOR_A_STREAM = {"name", "hold", "detached", "min_tasks", "parallelism", "spend_limit"}
 _END: Any = object()
 
 
@@ -48,6 +49,7 @@ class AsyncStream:
         self._room, self._max_waiting = in_flight, max_waiting or in_flight // self._width
         self._outbox, self._has_changed = Outbox(), asyncio.Event()
         self._feeding: asyncio.Task[None] | None = None
+        self._stopped: RollcageError | None = None
         self._logged = self.step, 0.0, 0.0
 
     @property
@@ -88,7 +90,7 @@ class AsyncStream:
         try:
             async with asyncio.TaskGroup() as groups:
                 await self._feed(groups)
-            self._outbox.put(None)
+            self._outbox.put(self._stopped)
         except ExceptionGroup as errors:
             self._outbox.put(errors.exceptions[0])
 
@@ -101,7 +103,7 @@ class AsyncStream:
             while self._room < self._width or len(self._outbox) >= self._max_waiting:
                 self._has_changed.clear()
                 await self._has_changed.wait()
-            if (task := await anext(source, _END)) is _END:
+            if self._stopped or (task := await anext(source, _END)) is _END:
                 return
             self._room -= self._width
             groups.create_task(self._roll_out(task, seed))
@@ -110,6 +112,8 @@ class AsyncStream:
         async with await self._start([task], step=self.step, seed=seed, **self._spec) as step:
             async for group in step.groups(self._policy, self._on_error, self._on_verdict):
                 self._outbox.put(group)
+                for result in (r for r in group.results if r.reason == Reason.SPEND_LIMIT):
+                    self._stopped = RollcageError(f"The stream has stopped: {result.message}")
         self._room += 1  # the last, only now, so that its group counts as waiting
         self._has_changed.set()
 
