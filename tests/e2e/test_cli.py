@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -87,7 +88,9 @@ async def test_run_applies_nothing_if_a_part_is_refused(lab):
 @pytest.mark.local
 async def test_the_demo_on_a_cluster_that_is_already_up():
     before = processes.find_cluster()
-    shown = (await command(*ROLLCAGE, "demo")).stdout
+    done = await command(*ROLLCAGE, "demo")
+    shown, page = done.stdout, Path(done.stderr.rpartition("Wrote the report ")[2].strip())
+    assert "HumanEval/0" in page.read_text()
     assert processes.find_cluster() == before
     assert "1 BudgetExceeded, left out; 1 Preempted, restarted and scored" in shown
     assert "Mean reward: 0.7419, over 31 episodes" in shown

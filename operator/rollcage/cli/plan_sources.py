@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from rollcage.api.base import Json
-from rollcage.api.batch import RolloutBatch
+from rollcage.api.batch import RolloutBatch, Task
 from rollcage.api.pool import GPUVerifierPool
 from rollcage.api.sandbox import Capacity, Workload
 from rollcage.cli import manifests, plan_files
@@ -128,7 +128,7 @@ def _from_manifest(file: Path) -> Found:
     template, resources = spec.template, spec.template.resources
     on_demand = template.capacity is Capacity.ON_DEMAND
     values: Found = {
-        "rollouts": (spec.episodes, "tasks x rolloutsPerTask"),
+        "rollouts": (spec.episodes or None, "tasks x rolloutsPerTask"),
         "minutes": (template.budget_seconds / 60, "budgetSeconds, as if all of it were used"),
         "gpus": (resources.gpu, "resources.gpu"),
         "cpu": (resources.cpu, "resources.cpu"),
@@ -139,7 +139,8 @@ def _from_manifest(file: Path) -> Found:
         "capacity": (template.capacity and ("OnDemand" if on_demand else "Spot"), "capacity"),
     }
     values = {name: pair for name, pair in values.items() if pair[0] is not None}
-    rewards = (Workload.from_stored(spec.sandbox_for(task)).reward for task in spec.tasks)
+    tasks = spec.tasks or [Task(id="any")]  # those of `tasksFrom` are not known here
+    rewards = (Workload.from_stored(spec.sandbox_for(task)).reward for task in tasks)
     if used := {reward.verifier.pool for reward in rewards if reward and reward.verifier}:
         values["pool_gpus"] = (_pool_gpus(documents, used), "minReplicas x resources.gpu")
     return {name: (value, f"manifest: {field}") for name, (value, field) in values.items()}

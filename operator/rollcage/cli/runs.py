@@ -12,7 +12,7 @@ from rollcage.cli.target import RUNNABLE, Target, identity, raise_if_refused
 from rollcage.errors import RollcageError
 from rollcage.kube import kinds
 from rollcage.kube.client import ApiError, Kube, Unavailable
-from rollcage.results import formats, task_lists
+from rollcage.results import task_lists
 from rollcage.results.follow import follow, is_complete
 from rollcage.rules.views import is_deleting
 
@@ -20,9 +20,6 @@ EXIT_LOST_EPISODES = 3
 _LOST = (Outcome.START_FAILED, Outcome.SCORING_FAILED, Outcome.DISRUPTED)
 _TTL = "ttlSecondsAfterFinished"
 _READING_SECONDS = 60
-# The API server's record of who applied what has an entry for each field of each task. For many
-# small tasks that is slow to make, and takes an object of under 1 MiB past etcd's limit.
-_MANY_TASKS, _MAX_BYTES_OF_MANY = 100, 256 << 10
 
 
 def run(target: Target, documents: list[Json], form: str = "table", wait: bool = True) -> int:
@@ -73,10 +70,6 @@ def _fitted(document: Json) -> tuple[Json, bytes | None]:
     if document["kind"] != kinds.BATCH.name:
         return document, None
     spec, tasks = task_lists.fit(document["spec"])
-    own = spec.get("tasks", [])
-    if len(own) > _MANY_TASKS and len(lines := formats.as_jsonl(own)) > _MAX_BYTES_OF_MANY:
-        rest = {field: value for field, value in spec.items() if field != "tasks"}
-        spec, tasks = rest | {"tasksFrom": {"store": task_lists.key_for(lines)}}, lines
     return document | {"spec": spec}, tasks
 
 

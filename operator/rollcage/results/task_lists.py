@@ -17,6 +17,8 @@ from rollcage.sandbox.access import NothingHasRun, read_access, read_key
 from rollcage.sandbox.link import new_session
 
 _PATIENCE_SECONDS = 120
+# The API server records who set each field of each task, which can be larger than the tasks.
+_MANY_TASKS, _MAX_BYTES_OF_MANY = 100, 256 << 10
 
 
 def key_for(content: bytes) -> str:
@@ -25,7 +27,10 @@ def key_for(content: bytes) -> str:
 
 def fit(spec: Json) -> tuple[Json, bytes | None]:
     """A batch's spec that fits in an object, and what to `upload` once the batch exists."""
-    if "tasks" not in spec or len(_encode(spec)) <= MAX_OBJECT_BYTES:
+    is_many = len(spec.get("tasks", [])) > _MANY_TASKS
+    if "tasks" not in spec or len(_encode(spec)) <= (
+        _MAX_BYTES_OF_MANY if is_many else MAX_OBJECT_BYTES
+    ):
         return spec, None
     rest = {field: value for field, value in spec.items() if field != "tasks"}
     lines, room = list(map(_encode, spec["tasks"])), MAX_OBJECT_BYTES - len(_encode(rest))
