@@ -58,16 +58,11 @@ class Page:
 @contextlib.asynccontextmanager
 async def new_page(box):
     """A tab in the sandbox's browser, reached through a forwarded port."""
-    try:
-        async with box.forward(PORT) as tunnel, aiohttp.ClientSession() as session:
-            async with session.put(f"{tunnel.url}/json/new") as answer:
-                address = (await answer.json())["webSocketDebuggerUrl"]
-            async with session.ws_connect(address, max_msg_size=0) as socket:
-                page = Page(socket)
-                await page.call("Page.enable")
-                await page.call("Emulation.setDeviceMetricsOverride", **SIZE)
-                yield page
-    except (aiohttp.ClientError, TypeError, ConnectionError):
-        # A tunnel only closes. If the sandbox is gone this raises SandboxLost, and the step reruns.
-        await box.exec("true")
-        raise
+    async with box.forward(PORT) as tunnel, aiohttp.ClientSession() as session:
+        async with session.put(f"{tunnel.url}/json/new") as answer:
+            address = (await answer.json())["webSocketDebuggerUrl"]
+        async with session.ws_connect(address, max_msg_size=0) as socket:
+            page = Page(socket)
+            await page.call("Page.enable")
+            await page.call("Emulation.setDeviceMetricsOverride", **SIZE)
+            yield page

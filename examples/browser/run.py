@@ -45,7 +45,8 @@ async def main(options):
             setup="sh /tmp/task/start.sh",
             reward={"command": 'grep -qx "$ROLLCAGE_TASK_ID" /tmp/order'},
         )
-        async for group in step.run(policy):
+        # A browser that crashes, or a connection that is cut, then costs one rollout and no more.
+        async for group in step.run(policy, on_error="mask"):
             for result in group.results:
                 for turn, screenshot in enumerate(result.transcript):
                     (options.out / f"{group.task}-{result.rollout}-{turn}.png").write_bytes(
