@@ -89,6 +89,7 @@ def train(client, model, arguments, folder):
         seed=SEED,
         image=arguments.image,
         budget_seconds=120,
+        ttl_seconds_after_finished=3600,
         reward={
             "files": {"grade.py": (HERE / "grade.py").read_text()},
             "command": "python grade.py",

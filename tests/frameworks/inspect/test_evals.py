@@ -9,7 +9,7 @@ from inspect_ai.log import read_eval_log_async
 from inspect_ai.model import ModelOutput, ModelUsage, get_model
 from inspect_ai.scorer import Score, accuracy, scorer
 from inspect_ai.solver import generate, solver, use_tools
-from inspect_ai.tool import ToolError, bash
+from inspect_ai.tool import ToolError, bash, text_editor
 from inspect_ai.util import (
     SandboxEnvironmentSpec,
     SandboxUserUnsupportedError,
@@ -155,6 +155,23 @@ async def test_only_a_detached_sandbox_is_kept_without_cleanup(lab, evaluate, de
             assert await box.read_file("answer") == b"42\n"
     else:
         assert (await lab.verdict(episode))["outcome"] == "Cancelled"
+
+
+async def test_the_tools_that_inspect_injects_work(lab, tmp_path):
+    @solver
+    def edits():
+        async def solve(state, generate):
+            await text_editor()(command="create", path="/answer", file_text="42\n")
+            await sandbox().exec(["cp", "/answer", "answer"])
+            return state
+
+        return solve
+
+    spec = SandboxEnvironmentSpec("rollcage", config_for(lab))
+    task = Task([Sample("edit")], solver=edits(), scorer=answer_file(), sandbox=spec)
+    (log,) = await eval_async(task, model="mockllm/model", log_dir=str(tmp_path))
+    assert log.status == "success", log.error
+    assert log.results.scores[0].metrics["accuracy"].value == 1
 
 
 async def test_a_failed_start_leaves_nothing(lab):
