@@ -136,7 +136,8 @@ def _fetch_wheels(target: str) -> None:
     machine = os.uname().machine
     platforms = [f"manylinux_2_{minor}_{machine}" for minor in range(36, 16, -1)]
     run(
-        *(*libraries.pip(), "download", "--dest", _WHEELS / target),
+        *libraries.pip(),
+        *("download", "--dest", _WHEELS / target),
         *("--only-binary", ":all:", "--python-version", _DEBIAN_PYTHON),
         *(f"--platform={platform}" for platform in [*platforms, f"manylinux2014_{machine}"]),
         *("-c", requirements / "constraints.txt", "-r", requirements / f"{target}.txt"),
