@@ -11,7 +11,7 @@ from rollcage.demos import reward_model
 from rollcage.local import cluster, processes
 from scripts.generators.metrics import catalogue
 from tests.support import prometheus
-from tests.support.lab import until
+from tests.support.lab import POD_SECURITY, until
 
 pytestmark = pytest.mark.local
 
@@ -65,6 +65,8 @@ async def test_prometheus_scrapes_the_operator_and_every_query_is_sound(lab, scr
 @pytest.mark.soak
 async def test_prometheus_finds_a_pool_in_another_namespace(lab, scraping, monitoring):
     await asyncio.to_thread(cluster.add_verifier, [reward_model.MODEL], print)
+    # The local cluster's models are on a host path.
+    await lab.kubectl("label", "namespace", lab.namespace, f"{POD_SECURITY}-")
     await lab.create(reward_model.pool(gpus=0))
     reward = {"verifier": {"pool": reward_model.POOL, "inputFile": "/work/answer"}}
     await lab.verdict(await lab.episode("echo text >/work/answer", reward=reward))
