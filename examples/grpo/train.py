@@ -93,6 +93,7 @@ def train(client, model, arguments, folder):
         reward={
             "files": {"grade.py": (HERE / "grade.py").read_text()},
             "command": "python grade.py",
+            "timeout_seconds": 300,  # on a busy machine, a time-out would be a false zero
         },
     )
     config = GRPOConfig(

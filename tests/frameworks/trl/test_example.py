@@ -18,7 +18,7 @@ async def test_rewards_from_sandboxes_change_the_weights(lab, tmp_path):
         ("my run", step) for step in range(3)
     ]
     rows = [row for batch in batches for row in await lab.rows(batch)]
-    assert [row["trainable"] for row in rows] == [True] * 24
+    assert [row["outcome"] for row in rows] == ["Completed"] * 24
     assert len({row["reward"] for row in rows}) > 1
     (rerun,) = [row for row in rows if row["restarts"]]
     assert rerun["attempts"][0]["reason"] == "Preempted"
