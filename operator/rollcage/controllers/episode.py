@@ -201,4 +201,6 @@ class EpisodeController:
     async def _store(self, episode: Json, old: EpisodeStatus, new: EpisodeStatus) -> None:
         if new != old:
             await self._cluster.write_status(episode, new)
+            if old.phase is EpisodePhase.PENDING:
+                self._work.note_rush()
             announce_episode(self._services.events, episode, old, new)

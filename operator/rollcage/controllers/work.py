@@ -26,7 +26,7 @@ from rollcage.sandbox.client import Agent
 
 # While pods are being handed out, what no trainer waits for is put off, but never for long.
 _RUSH_SECONDS = 0.7
-_MAX_PUT_OFF_SECONDS = 2.5
+_MAX_PUT_OFF_SECONDS = 4
 
 
 class Work:
