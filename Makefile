@@ -56,7 +56,7 @@ chaos: .venv/dev-installed
 bench: .venv/dev-installed
 	$(BIN)/python scripts/on_cluster.py local $(BIN)/rollcage local exec -- $(BIN)/python -m benchmarks $(ARGS)
 
-generate: .venv/dev-installed
+generate: tools
 	$(BIN)/python scripts/generate.py
 
 tools: .venv/dev-installed
