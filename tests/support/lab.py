@@ -62,7 +62,9 @@ async def command(*argv, stdin="", check=True):
     done = await asyncio.to_thread(
         subprocess.run, list(map(str, argv)), input=stdin, capture_output=True, text=True
     )
-    assert not check or done.returncode == 0, f"{argv}: {done.stdout}{done.stderr}"
+    assert not check or done.returncode == 0, (
+        f"{argv} gave {done.returncode}: {done.stdout}{done.stderr}"
+    )
     return done
 
 

@@ -10,7 +10,7 @@ from rollcage.errors import RollcageError
 
 _NUMBERS = {
     "reward": "float64",
-    "trainable": "bool",
+    **dict.fromkeys(("trainable", "evaluation"), "bool"),
     **dict.fromkeys(("version", "step", "index", "rollout", "seed"), "int64"),
     **dict.fromkeys(("preemptions", "restarts", "replacements"), "int64"),
 }

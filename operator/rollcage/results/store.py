@@ -2,11 +2,12 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import obstore
 from obstore.exceptions import BaseError
@@ -18,6 +19,7 @@ from rollcage.rules import store_keys
 
 LAYOUT_VERSION = "v1"
 _READS_AT_ONCE = 64
+_readers = ThreadPoolExecutor(_READS_AT_ONCE, "rollcage-store")
 
 
 class StoreUnavailable(RollcageError):
@@ -53,14 +55,17 @@ class Store:
     async def chunks(self, namespace: str, key: str) -> AsyncIterator[bytes]:
         """Raises FileNotFoundError before the first."""
         with _translated(f"Cannot read {key}", unless=FileNotFoundError):
-            found = await obstore.get_async(self._store, _path(namespace, key))
-            async for chunk in found.stream(min_chunk_size=1 << 20):
+            found = await _on_a_thread(obstore.get, self._store, _path(namespace, key))
+            stream = iter(found.stream(min_chunk_size=1 << 20))
+            while (chunk := await _on_a_thread(next, stream, None)) is not None:
                 yield bytes(chunk)
 
     async def records(self, namespace: str, name: str) -> AsyncIterator[Json]:
         """Of the newest batch or lone episode that had this name, in no order."""
         with _translated(f"Cannot read the results of {name}"):
-            found = await obstore.list_with_delimiter_async(self._store, _path(namespace, name))
+            found = await _on_a_thread(
+                obstore.list_with_delimiter, self._store, _path(namespace, name)
+            )
             if not found["common_prefixes"]:
                 return
             async for record in self._below(store_keys.records(max(found["common_prefixes"]))):
@@ -73,15 +78,16 @@ class Store:
                 yield document
 
     async def _below(self, prefix: str) -> AsyncIterator[Json]:
-        async for page in obstore.list(self._store, prefix, chunk_size=_READS_AT_ONCE):
+        pages = iter(obstore.list(self._store, prefix, chunk_size=_READS_AT_ONCE))
+        while page := await _on_a_thread(next, pages, None):
             paths = (each["path"] for each in page if each["path"].endswith(".json"))
-            for document in await asyncio.gather(*map(self._read, paths)):
+            for document in await asyncio.gather(*(_on_a_thread(self._read, p) for p in paths)):
                 yield document
 
-    async def _read(self, path: str) -> Json:
-        found = await obstore.get_async(self._store, path)
+    def _read(self, path: str) -> Json:
+        found = obstore.get(self._store, path)
         try:
-            record: Json = json.loads(bytes(await found.bytes_async()))
+            record: Json = json.loads(bytes(found.bytes()))
         except ValueError as error:
             raise ValueError(f"{path} is not JSON: {error}") from None
         return record
@@ -106,6 +112,14 @@ class StoreInNamespace:
             return False
         into.seek(0)
         return True
+
+
+async def _on_a_thread(read: Callable[..., Any], *arguments: object) -> Any:
+    """After obstore's own async calls, a process that exits at once can crash, as the CLI would.
+
+    See PyO3/pyo3-async-runtimes#40.
+    """
+    return await asyncio.get_running_loop().run_in_executor(_readers, read, *arguments)
 
 
 def _path(namespace: str, key: str) -> str:
