@@ -124,6 +124,7 @@ def adds_up(usage):
 def _is_its_rows(batch, rows):
     usage = batch["status"]["usage"]
     own = [row["usage"] for row in rows if row["batch"] == batch["metadata"]["name"]]
+    own.append(batch["status"]["afterVerdicts"])
     return _is_sum(usage["total"], [u["total"] for u in (*own, *usage.get("pools", {}).values())])
 
 

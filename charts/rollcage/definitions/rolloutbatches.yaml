@@ -1270,6 +1270,11 @@ spec:
                     description: Pods that are still running are counted up to this time.
                 type: object
                 description: What its episodes used, and its share of the verifier pools that served them.
+              afterVerdicts:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                description: 'The part of `usage` that no episode has: pods'' time from their verdicts
+                  to their deletion, while they are read and stored. It can grow until the batch is Stored.'
               groups:
                 properties:
                   whole:

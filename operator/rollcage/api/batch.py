@@ -265,6 +265,9 @@ class BatchStatus(Totals):
     """The share of the totals that comes from episodes deleted before the batch finished."""
     usage: Usage | None = None
     """What its episodes used, and its share of the verifier pools that served them."""
+    after_verdicts: UncheckedUsage | None = None
+    """The part of `usage` that no episode has: pods' time from their verdicts to their deletion,
+    while they are read and stored. It can grow until the batch is Stored."""
     groups: GroupCounts | None = None
     """How the tasks' groups stand."""
     cut: str | None = None

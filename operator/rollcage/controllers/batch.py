@@ -13,6 +13,7 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
+from rollcage.api import names
 from rollcage.api.base import Json, explain
 from rollcage.api.batch import BatchPhase, BatchSpec, BatchStatus
 from rollcage.api.episode import EpisodePhase
@@ -27,7 +28,7 @@ from rollcage.kube.cache import Key, key_of
 from rollcage.kube.client import ApiError
 from rollcage.kube.queue import WorkQueue
 from rollcage.rules import batch as rules
-from rollcage.rules.views import controller_of, holds, is_deleting
+from rollcage.rules.views import controller_of, holds, is_deleting, label
 
 T = TypeVar("T")
 
@@ -64,14 +65,21 @@ class BatchController:
         self._spending = Spending(services, self.queue)
         self.queue.follow(self._cluster[kinds.BATCH])
         self._cluster[kinds.EPISODE].listeners.append(self._on_episode)
+        self._cluster[kinds.POD].listeners.append(self._on_pod)
+
+    def _on_pod(self, old: Json | None, new: Json | None) -> None:
+        is_going = new and is_deleting(new) and not (old and is_deleting(old))
+        if new and is_going and (name := label(new, names.BATCH_LABEL)):
+            self._add_soon((key_of(new)[0], name))
 
     def _on_episode(self, old: Json | None, new: Json | None) -> None:
         if _what_counts(old) != _what_counts(new):
-            key = batch_key(new or old or {})
-            self.queue.add(key, max(_COALESCE_SECONDS, self._size(key) / _EPISODES_A_SECOND))
+            self._add_soon(batch_key(new or old or {}))
 
-    def _size(self, key: Key) -> int:
-        return self._known[key].spec.episodes if key in self._known else 0
+    def _add_soon(self, key: Key) -> None:
+        batch = self._cluster[kinds.BATCH].get(key)
+        size = batch["status"].get("episodes", 0) if batch else 0
+        self.queue.add(key, max(_COALESCE_SECONDS, size / _EPISODES_A_SECOND))
 
     async def reconcile(self, key: Key) -> None:
         await self._spending.guard(key)
@@ -138,10 +146,9 @@ class BatchController:
         }
 
     async def _store(self, batch: Json, known: _Known, old: BatchStatus, new: BatchStatus) -> None:
-        if new == old:
+        if new == old and not self._spending.has_pods_to_count(batch):
             return
-        interval = max(_PROGRESS_EVERY_SECONDS, 4 * new.episodes / _EPISODES_A_SECOND)
-        too_soon = known.written_at + interval - time.monotonic()
+        too_soon = known.written_at + _between_writes(new) - time.monotonic()
         if too_soon > 0 and _what_is_urgent(new) == _what_is_urgent(old):
             self.queue.add(key_of(batch), too_soon)
             return
@@ -176,10 +183,21 @@ class BatchController:
     async def _after_the_end(self, batch: Json) -> None:
         if holds(batch, STORED):
             await expire(self._cluster, self.queue, batch)
+        elif self._spending.has_pods_to_count(batch):
+            await self._count_pods(batch)
         elif self._archivist.has_batch(batch, list(self._episodes(batch).values())):
             await mark_stored(self._cluster, batch, BatchStatus)
         else:
             self.queue.add(key_of(batch), _STORED_POLL_SECONDS)
+
+    async def _count_pods(self, batch: Json) -> None:
+        status = BatchStatus.from_stored(batch["status"])
+        counted = status.after_verdicts and status.after_verdicts.metered_at
+        wait = _between_writes(status) - (now() - counted).total_seconds() if counted else 0
+        if wait > 0:
+            self.queue.add(key_of(batch), wait)
+        else:
+            await self._cluster.write_status(batch, self._spending.metered(batch, status))
 
     async def _release_episodes(self, key: Key) -> None:
         leaving: dict[str | None, list[Json]] = {}
@@ -194,6 +212,10 @@ class BatchController:
                 free = {*counted, None}
                 episodes = [e for e in episodes if rules.episode_index(e) in free]
             await _in_groups(self._cluster.remove_finalizer, episodes)
+
+
+def _between_writes(status: BatchStatus) -> float:
+    return max(_PROGRESS_EVERY_SECONDS, 4 * status.episodes / _EPISODES_A_SECOND)
 
 
 def _unfillable(status: BatchStatus) -> int:

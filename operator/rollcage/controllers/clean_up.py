@@ -17,6 +17,8 @@ from rollcage.kube.queue import WorkQueue
 from rollcage.rules import episode as rules
 from rollcage.rules import pool_metering
 from rollcage.rules.conditions import with_condition
+from rollcage.rules.metering import after_verdict
+from rollcage.rules.sandbox_pod import GRACE_SECONDS
 from rollcage.rules.views import (
     Pod,
     condition,
@@ -56,6 +58,12 @@ class CleanUp:
         self._owners, self._queue, self._jobs = owners, queue, services.jobs
         self._archivist.listeners.append(self._on_stored)
         self._cluster[kinds.EPISODE].listeners.append(self._on_episode)
+        self._cluster[kinds.BATCH].listeners.append(self._on_batch)
+
+    def _on_batch(self, old: Json | None, new: Json | None) -> None:
+        for pod in self._cluster[kinds.POD].where("batch", key_of(new or old or {})):
+            if is_deleting(pod) and has_finalizer(pod):
+                self._queue.add((key_of(pod)[0], label(pod, names.EPISODE_LABEL) or ""))
 
     def _on_stored(self, owner: Json) -> None:
         if owner["kind"] == kinds.EPISODE.name:
@@ -109,6 +117,8 @@ class CleanUp:
             can_be_read = is_last and pod.is_usable and not dead_node and not is_deleting(episode)
             if can_be_read and not self._archivist.has_pod(episode, pod):
                 return
+            if await self._waits_for_its_batch(episode, pod):
+                return
         spares = key[0], label(pod.json, names.CLAIMED_LABEL) or ""
         if pool_metering.has_counted(self._cluster[kinds.SANDBOX_POOL].get(spares), pod):
             await self._cluster.let_go(pod)
@@ -117,6 +127,18 @@ class CleanUp:
         if not is_deleting(pod.json):
             await self._cluster.kube.delete(pod.json)
         self._queue.add(key, 0.5)
+
+    async def _waits_for_its_batch(self, episode: Json, pod: Pod) -> bool:
+        """It can stop now, but must stay until its batch has its time after the verdict."""
+        batch = self._cluster[kinds.BATCH].get(batch_key(episode))
+        if not batch or is_deleting(batch) or is_deleting(episode) or holds(batch, STORED):
+            return False
+        if not is_deleting(pod.json) and after_verdict(batch, episode, pod, now()):
+            # With nothing left to save, it needs no notice.
+            grace = {"gracePeriodSeconds": GRACE_SECONDS} if "checkpoint" in episode["spec"] else {}
+            await self._cluster.kube.delete(pod.json, **grace)
+            return True
+        return bool(after_verdict(batch, episode, pod, now()))
 
 
 def _may_release(episode: Json, pod: Pod) -> bool:

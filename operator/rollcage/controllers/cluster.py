@@ -78,6 +78,7 @@ class Cluster:
             kinds.POD: Cache(
                 episode=by_label(names.EPISODE_LABEL),
                 pool=by_label(names.POOL_LABEL),
+                batch=by_label(names.BATCH_LABEL),
                 spare=by_label(names.SPARE_LABEL),
                 claimed=by_label(names.CLAIMED_LABEL),
                 shape=by_label(names.SHAPE_LABEL),

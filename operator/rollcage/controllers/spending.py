@@ -1,6 +1,6 @@
 """Adds up a batch's usage, enters it in its run's ledger, and stops the batch at a limit.
 
-A batch of a run (1) gets a finalizer before it has episodes. When it has finished or is deleted,
+A batch of a run (1) gets a finalizer before it has episodes. When it is stored or deleted,
 (2) its last figure is entered, in a write guarded by the ledger's version, and only then (3) is it
 let go. The ledger forgets how much was that batch's only after that, so it is counted once.
 """
@@ -8,14 +8,16 @@ let go. The ledger forgets how much was that batch's only after that, so it is c
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import partial
 
 from rollcage.api import names
 from rollcage.api.base import Json
 from rollcage.api.batch import BatchStatus
 from rollcage.api.run import CountedBatch, RunStatus
-from rollcage.api.usage import PoolShare, Usage
+from rollcage.api.usage import Part, PoolShare, Usage
 from rollcage.controllers import metrics
+from rollcage.controllers.clean_up import STORED
 from rollcage.controllers.cluster import now
 from rollcage.controllers.services import Services
 from rollcage.kube import kinds
@@ -25,7 +27,8 @@ from rollcage.rules import spending as rules
 from rollcage.rules.account import Account, Sums, stored_usage
 from rollcage.rules.batch import deleted_indexes, episode_index
 from rollcage.rules.conditions import with_condition
-from rollcage.rules.views import controller_of, has_finalizer, is_deleting
+from rollcage.rules.metering import after_verdict
+from rollcage.rules.views import Pod, controller_of, has_finalizer, holds, is_deleting, label
 
 # A batch overshoots its limit by about this, plus the time that its cancellations take.
 _CHECK_EVERY_SECONDS = 0.5
@@ -66,16 +69,42 @@ class Spending:
                 if episode_index(episode) in leaving:
                     account.add(stored_usage(episode))
             new = new.but(deleted=new.deleted.but(usage=account.usage()))
-        return new.but(usage=self._usage(batch, new))
+        at = now()
+        stayed = self._add_stays(Account(old.after_verdicts), batch, at).usage(at)
+        if old.finished_at and old.usage:  # its episodes may be going
+            usage = self._add_stays(Account(old.usage), batch, at).usage(at)
+            return new.but(usage=usage.but(pools=old.usage.pools), after_verdicts=stayed)
+        return new.but(usage=self._usage(batch, new, at), after_verdicts=stayed)
+
+    def has_pods_to_count(self, batch: Json) -> bool:
+        """They have been deleted, and wait for the batch's next write."""
+        return any(is_deleting(pod.json) for pod, _ in self._stays(batch, now()))
+
+    def _stays(self, batch: Json, at: datetime) -> Iterator[tuple[Pod, float]]:
+        for pod in map(Pod, self._cluster[kinds.POD].where("batch", key_of(batch))):
+            key = key_of(batch)[0], label(pod.json, names.EPISODE_LABEL) or ""
+            episode = self._cluster[kinds.EPISODE].get(key)
+            if (
+                episode
+                and _is_of(batch, episode)
+                and (stay := after_verdict(batch, episode, pod, at))
+            ):
+                yield pod, stay
+
+    def _add_stays(self, account: Account, batch: Json, at: datetime) -> Account:
+        for pod, seconds in self._stays(batch, at):
+            account.charge(self._services.meter.tariff_of(pod), [(Part.IDLE, seconds)])
+        return account
 
     def _episodes(self, batch: Json) -> Iterator[Json]:
         for episode in self._cluster[kinds.EPISODE].where("batch", key_of(batch)):
-            if controller_of(episode, batch["kind"])["uid"] == batch["metadata"]["uid"]:
+            if _is_of(batch, episode):
                 yield episode
 
-    def _usage(self, batch: Json, status: BatchStatus) -> Usage:
-        at, deleted = now(), deleted_indexes(status)
-        account = Account(status.deleted.usage if status.deleted else None)
+    def _usage(self, batch: Json, status: BatchStatus, at: datetime) -> Usage:
+        deleted = deleted_indexes(status)
+        account = Account(status.deleted.usage if status.deleted else None, status.after_verdicts)
+        self._add_stays(account, batch, at)
         for episode in self._episodes(batch):
             if not deleted or episode_index(episode) not in deleted:
                 self._services.meter.add_episode(account, episode, at)
@@ -93,7 +122,7 @@ class Spending:
             return Usage.from_stored(batch["status"].get("usage", {}))
         recent = self._recent.setdefault(batch["metadata"]["uid"], _Recent())
         if fresh or recent.usage is None or time.monotonic() >= recent.usage_until:
-            recent.usage = self._usage(batch, BatchStatus.from_stored(batch["status"]))
+            recent.usage = self._usage(batch, BatchStatus.from_stored(batch["status"]), now())
             recent.usage_until = time.monotonic() + _interval(batch) / 2
         return recent.usage
 
@@ -102,7 +131,7 @@ class Spending:
         if not (batch := self._cluster[kinds.BATCH].get(key)):
             return
         if "finishedAt" in batch["status"] or is_deleting(batch):
-            if has_finalizer(batch):
+            if has_finalizer(batch) and (holds(batch, STORED) or is_deleting(batch)):
                 await self._enter(batch, self._usage_now(batch, fresh=True))
                 await self._cluster.remove_finalizer(batch)
             self._recent.pop(batch["metadata"]["uid"], None)
@@ -179,6 +208,10 @@ class Spending:
             if stage in (None, batch["spec"].get("stage"))
         }
         return rules.spent_now((rules.keeper(ledgers) or {})["status"], stage, used)
+
+
+def _is_of(batch: Json, episode: Json) -> bool:
+    return bool(controller_of(episode, batch["kind"]).get("uid") == batch["metadata"]["uid"])
 
 
 def _run_key(batch: Json) -> Key:

@@ -12,7 +12,7 @@ from rollcage.api.usage import Part
 from rollcage.api.verdicts import Outcome
 from rollcage.rules.episode import pod_number
 from rollcage.rules.footprint import divide, handed_over_at, moment, span
-from rollcage.rules.views import Pod
+from rollcage.rules.views import Pod, has_finalizer
 
 _LOSSES = {
     Outcome.BUDGET_EXCEEDED: Part.OVER_BUDGET,
@@ -67,3 +67,19 @@ def seconds_saved(status: EpisodeStatus) -> float:
         for each in status.attempts[:-1]
         if each.started_at and each.ended_at and each.lost_seconds is not None
     )
+
+
+def after_verdict(batch: Json, episode: Json, pod: Pod, now: datetime) -> float:
+    """Seconds that its last pod has stayed, to be read and stored, and that its batch lacks yet.
+
+    The batch adds them, since the episode has had its last write. The pod keeps its finalizer
+    until then.
+    """
+    attempt = (episode["status"].get("attempts") or [{}])[-1]
+    is_last = "outcome" in episode["status"] and attempt.get("podUid") == pod.uid
+    if not is_last or attempt.get("submissionStored") or not has_finalizer(pod.json):
+        return 0
+    counted = batch["status"].get("afterVerdicts", {}).get("meteredAt")
+    since = max(filter(None, map(moment, (attempt.get("endedAt"), counted))), default=now)
+    begin, end = span(pod, since, now)
+    return (end - begin).total_seconds()

@@ -31,7 +31,7 @@ _AGENT = f"{AGENT_FOLDER}/agent"
 # Stands in a blueprint for what each pod has of its own.
 _TOKEN_HASH = "ROLLCAGE-TOKEN-SHA256"
 # The agent ends at once on SIGTERM. This is for one that the policy has frozen.
-_GRACE_SECONDS = 2
+GRACE_SECONDS = 2
 _PROBE_FAILURES = 6
 _PROBES_IN_ALLOWANCE = 9
 
@@ -69,7 +69,7 @@ def blueprint(
             "runtimeClassName": spec.runtime_class_name or sandbox.runtime_class_name,
             "priorityClassName": sandbox.priority_class_name,
             "restartPolicy": "Never",
-            "terminationGracePeriodSeconds": _GRACE_SECONDS + _notice_seconds(spec),
+            "terminationGracePeriodSeconds": GRACE_SECONDS + _notice_seconds(spec),
             "nodeSelector": placement.node_selector,
             "tolerations": placement.tolerations + ([GPU_TOLERATION] if spec.resources.gpu else []),
             "volumes": [] if spec.agent_in_image else [_agent_volume(settings)],
@@ -239,7 +239,7 @@ def _sandbox(spec: SandboxSpec, sandbox: SandboxSettings) -> Json:
             "periodSeconds": period,
             "timeoutSeconds": period,
             "failureThreshold": _PROBE_FAILURES,
-            **({"terminationGracePeriodSeconds": _GRACE_SECONDS} if spec.checkpoint else {}),
+            **({"terminationGracePeriodSeconds": GRACE_SECONDS} if spec.checkpoint else {}),
         },
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
