@@ -311,7 +311,7 @@ class Run:
 
     async def restart_api_server(self):
         self.say(f"the API server is down for {_OUTAGE_SECONDS} s")
-        async with faults.stopped("apiserver"):
+        async with faults.api_outage():
             await asyncio.sleep(_OUTAGE_SECONDS)
         await patiently(lambda: operator.leader(self.kube), "the API server")
         self.record.events["API-server restart"] += 1

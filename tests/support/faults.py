@@ -149,6 +149,21 @@ async def stopped(component):
         await asyncio.to_thread(processes.start, component)
 
 
+@contextlib.asynccontextmanager
+async def api_outage():
+    async def answers():
+        return (await command("kubectl", "get", "--raw", "/readyz", check=False)).returncode == 0
+
+    # With leader election, as in a real cluster, it would lose its lease and start again. Left
+    # running, its watches back off for up to a minute, and it takes healthy nodes for dead.
+    async with stopped("controller-manager"):
+        try:
+            async with stopped("apiserver"):
+                yield
+        finally:
+            await until(answers, "the API server")
+
+
 async def restart(component):
     async with stopped(component):
         pass
