@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements/constraints.txt
 # Go, Helm and actionlint come with the local cluster's tools.
 export PATH := $(or $(ROLLCAGE_CACHE_DIR),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rollcage)/tools/bin:$(PATH)
-E2E := $(BIN)/pytest tests/e2e --durations=5
+E2E := $(BIN)/pytest tests/e2e --durations=25
 export CGO_ENABLED := 0
 
 .PHONY: demo test checks tools lint unit e2e test-kind soak frameworks chaos bench generate
