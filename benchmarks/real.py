@@ -2,9 +2,7 @@
 
 import asyncio
 import statistics
-import tempfile
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 
 from benchmarks import baselines
 from benchmarks.baselines import PodExec, until_all, watching
@@ -22,7 +20,7 @@ from rollcage.api import names
 from rollcage.kube import kinds
 from rollcage.kube.client import Kube
 from rollcage.rules.views import annotation
-from tests.support.images import load_busybox_as
+from tests.support import images
 from tests.support.lab import manifest
 
 _LATENCY_CALLS = 50
@@ -144,11 +142,10 @@ async def training(kube: Kube, prefetch: int) -> Samples:
     async def measure(_: list[AsyncSandbox]) -> None:
         waits.append(clock.seconds)
 
-    with tempfile.TemporaryDirectory() as folder:
-        image = await load_busybox_as(Path(folder), "localhost/with-agent:dev", with_agent=True)
+    quick = await images.with_agent()
     async with clean_lab(kube) as lab, lab.client() as client:
         data, clock = [range(_STEP_EPISODES)] * _STEPS, Stopwatch()
-        template = lab.sandbox(None, "true", image=image, agentInImage=True)
+        template = lab.sandbox(None, "true", **quick)
         async for step in client.steps(data, prefetch=prefetch, template=template):
             await _first_commands(step, measure)
             if len(waits) < _STEPS:  # nothing follows the last, so it need not be waited out

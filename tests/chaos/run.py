@@ -22,7 +22,7 @@ from rollcage.rules.views import Pod, is_deleting, label
 from tests.chaos import workload
 from tests.chaos.lifetimes import Lifetimes
 from tests.chaos.record import Record
-from tests.support import faults, operator
+from tests.support import faults, images, operator
 from tests.support.lab import Lab, manifest, patiently, until
 
 REJECTION = "admission rejection"
@@ -67,10 +67,10 @@ class Run:
     async def play(self):
         async with Kube(await Credentials.load()) as self.kube:
             self.lab = await Lab.open(self.kube)
-            server = await self.listen()
+            server, self.image = await self.listen(), await images.with_agent()
             spares = {
                 "replicas": self.size.spares,
-                "template": workload.template(self.lab, self.url),
+                "template": workload.template(self.lab, self.url, **self.image),
             }
             async with Lifetimes().watching(self.kube, self.lab.namespace) as self.lifetimes:
                 self.pool = await self.lab.create(manifest(kinds.SANDBOX_POOL, spec=spares))
@@ -222,7 +222,7 @@ class Run:
             "hold": hold,
             "rolloutsPerTask": workload.ROLLOUTS,
             "tasks": workload.tasks(numbers, self.url, large=lingering),
-            "template": workload.template(self.lab, self.url, **spec),
+            "template": workload.template(self.lab, self.url, **self.image, **spec),
         }
         metadata = {"name": f"tasks-{numbers[0]}", "namespace": self.lab.namespace}
         batch = {"apiVersion": names.API_VERSION, "kind": "RolloutBatch", "metadata": metadata}

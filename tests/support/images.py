@@ -4,6 +4,8 @@ import hashlib
 import json
 import sys
 import tarfile
+import tempfile
+from pathlib import Path
 
 from rollcage.local import layout
 from tests.support.lab import command
@@ -13,6 +15,13 @@ async def load_busybox_as(folder, tag, config=None, with_agent=False):
     archive = variant(folder, tag, config, with_agent)
     await command(sys.executable, "-m", "rollcage", "local", "load", archive)
     return tag
+
+
+async def with_agent():
+    """The fields of a sandbox that needs no init container, and so starts in about half the time."""
+    with tempfile.TemporaryDirectory() as folder:
+        image = await load_busybox_as(Path(folder), "localhost/with-agent:dev", with_agent=True)
+    return {"image": image, "agentInImage": True}
 
 
 def variant(folder, tag, config, with_agent=False):
