@@ -1,5 +1,6 @@
-# A tag such as v0.1.0 publishes the images and the chart to this repository's packages, and
-# attaches the wheel, the chart and the install manifests to a release.
+# A tag such as v0.1.0 publishes the images and the chart to a registry, and attaches the wheel,
+# the chart and the install manifests to a release. The repository's variable REGISTRY_HOST names that
+# registry. Without the secrets REGISTRY_USER and REGISTRY_TOKEN, the workflow's own token is used.
 name: Release
 
 on:
@@ -26,10 +27,12 @@ jobs:
           pip install dist/*.whl
           test "$(rollcage --version)" = "rollcage ${GITHUB_REF_NAME#v}"
       - id: names
+        env:
+          HOST: ${{ vars.REGISTRY_HOST }}
         run: |
           {
             echo "version=${GITHUB_REF_NAME#v}"
-            echo "registry=ghcr.io/${GITHUB_REPOSITORY,,}"
+            echo "registry=${HOST:?set the variable REGISTRY_HOST}/${GITHUB_REPOSITORY,,}"
           } >>"$GITHUB_OUTPUT"
       - uses: actions/upload-artifact@v4
         with:
@@ -55,9 +58,9 @@ jobs:
       - uses: docker/setup-buildx-action@v3
       - uses: docker/login-action@v3
         with:
-          registry: ghcr.io
-          username: ${{ github.actor }}
-          password: ${{ github.token }}
+          registry: ${{ vars.REGISTRY_HOST }}
+          username: ${{ secrets.REGISTRY_USER || github.actor }}
+          password: ${{ secrets.REGISTRY_TOKEN || github.token }}
       - uses: docker/build-push-action@v6
         with:
           context: .
@@ -87,7 +90,10 @@ jobs:
           name: python
           path: dist/
       - run: scripts/package.sh "$REGISTRY" dist
-      - run: |
-          helm registry login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
+      - env:
+          LOGIN: ${{ secrets.REGISTRY_USER || github.actor }}
+          TOKEN: ${{ secrets.REGISTRY_TOKEN || github.token }}
+        run: |
+          helm registry login "${REGISTRY%%/*}" --username "$LOGIN" --password-stdin <<<"$TOKEN"
           helm push dist/*.tgz "oci://$REGISTRY/charts"
       - run: gh release create "$GITHUB_REF_NAME" dist/* --verify-tag --generate-notes

@@ -18,7 +18,7 @@ async def load_busybox_as(folder, tag, config=None, with_agent=False):
 
 
 async def with_agent():
-    """The fields of a sandbox that needs no init container, and so starts in about half the time."""
+    """The fields of a sandbox with no init container, which starts in about half the time."""
     with tempfile.TemporaryDirectory() as folder:
         image = await load_busybox_as(Path(folder), "localhost/with-agent:dev", with_agent=True)
     return {"image": image, "agentInImage": True}

@@ -131,6 +131,20 @@ def test_a_gpu_is_idle_before_the_policy_and_between_its_commands(run, report):
     assert (idle["gpu_hours"], idle["idle_gpu_hours"], idle["idle_cost"]) == approx((9, 5, 10))
     assert "1 of 2 sampled were idle" in idle["message"]
     assert found["throughput"]["environment_steps"] == 3
+    assert found["gpu_utilization"]["sandboxes"] is None
+
+
+def test_what_nvml_measured_in_sandboxes_is_weighted_by_time(run, report):
+    def measured(percent, seconds):
+        read = {"gpuUtilizationPercent": percent, "gpuSampledSeconds": seconds}
+        return episode(1, usage=usage(useful=1) | read)
+
+    run.batch(
+        [measured(0, 300), measured(40, 100)], usage(useful=2), sandbox={"resources": {"gpu": 1}}
+    )
+    found = report()
+    assert found["gpu_utilization"]["sandboxes"] == approx(0.1)
+    assert "busy for 10% of the time. CPU sandboxes" in found["advice"]["idle_gpus"]["message"]
 
 
 def test_a_large_timeline_keeps_its_stragglers_and_preemptions(run, report):

@@ -1,6 +1,6 @@
 """The time in which sandboxes held a GPU and ran nothing.
 
-NVML is not read for each sandbox, so a command that leaves its GPU idle still counts as busy.
+A command that leaves its GPU idle counts as busy here. Only the GPU monitor can tell that.
 """
 
 from rollcage.api.base import Json
@@ -45,14 +45,17 @@ def advise(run: Run, spending: Spending) -> Json:
         f"{wording.number(held['gpu_hours'])} GPU hours{price}: {wording.number(before / HOUR)} "
         "while starting or held"
     )
+    measured = spending.gpu_utilization()["sandboxes"]
     if not gaps:
-        message += ". What a `command` does with its GPU shows only in the GPU monitor's metrics."
+        message += "." if measured is not None else ". The GPU monitor would show the rest."
     else:
         message += (
             f", and about {wording.number(between / HOUR)} between commands. {idle} of {len(gaps)} "
             "sampled were idle for over half of their episode."
         )
-    if share > 1 - _BUSY_SHARE:
+    if measured is not None:
+        message += f" NVML showed their GPUs busy for {wording.percent(measured)} of the time."
+    if share > 1 - _BUSY_SHARE or (measured is not None and measured < _BUSY_SHARE):
         message += " CPU sandboxes with a shared pool may cost less: see `rollcage plan`."
     return {"message": message, **facts}
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from rollcage.api.base import Json
 from rollcage.api.usage import Amounts, Part, Usage
 from rollcage.reports.log import Entry
-from rollcage.reports.records import Batch, Run
+from rollcage.reports.records import Batch, Run, episodes_of
 
 TRAINER = "trainer"
 HOUR = 3600
@@ -111,7 +111,10 @@ class Spending:
         shares = (share for usage in self._usages for share in (usage.pools or {}).values())
         pools = [(share.gpu_utilization_percent, share.total.gpu_seconds) for share in shares]
         trainer = [(entry.gpu_utilization, entry.gpu_hours or 0) for entry in self._run.log]
+        usages = (episode.usage for episode in episodes_of(self._run.batches) if episode.usage)
+        sandboxes = [(u.gpu_utilization_percent, u.gpu_sampled_seconds or 0) for u in usages]
         return {
+            "sandboxes": ratio(_weighted(sandboxes), 100),
             "pools": ratio(_weighted(pools), 100),
             "trainer": _weighted(trainer),
         }

@@ -164,6 +164,7 @@ def throughput(report: Json) -> Table:
         ("Episodes a second", number(rates["episodes_per_second"])),
         ("Environment steps a second", "about " * (basis == "sample") + _or(steps, "not logged")),
         ("Trainer updates a second", _or(number(rates["updates_per_second"]), "not logged")),
+        ("GPU utilisation, sandboxes", _or(percent(busy["sandboxes"]), "not measured")),
         ("GPU utilisation, pools", _or(percent(busy["pools"]), "not measured")),
         ("GPU utilisation, trainer", _or(percent(busy["trainer"]), "not logged")),
     )
