@@ -26,6 +26,7 @@ POLICIES = {
         0,
     ),
     "replaces python": ("ln -sf /bin/true /usr/bin/python3", "Completed", None, 0),
+    "links to the answer": ("ln -sf ../answer.txt pkg/sol.py", "Completed", None, 0),
     "submits nothing": ("rm -r pkg", "PolicyFailed", "InvalidSubmission", -1),
     "submits too much": ("truncate -s 65M pkg/big", "PolicyFailed", "InvalidSubmission", -1),
     "kills its grader": (
@@ -42,7 +43,7 @@ def task(lab, script, fresh=True):
         "python3 test.py",
         image=PYTHON,
         files={"pkg/sol.py": "x=0"},
-        reward={"files": {"test.py": TESTS}} | (carry if fresh else {}),
+        reward={"files": {"test.py": TESTS, "answer.txt": "x=1"}} | (carry if fresh else {}),
         failureReward=-1,
     )
 

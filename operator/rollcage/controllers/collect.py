@@ -29,6 +29,7 @@ async def matching_files(
     include: Sequence[str],
     exclude: Sequence[str] = (),
     redact: Callable[[bytes], bytes] | None = None,
+    graders_files: Sequence[str] | None = None,
 ) -> IO[bytes] | None:
     """An archive, or None if nothing matches. The agent's choice is checked, not believed."""
     with archives.spool() as received:
@@ -37,7 +38,7 @@ async def matching_files(
         copy = archives.spool()
         async with _repacking:
             count = await asyncio.to_thread(
-                archives.repack, received, copy, MAX_BYTES, is_wanted, redact
+                archives.repack, received, copy, MAX_BYTES, is_wanted, redact, graders_files
             )
     return copy if count else None
 

@@ -60,7 +60,9 @@ class Scoring:
     async def _take(self, agent: Agent) -> None:
         reward = self.spec.reward or Reward()
         if fresh := reward.fresh:
-            if not (found := await collect.matching_files(agent, fresh.carry, fresh.exclude or ())):
+            hidden = [*(reward.files or {}), *(each.path for each in reward.files_from or [])]
+            chosen = fresh.carry, fresh.exclude or ()
+            if not (found := await collect.matching_files(agent, *chosen, graders_files=hidden)):
                 raise Refused("NotFound", f"nothing matches reward.fresh.carry: {fresh.carry}")
             self.submission.secure(found)
         elif wanted := reward.verifier:

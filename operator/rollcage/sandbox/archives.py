@@ -1,12 +1,13 @@
 """Tar archives to and from sandboxes. One that comes from a sandbox is checked whole before use."""
 
 import io
+import itertools
 import os
 import posixpath
 import shutil
 import tarfile
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO
@@ -53,9 +54,11 @@ def repack(
     limit: int,
     is_wanted: Callable[[str], bool],
     redact: Callable[[bytes], bytes] | None = None,
+    graders_files: Collection[str] | None = None,
 ) -> int:
     """Copies the wanted entries, and counts them. With `redact`, the copy is for keeping:
-    compressed, with relative names, and with every name and content passed through it."""
+    compressed, with relative names, and with every name and content passed through it. With
+    `graders_files`, it is for grading, and has no link that could lead to one of those."""
 
     def rename(name: str) -> str:
         return os.fsdecode(redact(os.fsencode(name))) if redact else name
@@ -65,6 +68,8 @@ def repack(
         tarfile.open(fileobj=into, mode="w:gz" if redact else "w") as copy,
     ):
         wanted = [member for member in members if is_wanted(member.name)]
+        if graders_files is not None:
+            wanted = _without_stray_links(wanted, graders_files)
         for member in wanted:
             entry = tarfile.TarInfo(rename(member.name).lstrip("/" if redact else ""))
             entry.mode, entry.mtime = member.mode & 0o777, member.mtime
@@ -78,6 +83,22 @@ def repack(
                 entry.size = member.size
             copy.addfile(entry, content)
     return len(wanted)
+
+
+def _without_stray_links(
+    members: list[tarfile.TarInfo], graders_files: Collection[str]
+) -> list[tarfile.TarInfo]:
+    # The grader's files replace carried ones. A path may be relative, so last names are compared.
+    replaced = set(map(posixpath.basename, graders_files))
+    files = {m.name for m in members if m.isfile() and posixpath.basename(m.name) not in replaced}
+
+    def leads_to_own_file(link: tarfile.TarInfo) -> bool:
+        # After a name, which may be a link itself, nobody can tell where `..` leads.
+        steps = itertools.dropwhile(lambda step: step in (".", ".."), link.linkname.split("/"))
+        target = posixpath.join(posixpath.dirname(link.name), link.linkname)
+        return ".." not in steps and posixpath.normpath(target) in files
+
+    return [member for member in members if not member.issym() or leads_to_own_file(member)]
 
 
 @contextmanager
