@@ -6,7 +6,7 @@ from rollcage.api.episode import EpisodePhase, EpisodeStatus
 from rollcage.api.spares import SparesSpec
 from rollcage.api.verdicts import Outcome
 from rollcage.rules import episode as rules
-from rollcage.rules import images, spares
+from rollcage.rules import images, spares, starting
 from rollcage.rules.commands import StageResult
 from rollcage.rules.endings import Ending
 from rollcage.rules.episode import Limits, Seen
@@ -55,13 +55,39 @@ def plan(pods, give_up=None, seconds=0, **spec):
 
 
 def test_a_pool_is_paced_and_never_overshoots():
-    starting = spare("starting", state={"waiting": {}})
-    assert plan([starting], replicas=9, maxStarting=3) == ([], 2)
+    slow = spare("starting", state={"waiting": {}})
+    assert plan([slow], replicas=9, maxStarting=3) == ([], 2)
     assert plan([spare("a"), spare("going", deleting=True)], replicas=3) == ([], 1)
     assert plan([spare("a"), spare("old", "old")], replicas=2) == (["old"], 0)
-    assert plan([starting, spare("a")], replicas=1) == (["starting"], 0)
+    assert plan([slow, spare("a")], replicas=1) == (["starting"], 0)
     assert plan([spare("a")], seconds=1001) == (["a"], 0)
-    assert plan([spare("a"), starting], give_up=1, replicas=5) == (["starting"], 0)
+    assert plan([spare("a"), slow], give_up=1, replicas=5) == (["starting"], 0)
+
+
+def unscheduled(message):
+    found = pod()
+    del found["spec"]["nodeName"]
+    found["status"]["conditions"] = [
+        {"type": "PodScheduled", "status": "False", "message": f"0/2 nodes: {message}. preemption"}
+    ]
+    return Pod(found)
+
+
+def test_a_held_pod_may_wait_for_room_but_not_for_a_node_that_matches():
+    assert not starting.is_free_to_start(unscheduled("2 Too many pods"), held=True)
+    assert starting.is_free_to_start(unscheduled("2 Too many pods"), held=False)
+    assert starting.is_free_to_start(unscheduled("2 didn't match Pod's selector"), held=True)
+
+
+def test_spares_give_way_only_where_that_makes_room():
+    plain, with_gpu = (
+        SparesSpec.model_validate({"template": {"image": "i", **fields}})
+        for fields in ({}, {"resources": {"gpu": 1}})
+    )
+    no_gpu = "2 Insufficient nvidia.com/gpu"
+    assert not spares.could_make_room(plain, unscheduled(no_gpu))
+    assert spares.could_make_room(with_gpu, unscheduled(no_gpu))
+    assert spares.could_make_room(plain, unscheduled(f"1 Insufficient cpu, {no_gpu}"))
 
 
 def test_only_the_next_images_are_pulled():

@@ -171,7 +171,7 @@ class SandboxSpec(Workload):
     """Exclude: no reward, not trainable. Score: grade what is there. Fail: `failureReward`."""
     start_timeout_seconds: Seconds = 300
     """How long scheduling, pulls and setup may take for each attempt. Time spent waiting for
-    quota or behind a scheduling gate is not counted."""
+    quota, behind a scheduling gate, or for room while its batch is held, is not counted."""
     max_restarts: Annotated[int, Field(ge=0, le=20)] = 3
     """How often the episode starts again after the cluster took its pod away."""
     failure_reward: float = 0

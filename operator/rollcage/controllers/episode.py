@@ -32,7 +32,7 @@ from rollcage.kube.queue import WorkQueue
 from rollcage.rules import episode as rules
 from rollcage.rules.endings import start_failed
 from rollcage.rules.episode import Plan, Seen, Step
-from rollcage.rules.starting import Wait
+from rollcage.rules.starting import Wait, is_free_to_start
 from rollcage.rules.views import (
     Node,
     Pod,
@@ -161,7 +161,7 @@ class EpisodeController:
             queued=self._services.jobs.must_wait(episode),
             refusal=live.refusal,
             sandbox_warning=warnings[0].get("message", "") if warnings else "",
-            waited=live.waited(pod is not None and not pod.gated),
+            waited=live.waited(pod is not None and is_free_to_start(pod, orders.held)),
             result=live.result_of(step) if step else None,
             output=live.progress.output,
             input_secured=live.progress.input_secured,

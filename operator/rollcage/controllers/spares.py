@@ -23,7 +23,7 @@ from rollcage.rules import spares as rules
 from rollcage.rules.account import Account
 from rollcage.rules.endings import CannotStart, Ending
 from rollcage.rules.sandbox_pod import Blueprint
-from rollcage.rules.starting import Wait
+from rollcage.rules.starting import Wait, shortages
 from rollcage.rules.views import (
     Pod,
     controller_of,
@@ -70,7 +70,7 @@ class SparesController:
             if is_claim and key in self._memory:
                 self._memory[key].refill_from = time.monotonic() + _QUIET_AFTER_CLAIM_SECONDS
             self.queue.add(key, _TURN_SECONDS)
-        elif new and rules.lacks_room(Pod(new)):
+        elif new and shortages(Pod(new)):
             for pool in self._cluster[kinds.SANDBOX_POOL].all():
                 self.queue.add(key_of(pool), _TURN_SECONDS)
 
@@ -135,7 +135,7 @@ class SparesController:
         life = deadlines.life_to_claim(spec.template, sandbox.allowance_seconds)
         need = rules.Need(blueprint.shape, life + _REVISIT_SECONDS)
         spares, give_up = self._spares(pool), None
-        if starved := self._starved_episodes(key[0]):
+        if starved := self._starved_episodes(key[0], spec):
             is_due = time.monotonic() - self._yielded_at > _YIELD_EVERY_SECONDS
             give_up = starved if is_due else 0
             if is_due and spares:
@@ -151,10 +151,11 @@ class SparesController:
                 await self._create(pool, spec, blueprint, memory)
         return Wait("Yielding", f"{starved} episodes lack room") if starved else None
 
-    def _starved_episodes(self, namespace: str) -> int:
+    def _starved_episodes(self, namespace: str, spec: SparesSpec) -> int:
         unscheduled = (Pod(pod) for pod in self._cluster[kinds.POD].where("node", None))
         waiting = self._cluster[kinds.EPISODE].where("reason", (namespace, "QuotaExceeded"))
-        return len(waiting) + sum(pod.number >= 0 and rules.lacks_room(pod) for pod in unscheduled)
+        episodes = (pod for pod in unscheduled if pod.number >= 0)
+        return len(waiting) + sum(rules.could_make_room(spec, pod) for pod in episodes)
 
     async def _create(
         self, pool: Json, spec: SparesSpec, blueprint: Blueprint, memory: _Memory

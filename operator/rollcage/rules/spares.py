@@ -1,6 +1,5 @@
 """Which of a SandboxPool's spares to keep, how many to start, and what to say of it."""
 
-import re
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -8,10 +7,8 @@ from rollcage.api import names
 from rollcage.api.spares import SparesSpec, SparesStatus
 from rollcage.rules.conditions import with_condition
 from rollcage.rules.endings import Ending
-from rollcage.rules.starting import Wait, obstacle
-from rollcage.rules.views import Pod, condition, is_deleting, label
-
-_NO_ROOM = re.compile(r"Insufficient |Too many pods")
+from rollcage.rules.starting import Wait, obstacle, shortages
+from rollcage.rules.views import Pod, is_deleting, label
 
 
 @dataclass(frozen=True)
@@ -37,9 +34,10 @@ def suits(pod: Pod, need: Need, now: datetime) -> bool:
     )
 
 
-def lacks_room(pod: Pod) -> bool:
-    message = condition(pod.json, "PodScheduled").get("message", "")
-    return not pod.node and not is_deleting(pod.json) and bool(_NO_ROOM.search(message))
+def could_make_room(spec: SparesSpec, pod: Pod) -> bool:
+    """Spares with no GPU free nothing for a pod that lacks only that."""
+    has_gpu = spec.template.resources and spec.template.resources.gpu
+    return bool(shortages(pod) - (set() if has_gpu else {names.GPU_RESOURCE}))
 
 
 def decide(

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from rollcage.api.verdicts import Reason
 from rollcage.rules.endings import Ending, start_failed
-from rollcage.rules.views import Pod, condition
+from rollcage.rules.views import Pod, condition, is_deleting
 
 # The kubelet has tried three times by then. A slow or throttling registry gets the whole time-out.
 _UNREACHABLE_REGISTRY_SECONDS = 45
@@ -19,6 +19,7 @@ _NO_SUCH_IMAGE = re.compile(
 _NO_SUCH_REGISTRY = re.compile(r"no such host|connection refused|unreachable|server misbehaving")
 _NO_SUCH_HANDLER = re.compile(r"no runtime for|failed to find runtime handler")
 _NO_SUCH_CLASS = re.compile(r'RuntimeClass ".*" not found')
+_NO_ROOM = re.compile(r"(?<=Insufficient )[\w./-]*\w|(?<=Too many )pods")
 _FULL_QUOTA = re.compile(r"exceeded quota|insufficient quota|status unknown for quota")
 # A new or dying namespace, or the operator's own RBAC in the middle of an upgrade.
 _PASSING_REFUSAL = re.compile(r"service account|being terminated|cannot create resource")
@@ -39,6 +40,18 @@ def judge_refusal(status: int, message: str) -> Wait | Ending:
     if status == 404 or _PASSING_REFUSAL.search(message):
         return Wait("PodRefused", message)
     return start_failed(Reason.FORBIDDEN if status == 403 else Reason.INVALID_SPEC, message)
+
+
+def shortages(pod: Pod) -> set[str]:
+    """The resources for lack of which it has no node."""
+    if pod.node or is_deleting(pod.json):
+        return set()
+    return set(_NO_ROOM.findall(condition(pod.json, "PodScheduled").get("message", "")))
+
+
+def is_free_to_start(pod: Pod, held: bool) -> bool:
+    """Only then does its time-out run. A held pod may need the room of the step before it."""
+    return not pod.gated and not (held and shortages(pod))
 
 
 def judge_start(
