@@ -91,11 +91,10 @@ def test_spares_give_way_only_where_that_makes_room():
 
 
 def test_only_the_next_images_are_pulled():
-    tasks = [{"image": name} for name in "aabcd"]
-    spec = {"tasks": tasks, "template": {}, "rolloutsPerTask": 2, "prePull": ["z", "a"]}
-    assert images.upcoming(spec, {"created": 0}) == ["z"]
-    assert images.upcoming(spec | {"parallelism": 4}, {"created": 0}) == ["b", "c", "z"]
-    assert images.upcoming(spec | {"parallelism": 2}, {"created": 7}) == ["d", "z"]
+    spec = {"rolloutsPerTask": 2, "prePull": ["z", "a"]}
+    assert images.upcoming(spec, {"created": 0}, "aabcd") == ["z"]
+    assert images.upcoming(spec | {"parallelism": 4}, {"created": 0}, "aabcd") == ["b", "c", "z"]
+    assert images.upcoming(spec | {"parallelism": 2}, {"created": 7}, "aabcd") == ["d", "z"]
     assert images.full_name("library/python") == images.full_name("python:latest")
 
 

@@ -67,6 +67,11 @@ class BatchController:
         self._cluster[kinds.EPISODE].listeners.append(self._on_episode)
         self._cluster[kinds.POD].listeners.append(self._on_pod)
 
+    def images_of(self, key: Key) -> list[str | None]:
+        """Of each task of an unfinished batch, wherever its tasks are kept."""
+        known = self._known.get(key)
+        return [t.image or known.spec.template.image for t in known.spec.tasks] if known else []
+
     def _on_pod(self, old: Json | None, new: Json | None) -> None:
         is_going = new and is_deleting(new) and not (old and is_deleting(old))
         if new and is_going and (name := label(new, names.BATCH_LABEL)):

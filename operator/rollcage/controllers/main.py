@@ -76,12 +76,12 @@ async def _work(
     lease: Lease, cluster: Cluster, http: aiohttp.ClientSession, stopping: asyncio.Event
 ) -> None:
     services, watches = Services(cluster, http), Watches(cluster)
-    episodes = EpisodeController(services)
+    episodes, batches = EpisodeController(services), BatchController(services)
     others = (
-        BatchController(services),
+        batches,
         PoolController(services),
         SparesController(cluster, services.launcher, services.meter),
-        PullController(cluster, services.launcher, services.images, services.events),
+        PullController(services, batches.images_of),
         ClientController(cluster, lease),
     )
     queues = [episodes.queue, *(other.queue for other in others)]

@@ -3,15 +3,15 @@
 It is only a head start. An image that cannot be pulled fails the episodes that need it, later.
 """
 
+from collections.abc import Callable
+
 from pydantic import ValidationError
 
 from rollcage.api import names
 from rollcage.api.base import Json
 from rollcage.api.sandbox import Resources, SandboxSpec
-from rollcage.controllers.cluster import Cluster, now
-from rollcage.controllers.events import Events
-from rollcage.controllers.images import Images
-from rollcage.controllers.launch import Launcher
+from rollcage.controllers.cluster import now
+from rollcage.controllers.services import Services
 from rollcage.kube import kinds
 from rollcage.kube.cache import Key, key_of
 from rollcage.kube.client import ApiError
@@ -30,12 +30,11 @@ _SMALL = Resources(cpu="10m", memory="128Mi", disk="16Mi")
 
 
 class PullController:
-    def __init__(
-        self, cluster: Cluster, launcher: Launcher, images: Images, events: Events
-    ) -> None:
+    def __init__(self, services: Services, images_of: Callable[[Key], list[str | None]]) -> None:
         self.queue = WorkQueue("pulls")
-        self._cluster, self._launcher = cluster, launcher
-        self._images, self._events = images, events
+        self._cluster = cluster = services.cluster
+        self._launcher, self._events = services.launcher, services.events
+        self._images, self._images_of = services.images, images_of
         self._tried: dict[Key, set[str]] = {}
         self.queue.follow(cluster[kinds.BATCH], _COALESCE_SECONDS)
         cluster[kinds.POD].listeners.append(self._on_pod)
@@ -58,7 +57,7 @@ class PullController:
             self._tried.pop(key, None)
             return
         tried = self._tried.setdefault(key, set())
-        wanted = upcoming(batch["spec"], batch["status"])
+        wanted = upcoming(batch["spec"], batch["status"], self._images_of(key))
         missing = [i for i in wanted if i not in tried and not self._images.nodes_with(i)]
         for image in missing[: max(_PULLS_AT_ONCE - pulling, 0)]:
             try:

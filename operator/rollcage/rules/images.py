@@ -1,6 +1,7 @@
 """Names of images, and which to pull ahead."""
 
 import functools
+from collections.abc import Sequence
 
 from rollcage.api.base import Json
 
@@ -15,14 +16,11 @@ def full_name(image: str) -> str:
     return image if ":" in image.rpartition("/")[2] else f"{image}:latest"
 
 
-def upcoming(spec: Json, status: Json) -> list[str]:
+def upcoming(spec: Json, status: Json, of_tasks: Sequence[str | None]) -> list[str]:
     """A batch's: those of as many waiting episodes as run at once, then those of later steps."""
-    default, rollouts = spec["template"].get("image"), spec["rolloutsPerTask"]
-    tasks, rollouts = spec.get("tasks", []), rollouts + spec.get("spareRolloutsPerTask", 0)
-    at_once = spec.get("parallelism") or len(tasks) * rollouts
+    rollouts = spec["rolloutsPerTask"] + spec.get("spareRolloutsPerTask", 0)
+    at_once = spec.get("parallelism") or len(of_tasks) * rollouts
     begun = max(status["created"], at_once)
     first, last = (-(-episodes // rollouts) for episodes in (begun, begun + at_once))
-    in_use = {task.get("image", default) for task in tasks[:first]}
-    soon = [] if "finishedAt" in status else tasks[first:last]
-    wanted = [*(task.get("image", default) for task in soon), *spec.get("prePull", [])]
-    return [image for image in dict.fromkeys(wanted) if image not in in_use]
+    in_use, wanted = set(of_tasks[:first]), [*of_tasks[first:last], *spec.get("prePull", [])]
+    return [image for image in dict.fromkeys(wanted) if image and image not in in_use]
