@@ -129,6 +129,19 @@ async def test_exclusive_jobs_never_overlap_and_bad_ones_delay_only_themselves(l
 
 
 @pytest.mark.local
+@pytest.mark.soak
+async def test_a_check_that_hangs_takes_its_gpu_out(lab):
+    check = sh('[ "$ROLLCAGE_ATTEMPT" != 0 ] || sleep 3600')
+    pool = await add_pool(lab, **EXCLUSIVE | {"healthCheck": check}, startTimeoutSeconds=60)
+    reward = {"fresh": {"carry": ["kernel"], "pool": "p"}}
+    episode = await lab.episode(":>kernel", "true", reward=reward)
+    assert told(await lab.verdict(episode)) == ("Completed", None, 1, 0)
+    await status_when(lab, pool, quarantined=1)
+    await lab.kube.delete(pool)
+    await lab.until_no(kinds.POD)
+
+
+@pytest.mark.local
 async def test_a_reward_on_a_pool_and_a_gpu_that_fails_its_check(lab):
     def graded(task, grader):
         fresh = {"fresh": {"carry": ["kernel"], "pool": "p"}}

@@ -88,8 +88,11 @@ class PoolSpec(Model):
     command: Argv | None = None
     """Replaces a custom engine's entrypoint."""
     health_check: Argv | None = None
-    """Runs before each Exclusive job. If it fails, that GPU is taken out for a while and the job
-    runs on another. nvidia-smi if omitted, unless `allowCpu` is set."""
+    """Runs before each Exclusive job. If it fails or hangs, that GPU is taken out for a while and
+    the job runs on another. nvidia-smi if omitted, unless `allowCpu` is set."""
+    start_timeout_seconds: Seconds = 900
+    """How long a job's sandbox may take to get a node and its image, once its turn has come. The
+    health check may take a tenth of it."""
     job_timeout_seconds: Seconds = 60
     """The longest that an Exclusive job may run."""
     resources: PoolResources = PoolResources()

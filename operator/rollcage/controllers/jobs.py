@@ -34,7 +34,8 @@ class Jobs:
         self._clock = itertools.count(1)
 
     def must_wait(self, episode: Json) -> bool:
-        if not self._cluster[kinds.POOL].get(pool := _pool_of(episode)):
+        found = self._cluster[kinds.POOL].get(pool := _pool_of(episode))
+        if not found or is_deleting(found):
             return False
         line = self._lines.get(pool)
         return line is None or episode["metadata"]["uid"] not in line.admitted

@@ -17,7 +17,7 @@ from rollcage.controllers.submissions import Submission
 from rollcage.kube.cache import key_of
 from rollcage.kube.client import UNTRACKED
 from rollcage.kube.queue import WorkQueue
-from rollcage.rules import deadlines
+from rollcage.rules import deadlines, jobs
 from rollcage.rules import episode as rules
 from rollcage.rules.commands import StageResult, variables
 from rollcage.rules.episode import Step
@@ -64,7 +64,7 @@ class Work:
     ) -> Coroutine[None, None, StageResult]:
         assert live.stages
         if step is Step.PREPARE:
-            return live.stages.prepare(live.spec.start_timeout_seconds)
+            return live.stages.prepare(jobs.setup_seconds(episode, live.spec))
         if step is Step.RUN_POLICY:
             earliest = rules.earliest_start(live.spec, status) or now()
             return live.stages.run_policy(earliest, rules.seconds_spent_before(status))

@@ -21,8 +21,14 @@ def sandbox_for(pool: PoolSpec) -> SandboxSpec:
         resources=Resources(**dict(pool.resources)),
         setup=pool.health_check or (None if pool.allow_cpu else _DEFAULT_CHECK),
         budget_seconds=COPY_SECONDS + pool.job_timeout_seconds,
+        start_timeout_seconds=pool.start_timeout_seconds,
         pod_template=pool.pod_template,
     )
+
+
+def setup_seconds(episode: Json, spec: SandboxSpec) -> float:
+    """A job's is its health check, which must be seen to hang before the start times out."""
+    return spec.start_timeout_seconds / (10 if label(episode, names.JOB_LABEL) else 1)
 
 
 def labels_for(pool: str, episode: Json) -> dict[str, str]:
