@@ -6,6 +6,7 @@ import os
 import sys
 from contextlib import asynccontextmanager
 from subprocess import PIPE
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given
@@ -14,6 +15,7 @@ from hypothesis import strategies as st
 from rollcage.api.sandbox import InputFormat
 from rollcage.local import layout
 from rollcage.verifier import batching, client, server
+from rollcage.verifier.protocol import InputRefused
 from tests.support.verifier import Caller, Scripted, serving
 
 
@@ -50,6 +52,17 @@ async def test_what_a_model_does_becomes_a_verdict(text, answer, verdict):
     async with serving(Scripted(answer)) as pool:
         ending = await client.score(pool.session, pool.endpoint, as_request(text), 600, pytest.fail)
     assert (ending.outcome, ending.reason, ending.score) == verdict
+
+
+async def test_a_pool_that_refuses_everything_is_not_the_policys_fault():
+    engine = Scripted()
+    engine.encode = Mock(side_effect=InputRefused("no chat template"))
+    async with serving(engine) as pool:
+        ending = await client.score(pool.session, pool.endpoint, as_request("a"), 600, pytest.fail)
+    assert (ending.outcome, ending.message) == (
+        "ScoringFailed",
+        "it answered 400: no chat template",
+    )
 
 
 async def test_a_failure_of_the_model_costs_a_retry():

@@ -51,10 +51,14 @@ def _is_outage(error: Exception) -> bool:
     return isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
 
 
+def _timeout(silence: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(sock_connect=5, sock_read=silence)
+
+
 def new_session() -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0),
-        timeout=aiohttp.ClientTimeout(sock_connect=5, sock_read=_SILENCE_SECONDS),
+        timeout=_timeout(_SILENCE_SECONDS),
         cookie_jar=aiohttp.DummyCookieJar(),
         auto_decompress=False,
         skip_auto_headers=("Accept-Encoding", "Accept", "User-Agent"),
@@ -97,6 +101,8 @@ class Link:
     credentials: Credentials | None = None
     # Seconds of failures after which a call is Unreachable. None tries until it is cancelled.
     patience: float | None = None
+    # Seconds without a byte after which a try has failed.
+    silence: float = _SILENCE_SECONDS
     # Told since when a call has had no answer, each time that the gateway is out of reach.
     on_outage: Callable[[float], None] | None = None
 
@@ -126,6 +132,7 @@ class Link:
                     params=params() if resumes else params,
                     data=body if body is None or isinstance(body, bytes) else _chunks(body),
                     allow_redirects=False,
+                    timeout=_timeout(self.silence),
                     **await self.options(),
                 ) as response:
                     await self._check(response)

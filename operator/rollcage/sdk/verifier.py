@@ -20,6 +20,9 @@ from rollcage.sdk.connection import Connection
 Messages = Sequence[Mapping[str, str]]
 
 _TEXTS_IN_A_REQUEST = 64
+_REQUESTS_AT_ONCE = 8
+# Longer than the gateway waits for a pool.
+_SILENCE_SECONDS = 130
 _WAIT_SECONDS = 300
 _WAKE_EVERY_SECONDS = 5
 
@@ -49,11 +52,22 @@ class AsyncVerifier:
         parts = (
             text[n : n + _TEXTS_IN_A_REQUEST] for n in range(0, len(text), _TEXTS_IN_A_REQUEST)
         )
-        answers = await asyncio.gather(*(self._classify({"input": list(p)}, wait) for p in parts))
+        turns = asyncio.Semaphore(_REQUESTS_AT_ONCE)
+
+        async def in_turn(part: Sequence[object]) -> list[float]:
+            async with turns:  # or the last parts would spend their `wait` behind the first
+                return await self._classify({"input": list(part)}, wait)
+
+        calls = [asyncio.create_task(in_turn(part)) for part in parts]
+        try:
+            answers = await asyncio.gather(*calls)
+        finally:
+            for call in calls:
+                call.cancel()
         return [score for answer in answers for score in answer]
 
     async def _classify(self, request: Json, wait: float) -> list[float]:
-        link = replace(self._link or await self._connect(), patience=wait)
+        link = replace(self._link or await self._connect(), patience=wait, silence=_SILENCE_SECONDS)
         body = json.dumps(request | {"use_activation": False}).encode()
         waking = (await self._connection()).spawn(self._keep_awake())
         try:

@@ -44,9 +44,12 @@ async def score(
                         return _read_score(body)
                     if status in (400, 413):
                         message = f"the verifier refused the input: {_read_refusal(body)}"
-                        return policy_failed(Reason.INVALID_SUBMISSION, message)
+                        # vLLM and others also say 400 of what is wrong with the pool itself.
+                        status, body = await _post(session, endpoint, _faultless_like(request))
+                        if status == 200:
+                            return policy_failed(Reason.INVALID_SUBMISSION, message)
                     problem = f"it answered {status}: {_read_refusal(body)}"
-                    if status == 422:  # the pool cannot do what the spec asks, whatever the input
+                    if status in (400, 422):  # it cannot do what the spec asks, whatever the input
                         return scoring_failed(Reason.VERIFIER_UNAVAILABLE, problem)
                 except aiohttp.ClientError as error:
                     problem = str(error) or type(error).__name__
@@ -56,6 +59,13 @@ async def score(
     except TimeoutError:
         message = f"no score from {endpoint} in {seconds:.0f} s: {problem}"
         return scoring_failed(Reason.VERIFIER_UNAVAILABLE, message)
+
+
+def _faultless_like(request: bytes) -> bytes:
+    if "messages" not in json.loads(request):
+        return request_for(b"Hello.", InputFormat.TEXT)
+    chat = [{"role": role, "content": "Hello."} for role in ("user", "assistant")]
+    return request_for(json.dumps(chat).encode(), InputFormat.MESSAGES)
 
 
 async def _post(session: aiohttp.ClientSession, endpoint: str, request: bytes) -> tuple[int, bytes]:
