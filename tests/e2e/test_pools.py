@@ -73,8 +73,11 @@ async def test_a_custom_engine_scales_rolls_and_counts(lab):
         lab.kube, (await lab.list(kinds.POD, labelSelector=names.POOL_LABEL))[0]
     )
     await status_when(lab, pool, preemptions=1, restarts=2, readyReplicas=2)
-    policies = {policy["metadata"]["name"] for policy in await lab.list(kinds.NETWORK_POLICY)}
+    policies = {p["metadata"]["name"]: p["spec"] for p in await lab.list(kinds.NETWORK_POLICY)}
     assert "rollcage-verifiers" in policies
+    (replica, _) = await lab.list(kinds.POD, labelSelector=names.POOL_LABEL)
+    egress = policies[f"rollcage-egress-{replica['metadata']['labels'][names.EGRESS_LABEL]}"]
+    assert "169.254.0.0/16" in egress["egress"][0]["to"][0]["ipBlock"]["except"]
     await lab.kube.delete(pool)
     await lab.until_no(kinds.POD)
 

@@ -6,6 +6,7 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from rollcage.api.pool import PoolSpec, PoolStatus, Tally
+from rollcage.controllers.demand import read_vllm
 from rollcage.gpus.assignments import Assignments
 from rollcage.rules import containment, jobs, verifier_pod
 from rollcage.rules import pool as rules
@@ -117,3 +118,14 @@ def test_gpus_are_joined_to_the_episodes_that_have_them(tmp_path):
     (tmp_path / "record").write_text(json.dumps({"Data": {"PodDeviceEntries": entries}}))
     _, assigned = registry.collect()
     assert [(s.labels["uuid"], s.labels["episode"]) for s in assigned.samples] == [("GPU-2", "e")]
+
+
+def test_the_demand_on_vllm_is_read_from_its_metrics():
+    report = read_vllm(b"""# TYPE vllm:num_requests_waiting gauge
+vllm:num_requests_waiting{engine="0",model_name="a b"} 40.0
+vllm:num_requests_waiting_by_reason{reason="capacity"} 40.0
+vllm:request_success_total{finished_reason="stop"} 5.0
+vllm:request_success_total{finished_reason="length"} 2.0
+vllm:request_success_created{finished_reason="stop"} 1.7e+09
+""")
+    assert (report.queued, report.served) == (40, 7)

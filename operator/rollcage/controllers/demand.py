@@ -5,18 +5,20 @@ import time
 from dataclasses import dataclass, field
 
 import aiohttp
+from prometheus_client.parser import text_string_to_metric_families
 from yarl import URL
 
 from rollcage.api import names
 from rollcage.api.base import Json, Model
 from rollcage.api.episode import EpisodePhase
 from rollcage.api.gpus import Gpu
-from rollcage.api.pool import PoolSpec
+from rollcage.api.pool import EngineName, PoolSpec
 from rollcage.rules import pool as rules
 from rollcage.rules.views import Pod, annotation
 from rollcage.sandbox.link import Refused, read_body
 
 _ASKING = aiohttp.ClientTimeout(total=2)
+_VLLM_METRICS = ("vllm:num_requests_waiting", "vllm:request_success_total")
 
 
 class Report(Model):
@@ -26,17 +28,30 @@ class Report(Model):
     gpu_problem: str | None = None
 
 
-async def ask(http: aiohttp.ClientSession, pods: list[Pod]) -> list[Report]:
-    """Of the replicas that answer /status. Only Rollcage's own engine has to."""
+def read_vllm(metrics: bytes) -> Report:
+    lines = (line for line in metrics.decode().splitlines() if line.startswith(_VLLM_METRICS))
+    families = text_string_to_metric_families("\n".join(lines))
+    samples = [sample for family in families for sample in family.samples]
+    queued, served = (sum(s.value for s in samples if s.name == name) for name in _VLLM_METRICS)
+    return Report(queued=round(queued), served=round(served))
+
+
+def _read_status(status: bytes) -> Report:
+    return Report.model_validate_json(status, extra="ignore")
+
+
+async def ask(http: aiohttp.ClientSession, pods: list[Pod], engine: EngineName) -> list[Report]:
+    """Of the replicas that answer. A custom engine does not have to."""
+    path, read = ("/metrics", read_vllm) if engine is EngineName.VLLM else ("/status", _read_status)
 
     async def ask_one(pod: Pod) -> Report | None:
         address = pod.status.get("podIP", "")
         try:
-            url = URL.build(scheme="http", host=address, port=names.VERIFIER_PORT, path="/status")
+            url = URL.build(scheme="http", host=address, port=names.VERIFIER_PORT, path=path)
             async with http.get(url, timeout=_ASKING, allow_redirects=False) as response:
                 response.raise_for_status()
-                return Report.model_validate_json(await read_body(response), extra="ignore")
-        except (aiohttp.ClientError, TimeoutError, ValueError, Refused):
+                return read(await read_body(response))
+        except (aiohttp.ClientError, TimeoutError, ValueError, OverflowError, Refused):
             return None
 
     return list(filter(None, await asyncio.gather(*map(ask_one, pods))))

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from rollcage.api import names
 from rollcage.api.base import Json, explain
-from rollcage.api.pool import EngineName, Mode, PoolSpec, PoolStatus, Tally
+from rollcage.api.pool import Mode, PoolSpec, PoolStatus, Tally
 from rollcage.api.verdicts import Reason
 from rollcage.controllers import demand
 from rollcage.controllers.cluster import now
@@ -125,8 +125,7 @@ class PoolController:
         everyone = self._replicas(pool)
         pods = [pod for pod in everyone if pod.uid not in ended]
         ready = [pod for pod in pods if rules.is_ready(pod)]
-        asked = [] if spec.engine is EngineName.VLLM else ready
-        reports = await demand.ask(self._services.http, asked)
+        reports = await demand.ask(self._services.http, ready, spec.engine)
         self._services.pool_meter.read(key, reports)
         wanted = memory.history.size(pool, spec, self._users(key), reports)
 
@@ -156,6 +155,8 @@ class PoolController:
         await namespaces.check_secrets(namespace, containment.secrets_in(spec.pod_template) | token)
         if settings.sandbox.network_policies:
             await namespaces.ensure(network.verifier_policy(namespace, settings))
+            if containment.needs_isolation(spec, settings):
+                await namespaces.ensure(network.engine_policy(namespace, settings)[1])
         token_key = await namespaces.token_key(namespace)
         token_hash = tokens.digest(tokens.for_pool(token_key, pool["metadata"]["uid"]))
         await self._apply(pool, verifier_pod.service(pool, token_hash))

@@ -117,13 +117,13 @@ def check_sandbox(spec: SandboxSpec, settings: Settings) -> None:
     _check_template(spec.pod_template, shape)
 
 
-def _needs_isolation(spec: PoolSpec, settings: Settings) -> bool:
+def needs_isolation(spec: PoolSpec, settings: Settings) -> bool:
     return bool(spec.image) and spec.image not in settings.verifier.trusted_images
 
 
 def pool_runtime_class(spec: PoolSpec, settings: Settings) -> str | None:
     """An image of a user's own runs in a sandbox, unless the administrator trusts it."""
-    default = settings.sandbox.runtime_class_name if _needs_isolation(spec, settings) else None
+    default = settings.sandbox.runtime_class_name if needs_isolation(spec, settings) else None
     return spec.runtime_class_name or default
 
 
@@ -131,7 +131,7 @@ def check_pool(spec: PoolSpec, settings: Settings) -> None:
     if settings.allow_unsafe_specs:
         return
     sandbox, classes = settings.sandbox, settings.verifier.allowed_runtime_classes
-    if is_isolated := _needs_isolation(spec, settings):
+    if is_isolated := needs_isolation(spec, settings):
         classes = [sandbox.runtime_class_name, *sandbox.allowed_runtime_classes]
     _check_class(spec.runtime_class_name, classes, "sandbox" if is_isolated else "verifier")
     shape = _template_shape(

@@ -58,6 +58,11 @@ def verifier_policy(namespace: str, settings: Settings) -> Json:
     return _policy("rollcage-verifiers", namespace, spec)
 
 
+def engine_policy(namespace: str, settings: Settings) -> tuple[str, Json]:
+    """An engine that is not trusted may fetch its model, and reach nothing in the cluster."""
+    return egress_policy(namespace, [Egress(internet=True)], {}, settings)
+
+
 def _callers(settings: Settings) -> list[Json]:
     roles = (names.OPERATOR_ROLE, names.GATEWAY_ROLE)
     not_ours = {"key": names.ROLE_LABEL, "operator": "DoesNotExist"}

@@ -5,8 +5,9 @@ from rollcage.api.base import Json
 from rollcage.api.pool import EngineName, PoolSpec
 from rollcage.api.settings import Settings
 from rollcage.api.verdicts import Reason
-from rollcage.rules.containment import CACHE_VOLUME, pool_runtime_class
+from rollcage.rules.containment import CACHE_VOLUME, needs_isolation, pool_runtime_class
 from rollcage.rules.endings import CannotStart
+from rollcage.rules.network import engine_policy
 from rollcage.rules.pod_template import merge, short_hash
 from rollcage.rules.pool import workload_name
 from rollcage.rules.sandbox_pod import DO_NOT_EVICT, GPU_TOLERATION, NO_GPUS, contained
@@ -60,7 +61,11 @@ def replica(pool: Json, spec: PoolSpec, settings: Settings, number: int) -> Json
         ],
         "containers": [merge(_container(spec, settings), _engine(spec, settings))],
     }
-    merged = merge({"metadata": {"annotations": DO_NOT_EVICT}, "spec": own}, spec.pod_template)
+    metadata: Json = {"annotations": DO_NOT_EVICT}
+    if needs_isolation(spec, settings):
+        egress, _ = engine_policy(pool["metadata"]["namespace"], settings)
+        metadata["labels"] = {names.EGRESS_LABEL: egress}
+    merged = merge({"metadata": metadata, "spec": own}, spec.pod_template)
     name = f"{workload_name(pool['metadata']['name'])}-{number}"
     pod = owned(pool, "Pod", name, merged["spec"], merged["metadata"]["annotations"])
     extra = {"labels": merged["metadata"].get("labels"), "finalizers": [names.FINALIZER]}
