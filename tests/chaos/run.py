@@ -29,6 +29,7 @@ REJECTION = "admission rejection"
 _SCHEDULER = "chaos"
 _OUTAGE_SECONDS = 15
 _BATCH_SECONDS = 1800
+_TAKEOVER_SECONDS = 20
 
 
 @dataclass(frozen=True)
@@ -404,6 +405,9 @@ class Run:
             for row in rows
             if row["task"] == self.lingering and "resumedFrom" not in row["attempts"][-1]
         ]
+        if self.size is FULL:  # CI times nothing
+            slow = [each for each in self.record.takeover_seconds if each > _TAKEOVER_SECONDS]
+            problems[f"takeovers of more than {_TAKEOVER_SECONDS} s"] = slow
         counted = len(self.record.disruptions) - len(self.record.replaced)
         for total in ("preemptions", "restarts"):
             told = sum(batch["status"][total] for batch in batches)
