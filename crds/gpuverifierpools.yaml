@@ -134,8 +134,16 @@ spec:
                   type: string
                 minItems: 1
                 type: array
-                description: Runs before each Exclusive job. If it fails, that GPU is taken out for a
-                  while and the job runs on another. nvidia-smi if omitted, unless `allowCpu` is set.
+                description: Runs before each Exclusive job. If it fails or hangs, that GPU is taken out
+                  for a while and the job runs on another. nvidia-smi if omitted, unless `allowCpu` is
+                  set.
+              startTimeoutSeconds:
+                description: How long a job's sandbox may take to get a node and its image, once its turn
+                  has come. The health check may take a tenth of it.
+                maximum: 604800
+                minimum: 1
+                type: integer
+                default: 900
               jobTimeoutSeconds:
                 description: The longest that an Exclusive job may run.
                 maximum: 604800

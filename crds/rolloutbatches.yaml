@@ -847,7 +847,8 @@ spec:
                     default: Exclude
                   startTimeoutSeconds:
                     description: How long scheduling, pulls and setup may take for each attempt. Time
-                      spent waiting for quota or behind a scheduling gate is not counted.
+                      spent waiting for quota, behind a scheduling gate, or for room while its batch is
+                      held, is not counted.
                     maximum: 604800
                     minimum: 1
                     type: integer
