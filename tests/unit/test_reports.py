@@ -234,3 +234,11 @@ async def test_the_sdk_refuses_a_bad_entry_before_it_connects():
         await run.log_evaluation(1, float("nan"))
     with pytest.raises(InvalidSpec, match="patience"):
         await run.advice(patience=0)
+
+
+def test_sandboxes_gpu_use_is_weighted_by_the_time_sampled(run, report):
+    def sampled(percent, seconds):
+        return episode(1, usage={"gpuUtilizationPercent": percent, "gpuSampledSeconds": seconds})
+
+    run.batch([sampled(100, 10), sampled(20, 30), episode(1, usage={})])
+    assert report()["gpu_utilization"]["sandboxes"] == approx(0.4)

@@ -34,6 +34,8 @@ class Attempt(plan_measured.Span):
 
 class EpisodeUsage(Model):
     total: Amounts = Amounts()
+    gpu_utilization_percent: float | None = None
+    gpu_sampled_seconds: float | None = None
 
 
 class Episode(plan_measured.Row):
