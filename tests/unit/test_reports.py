@@ -242,3 +242,30 @@ def test_sandboxes_gpu_use_is_weighted_by_the_time_sampled(run, report):
 
     run.batch([sampled(100, 10), sampled(20, 30), episode(1, usage={})])
     assert report()["gpu_utilization"]["sandboxes"] == approx(0.4)
+
+
+@pytest.mark.parametrize("how", ["logged", "logged after the update", "batch", "batch of a stage"])
+def test_only_the_latest_stage_is_judged(run, report, how):
+    for stage, first in (("screening", 0.5), ("final", 0.1)):
+        for step in range(5):
+            run.batch([episode(1)], step=step, stage=stage)
+            score = first + step / 20
+            if how.startswith("logged"):
+                run.log(step=step + (how != "logged"), metric="m", score=score)
+            else:
+                own = stage if how != "batch" else None
+                run.batch([episode(score)], step=step, evaluation=True, stage=own)
+            run.now += 1
+    found = report()
+    (points,) = found["evaluations"].values()
+    assert [point["stage"] for point in points] == ["screening"] * 5 + ["final"] * 5
+    advice = found["advice"]["continue_or_stop"]
+    assert (advice["reason"], advice["stage"], advice["evaluations"]) == ("Improving", "final", 5)
+
+
+def test_an_evaluation_that_is_logged_late_keeps_its_stage(run, report):
+    run.batch([episode(1)], step=50, stage="screening")
+    run.batch([episode(1)], step=0, stage="final")
+    run.log(step=50, metric="m", score=0.9)
+    run.log(step=0, metric="m", score=0.1)
+    assert [point["stage"] for point in report()["evaluations"]["m"]] == ["screening", "final"]

@@ -44,8 +44,8 @@ class Curves:
     def __init__(self, run: Run, success_reward: float = 1) -> None:
         self._run, self._success_reward, self._began = run, success_reward, began_at(run)
         self._steps = self._by_step(evaluation=False)
-        self._step_ends = [(step, _end(batches)) for step, batches in self._steps]
-        spending = Spending(run)
+        self._step_ends = [(step, _end(batches)) for _, step, batches in self._steps]
+        self._spending = spending = Spending(run)
         events = [
             (b.ended_at, spending.add([u.total for u in b.usages]), _training_episodes(b))
             for b in run.batches
@@ -60,29 +60,43 @@ class Curves:
         )
 
     def training(self) -> list[Json]:
-        return [self._point(step, batches) for step, batches in self._steps]
+        return [self._point(*each) for each in self._steps]
 
     def evaluations(self) -> dict[str, list[Json]]:
         series: dict[str, list[Json]] = {}
-        for step, batches in self._by_step(evaluation=True):
-            point = self._point(step, batches)
+        for stage, step, batches in self._by_step(evaluation=True):
+            point = self._point(stage, step, batches)
             size = sum(max(b.summary.status.episodes, len(b.episodes)) for b in batches)
             if point["finished"] and point["rewarded"] >= max(size * _SCORED_SHARE, 1):
                 series.setdefault(EVALUATION, []).append(point | {"score": point["mean_reward"]})
         latest = {
-            (e.metric, e.step or 0): e for e in self._run.log if e.metric and e.score is not None
+            (e.metric, e.stage or self._stage_of(e), e.step or 0): e
+            for e in self._run.log
+            if e.metric and e.score is not None
         }
-        taken = set(series)
-        for (metric, step), entry in sorted(latest.items()):
+        taken, stages = set(series), list(dict.fromkeys(stage for _, stage, _ in latest))
+        for metric, stage, step in sorted(latest, key=lambda k: (k[0], stages.index(k[1]), k[2])):
+            entry = latest[metric, stage, step]
             name = f"{metric} (logged)" if metric in taken else metric
-            result = {"step": step, "score": entry.score, "standard_error": entry.standard_error}
-            series.setdefault(name, []).append(result | self._spent_by(self._time_of(entry)))
+            point = {"step": step, "stage": stage, "score": entry.score}
+            point |= {"standard_error": entry.standard_error}
+            series.setdefault(name, []).append(point | self._spent_by(self._time_of(entry)))
         return series
 
-    def _point(self, step: int, batches: list[Batch]) -> Json:
+    def _stage_of(self, entry: Entry) -> str | None:
+        """The stage that was training, unless only an earlier one had come as far as its step."""
+        begun = (b.summary.spec for b in reversed(self._run.training) if b.created_at <= entry.at)
+        if (last := next(begun, None)) is None:  # a baseline, from before the first step
+            return next((batch.summary.spec.stage for batch in self._run.training), None)
+        # A trainer may count the update that follows the last batch.
+        if last.step is not None and (entry.step or 0) > last.step + 1:
+            return self._spending.stage_at(entry) or last.stage
+        return last.stage
+
+    def _point(self, stage: str | None, step: int, batches: list[Batch]) -> Json:
         return {
             "step": step,
-            "stage": batches[0].summary.spec.stage,
+            "stage": stage,
             "finished": all(batch.is_finished for batch in batches),
             **scores(episodes_of(batches), self._success_reward),
             **self._spent_by(_end(batches)),
@@ -92,19 +106,23 @@ class Curves:
         seconds = max((at - self._began).total_seconds(), 0)
         return self._totals[bisect_right(self._times, at)] | {"wall_seconds": seconds}
 
-    def _by_step(self, evaluation: bool) -> list[tuple[int, list[Batch]]]:
-        """A batch without a step follows the last one of its kind."""
+    def _by_step(self, evaluation: bool) -> list[tuple[str | None, int, list[Batch]]]:
+        """A batch without a step follows the last one of its kind.
+
+        An evaluation without a stage has that of the training before it.
+        """
         groups: dict[tuple[str | None, int], list[Batch]] = defaultdict(list)
-        trained, step = -1, -1
+        trained, step, stage = -1, -1, None
         for batch in self._run.batches:
             given = batch.summary.spec.step
             if not batch.is_evaluation:
                 trained = trained + 1 if given is None else given
+                stage = batch.summary.spec.stage
             # One that is held has not begun.
             if batch.is_evaluation == evaluation and (batch.is_finished or _verdicts(batch)):
                 step = max(trained, step + 1) if given is None else given
-                groups[batch.summary.spec.stage, step].append(batch)
-        return [(step, batches) for (_, step), batches in groups.items()]
+                groups[batch.summary.spec.stage or stage, step].append(batch)
+        return [(*key, batches) for key, batches in groups.items()]
 
     def _time_of(self, entry: Entry) -> datetime:
         """An entry that is logged late still belongs before the end of the next step."""

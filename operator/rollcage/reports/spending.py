@@ -88,7 +88,7 @@ class Spending:
         for batch in self._run.batches:
             groups[batch.summary.spec.stage or ""] += [usage.total for usage in batch.usages]
         for entry in self.entries:
-            groups[entry.stage or self._stage_at(entry) or ""].append(of_trainer(entry))
+            groups[entry.stage or self.stage_at(entry) or ""].append(of_trainer(entry))
         return self._add_each(groups) if any(groups) else {}
 
     def energy(self) -> Json:
@@ -141,7 +141,7 @@ class Spending:
             notes.append(f"Batches with no metered usage, which are in no total: {missing}.")
         return notes
 
-    def _stage_at(self, entry: Entry) -> str | None:
+    def stage_at(self, entry: Entry) -> str | None:
         earlier = (b.summary.spec for b in reversed(self._run.training) if b.created_at <= entry.at)
         return next((spec.stage for spec in earlier if entry.step in (None, spec.step)), None)
 

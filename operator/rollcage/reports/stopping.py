@@ -51,6 +51,8 @@ class Advice:
     improved_by: float | None = None
     spent_on_it: Spent | None = None
     spent_since: Spent | None = None
+    # The stage whose evaluations were judged.
+    stage: str | None = None
 
     @property
     def should_stop(self) -> bool:
@@ -60,20 +62,25 @@ class Advice:
 def advise(series: dict[str, list[Json]], rule: Rule, currency: str | None) -> Advice:
     longest = max(series, key=lambda name: len(series[name]), default=None)
     metric = rule.metric or (EVALUATION if EVALUATION in series else longest)
-    points = series.get(metric or "", [])
+    every = series.get(metric or "", [])
+    # A new stage may train afresh, so an earlier one's scores say nothing of it.
+    stage = every[-1].get("stage") if every else None
+    points = [point for point in every if point.get("stage") == stage]
     if len(points) <= rule.patience:
         message = f"There are {len(points)} of the {rule.patience + 1} evaluations that it takes."
-        if not series:
+        if len(points) < len(every):
+            message += " Those of earlier stages do not count."
+        elif not series:
             message += " Run batches with `evaluation: true`, or call `log_evaluation`."
         elif not points:
             message += f" No metric is named {metric!r}, only {', '.join(map(repr, series))}."
-        return Advice("unknown", "TooLittleData", message, metric, len(points))
+        return Advice("unknown", "TooLittleData", message, metric, len(points), stage=stage)
 
     *earlier, last = _improvements(points, rule)
     best, reached = max(points, key=lambda point: point["score"]), points[last]
     facts = Advice(
         "continue", "Improving", "", metric, len(points), best["step"], best["score"],
-        spent_since=_spent(reached, points[-1]),
+        spent_since=_spent(reached, points[-1]), stage=stage,
     )  # fmt: skip
     if earlier:
         before = points[earlier[-1]]

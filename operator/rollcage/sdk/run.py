@@ -67,11 +67,14 @@ class AsyncRun:
         *,
         metric: str = "score",
         standard_error: float | None = None,
+        stage: str | None = None,
     ) -> None:
         """Adds an evaluation that ran outside Rollcage. A higher score is better."""
         if step is None or score is None or metric is None:
             raise InvalidSpec("an evaluation needs a step, a score and a metric")
-        await self._add(step=step, score=score, metric=metric, standard_error=standard_error)
+        await self._add(
+            step=step, score=score, metric=metric, standard_error=standard_error, stage=stage
+        )
 
     async def describe(
         self,
