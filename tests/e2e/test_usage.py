@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from rollcage.api import names
+from rollcage.errors import RollcageError
 from rollcage.kube import kinds
 from rollcage.rules.views import condition, has_finalizer
 from tests.chaos.lifetimes import Lifetimes
@@ -184,3 +185,17 @@ async def test_a_runs_spending_outlives_its_batches_and_stops_new_ones(lab):
     assert (await lab.verdict(running))["outcomes"] == {"Cancelled": 1}
     assert await stopped_by(None) == "Run"
     await until(lambda: _holds(lab, running, lambda b: not has_finalizer(b)), "it to be let go")
+
+
+@pytest.mark.soak
+async def test_steps_and_a_stream_stop_at_their_runs_limit(lab):
+    await lab.create(manifest(kinds.RUN, spec={"run": "r", "spendLimit": {"cost": 1e-7}}))
+    spec, groups = {"template": endless(lab), "run": "r"}, []
+    async with lab.client() as client:
+        with pytest.raises(RollcageError, match="steps have stopped: the run r has reached"):
+            async for step in client.steps([["a"]] * 5, **spec):
+                groups += [group async for group in step.run()]
+        with pytest.raises(RollcageError, match="stream has stopped: the run r has reached"):
+            async for group in client.stream(range(5), in_flight=1, **spec):
+                groups.append(group)
+    assert [group.results[0].reason for group in groups] == ["SpendLimit"] * 2

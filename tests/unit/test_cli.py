@@ -8,7 +8,7 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from rollcage.cli import accounts, display, manifests, options
+from rollcage.cli import accounts, display, manifests, options, runs
 from rollcage.cli.main import app
 from rollcage.errors import RollcageError
 from rollcage.local import layout
@@ -223,3 +223,15 @@ def test_the_summary_has_the_cost_and_what_was_cut():
         "Cut:         2 stragglers",
         "  a: 1 cut after 9.0 s; 1 cut before starting; 2 kept, with a mean of 3.5 s",
     ]
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "status"),
+    [
+        ([("Completed", None), ("Cancelled", "Straggler")], 0),
+        ([("Disrupted", "Evicted")], 3),
+        ([("Disrupted", "Evicted"), ("Cancelled", "SpendLimit")], 4),
+    ],
+)
+def test_the_exit_status_of_a_run(verdicts, status):
+    assert runs.exit_status([{"outcome": o, "reason": r} for o, r in verdicts]) == status

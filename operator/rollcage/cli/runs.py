@@ -6,7 +6,7 @@ import copy
 from collections.abc import Awaitable, Callable
 
 from rollcage.api.base import Json
-from rollcage.api.verdicts import Outcome
+from rollcage.api.verdicts import Outcome, Reason
 from rollcage.cli import display, output
 from rollcage.cli.target import RUNNABLE, Target, identity, raise_if_refused
 from rollcage.errors import RollcageError
@@ -16,7 +16,7 @@ from rollcage.results import task_lists
 from rollcage.results.follow import follow, is_complete
 from rollcage.rules.views import is_deleting
 
-EXIT_LOST_EPISODES = 3
+EXIT_LOST_EPISODES, EXIT_SPEND_LIMIT = 3, 4
 _LOST = (Outcome.START_FAILED, Outcome.SCORING_FAILED, Outcome.DISRUPTED)
 _TTL = "ttlSecondsAfterFinished"
 _READING_SECONDS = 60
@@ -62,6 +62,12 @@ def run(target: Target, documents: list[Json], form: str = "table", wait: bool =
     elif not wait:
         for obj in applied:
             print(f"{obj['kind'].lower()}/{obj['metadata']['name']}")
+    return exit_status(rows)
+
+
+def exit_status(rows: list[Json]) -> int:
+    if any(row["reason"] == Reason.SPEND_LIMIT for row in rows):
+        return EXIT_SPEND_LIMIT
     return EXIT_LOST_EPISODES if any(row["outcome"] in _LOST for row in rows) else 0
 
 

@@ -12,6 +12,8 @@ from rollcage.rules.pod_template import short_hash
 from rollcage.rules.views import condition
 
 LIMIT_REACHED = "SpendLimitReached"
+# How the message begins if the limit was the batch's own, and so does not hold for later ones.
+OWN_LIMIT = "the batch"
 _DNS_LABEL = re.compile("[a-z0-9]([-a-z0-9]*[a-z0-9])?")
 
 

@@ -150,7 +150,8 @@ class AsyncClient:
         """A step for each list of tasks, with the next `prefetch` set up and held meanwhile.
 
         Their `step` counts up from the one given, or from 0. With `carry`, a step's `unfinished`
-        tasks lead the next one that has not been set up yet.
+        tasks lead the next one that has not been set up yet. It raises after a step that the
+        spend limit of its run or stage has stopped.
         """
         if prefetch < 0 or spec.keys() & {"name", "hold", "detached"}:
             raise InvalidSpec("`steps` takes no name, hold or detached, and no negative prefetch")

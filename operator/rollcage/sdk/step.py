@@ -10,10 +10,12 @@ from typing import Any, Literal, Self
 from rollcage.api.base import Json
 from rollcage.api.batch import BatchPhase, BatchSpec
 from rollcage.api.episode import EpisodePhase
+from rollcage.api.verdicts import Reason
 from rollcage.errors import InvalidSpec, RollcageError, Unreachable
 from rollcage.kube import kinds
 from rollcage.rules import batch as rules
 from rollcage.rules.groups import TaskCut, cut_report
+from rollcage.rules.spending import OWN_LIMIT
 from rollcage.rules.views import condition
 from rollcage.sdk.connection import Connection
 from rollcage.sdk.outbox import Outbox
@@ -160,6 +162,12 @@ class AsyncStep:
         if cut and not group.whole:
             self.unfinished.append(task)
         return group
+
+    def why_run_stopped(self) -> str | None:
+        """The spend limit of its run or stage, if one has cancelled any of its episodes."""
+        statuses = (episode["status"] for episode in self._episodes())
+        messages = (s.get("message", "") for s in statuses if s.get("reason") == Reason.SPEND_LIMIT)
+        return next((message for message in messages if not message.startswith(OWN_LIMIT)), None)
 
     async def stop_running(self) -> None:
         """A loop that was left by `break` would otherwise end only when it is collected."""

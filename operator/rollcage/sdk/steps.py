@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Itera
 from typing import Any
 
 from rollcage.api.base import Json
+from rollcage.errors import RollcageError
 from rollcage.sdk import specs
 from rollcage.sdk.connection import Connection
 from rollcage.sdk.step import AsyncStep
@@ -84,6 +85,8 @@ async def steps(
             step.is_under_way.set()
             await filling
             await step.stop_running()
+            if why := step.why_run_stopped():
+                raise RollcageError(f"The steps have stopped: {why}")
             backlog.carry(tasks, step.unfinished)
             await top_up(1)
     finally:

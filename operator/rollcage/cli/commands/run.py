@@ -67,7 +67,8 @@ def run(
 ) -> None:
     """Validate a manifest, apply it, show progress, and print the summary.
 
-    Exits with 3 if an episode ended as StartFailed, ScoringFailed or Disrupted.
+    Exits with 3 if an episode ended as StartFailed, ScoringFailed or Disrupted, and with 4 if a
+    spend limit stopped a batch.
     """
     flags = dict(locals())
     if tasks is None and (columns or first):
