@@ -6,9 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 from rollcage import RollcageError
-from rollcage.sdk import specs, step
+from rollcage.sdk import blocking, specs, step
 from rollcage.sdk.outcomes import Result
 from rollcage.sdk.steps import Backlog, steps
+from rollcage.sdk.stream import AsyncStream
 
 
 class Connection:
@@ -63,3 +64,15 @@ async def test_steps_end_at_the_limit_of_their_run_or_stage(whose):
 
 async def test_steps_go_on_past_the_limit_of_one_batch():
     assert await three_steps("the batch", []) == [0, 1, 2]
+
+
+async def test_a_stream_says_what_it_cut():
+    kept = {"outcome": "Completed", "trainable": True}
+    start = Connection(kept, {"outcome": "Cancelled", "reason": "Straggler"}).start
+    options = {"in_flight": 2, "max_waiting": None, "on_error": "raise"}
+    spec = {"spare_rollouts_per_task": 1}
+    stream = AsyncStream(start, None, ["t", "t"], None, spec=spec, **options)
+    wrapped = blocking.Stream(None, stream)
+    assert [group.whole async for group in stream] == [True, True]
+    assert [(len(each.kept_seconds), len(each.cut_seconds)) for each in stream.cut] == [(1, 1)] * 2
+    assert wrapped.cut == stream.cut

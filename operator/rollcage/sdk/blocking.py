@@ -191,6 +191,10 @@ class Step(_Timed[AsyncStep]):
 
 
 class Stream(_Timed[AsyncStream]):
+    def __init__(self, loop: _Loop, inner: AsyncStream) -> None:
+        super().__init__(loop, inner)
+        self.cut = inner.cut
+
     @property
     def step(self) -> int:
         return self._inner.step

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from rollcage.api.verdicts import Reason
 from rollcage.errors import InvalidSpec, RollcageError
+from rollcage.rules.groups import TaskCut
 from rollcage.sdk import specs
 from rollcage.sdk.outbox import Outbox
 from rollcage.sdk.outcomes import Group
@@ -44,6 +45,8 @@ class AsyncStream:
             raise InvalidSpec("max_waiting: 1 at least")
         # The trainer sets this after an update. Each group has the one that it started under.
         self.step: int = spec.pop("step", 0)
+        # As groups finish: each task that had rollouts cut. The trainer may clear it.
+        self.cut: list[TaskCut] = []
         self._start, self._run, self._tasks, self._spec = start, run, tasks, spec
         self._policy, self._on_error = policy, on_error
         self._room, self._max_waiting = in_flight, max_waiting or in_flight // self._width
@@ -111,6 +114,7 @@ class AsyncStream:
     async def _roll_out(self, task: specs.Task, seed: int) -> None:
         async with await self._start([task], step=self.step, seed=seed, **self._spec) as step:
             async for group in step.groups(self._policy, self._on_error, self._on_verdict):
+                self.cut += step.cut
                 self._outbox.put(group)
                 for result in (r for r in group.results if r.reason == Reason.SPEND_LIMIT):
                     self._stopped = RollcageError(f"The stream has stopped: {result.message}")
