@@ -181,3 +181,19 @@ def test_rows_without_times_need_minutes():
 def test_help_does_not_wait_for_the_planner():
     code = "import sys, rollcage.cli.main; print({'pydantic', 'yaml', 'rich'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_pool_that_runs_the_graders_is_paid_for():
+    made = plan(f"{layout.checkout()}/manifests/gpu-kernel.yaml --minutes 30")
+    assert (made["pool_gpus"], made["gpu_hours"]) == (1, 0.5)
+
+
+def test_tasks_that_are_elsewhere_are_not_taken_for_one(tmp_path):
+    batch = batch_with()
+    del batch["spec"]["tasks"]
+    batch["spec"]["tasksFrom"] = {"sha256": "0" * 64}
+    (file := tmp_path / "batch.yaml").write_text(yaml.safe_dump(batch))
+    with pytest.raises(RollcageError, match=r"tasksFrom.*--rollouts"):
+        plan(str(file))
+    assert values(plan(f"{file} --rollouts 9"), "rollouts") == [9]
+    assert values(plan(f"{file} --measured -", ROWS), "rollouts") == [3]

@@ -43,6 +43,11 @@ def gather(options: Json, manifest: Path | None, measured: list[Path]) -> tuple[
     # The flag sizes the pool of CPU sandboxes, in place of the manifest.
     if written and "gpu_seconds" in flags and "pool_gpus" not in flags and not found["gpus"][0]:
         found.pop("pool_gpus", None)
+    if manifest and "rollouts" not in found:
+        raise RollcageError(
+            "The batch's tasks come from tasksFrom, so their number is not known here. "
+            "Give --rollouts (tasks x rollouts of each), or --measured."
+        )
     if "minutes" not in found:
         why = "No measured episode ran to an end and has times. " if measured else ""
         raise RollcageError(f"{why}Say how long a rollout takes with --minutes.")
@@ -141,7 +146,8 @@ def _from_manifest(file: Path) -> Found:
     values = {name: pair for name, pair in values.items() if pair[0] is not None}
     tasks = spec.tasks or [Task(id="any")]  # those of `tasksFrom` are not known here
     rewards = (Workload.from_stored(spec.sandbox_for(task)).reward for task in tasks)
-    if used := {reward.verifier.pool for reward in rewards if reward and reward.verifier}:
+    scorers = (each for reward in rewards if reward for each in (reward.verifier, reward.fresh))
+    if used := {scorer.pool for scorer in scorers if scorer and scorer.pool}:
         values["pool_gpus"] = (_pool_gpus(documents, used), "minReplicas x resources.gpu")
     return {name: (value, f"manifest: {field}") for name, (value, field) in values.items()}
 
