@@ -197,3 +197,25 @@ def test_tasks_that_are_elsewhere_are_not_taken_for_one(tmp_path):
         plan(str(file))
     assert values(plan(f"{file} --rollouts 9"), "rollouts") == [9]
     assert values(plan(f"{file} --measured -", ROWS), "rollouts") == [3]
+
+
+def with_fields(line, **fields):
+    return json.dumps(json.loads(line) | fields) + "\n"
+
+
+@pytest.mark.parametrize(
+    ("tasks", "run", "expected"), [("aa", None, [6, 2]), ("ab", "r", [6, 2]), ("ab", None, [2, 6])]
+)
+def test_batches_of_one_step_are_counted_once(tasks, run, expected):
+    rows = "".join(
+        with_fields(row(f"b{n}", str(index), span(1)), step=n // 3, task=task, run=run)
+        for n in range(6)
+        for index, task in enumerate(tasks)
+    )
+    assert values(plan("--measured -", rows), "rollouts", "steps") == expected
+
+
+def test_spare_rollouts_feed_the_trainer_once():
+    cut = with_fields(row("b", "spare", span(1), outcome="Cancelled"), reason="Straggler")
+    made = plan("--measured - --trainer-seconds 60", row("b", "kept", span(1)) + cut)
+    assert (made["trainer"]["sandboxes"], made["trainer"]["busy_share"]) == (2, 1)

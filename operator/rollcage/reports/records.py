@@ -42,7 +42,6 @@ class Episode(plan_measured.Row):
     index: int | None = None
     task: str
     rollout: int = 0
-    reason: str | None = None
     reward: Annotated[float, AfterValidator(_bounded)] | None = None
     restarts: int = 0
     created_at: AwareDatetime

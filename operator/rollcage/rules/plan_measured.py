@@ -1,6 +1,7 @@
 """A plan's inputs, from the rows of `rollcage results`."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
 from statistics import fmean
 from typing import Annotated, Self
 
@@ -8,7 +9,7 @@ from pydantic import AwareDatetime, Field, model_validator
 
 from rollcage.api.base import Model
 from rollcage.api.rates import FormatVersion
-from rollcage.api.verdicts import Outcome
+from rollcage.api.verdicts import Outcome, Reason
 
 # The others were cut short or never ran, so they do not show how long a rollout takes.
 _RAN_TO_AN_END = (
@@ -40,9 +41,15 @@ class Span(Model):
 
 class Row(Model):
     version: FormatVersion = 1
+    run: str | None = None
+    stage: str | None = None
+    step: int | None = None
+    evaluation: bool | None = None
     batch: str | None = None
     episode: str
+    task: str | None = None
     outcome: Outcome | None = None
+    reason: str | None = None
     trainable: bool | None = None
     preemptions: Annotated[int, Field(ge=0, le=1000)] = 0
     attempts: list[Span] = Field(default_factory=list)
@@ -51,14 +58,17 @@ class Row(Model):
 def measure(rows: Iterable[Row]) -> dict[str, tuple[float, str]]:
     """Each input that the rows give, with what it rests on. A later row replaces an earlier one."""
     episodes = list({(row.batch, row.episode): row for row in rows}.values())
-    batches = len({row.batch for row in episodes})
+    batches, steps = len({row.batch for row in episodes}), _count_steps(episodes)
+    basis = "a step for each batch" if steps == batches else f"the steps of {batches} batches"
     found: dict[str, tuple[float, str]] = {
-        "rollouts": (round(len(episodes) / batches), f"{len(episodes)} episodes"),
-        "steps": (batches, "a step for each batch"),
+        "rollouts": (round(len(episodes) / steps), f"{len(episodes)} episodes"),
+        "steps": (steps, basis),
     }
     finished = [row for row in episodes if row.outcome]
-    if trainable := sum(bool(row.trainable) for row in finished):
-        found["trainable"] = (trainable / len(finished), f"{trainable} of {len(finished)} finished")
+    # What was cut is in `rollouts` already, and the trainer needs nothing in its place.
+    uncut = [row for row in finished if row.reason != Reason.STRAGGLER]
+    if trainable := sum(bool(row.trainable) for row in uncut):
+        found["trainable"] = (trainable / len(uncut), f"{trainable} of {len(uncut)} finished")
     timed = [(row, seconds) for row in finished if (seconds := _timed_attempts(row))]
     whole = [
         seconds[-1]
@@ -71,6 +81,20 @@ def measure(rows: Iterable[Row]) -> dict[str, tuple[float, str]]:
         count = sum(row.preemptions for row, _ in timed)
         found["preemptions_per_hour"] = (count / hours, f"{count} in {hours:,.2f} sandbox hours")
     return found
+
+
+def _count_steps(episodes: list[Row]) -> int:
+    """Batches with one `step` are one step if they are of one run, or a stream's: a task each."""
+    tasks: dict[str | None, set[str | None]] = defaultdict(set)
+    for row in episodes:
+        tasks[row.batch].add(row.task)
+
+    def step_of(row: Row) -> Hashable:
+        if row.step is not None and (row.run or len(tasks[row.batch]) == 1):
+            return row.run, row.stage, row.step, bool(row.evaluation)
+        return row.batch
+
+    return len(set(map(step_of, episodes)))
 
 
 def _timed_attempts(row: Row) -> list[float]:
