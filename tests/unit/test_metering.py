@@ -327,3 +327,14 @@ def test_any_run_has_a_ledger_with_a_valid_name(run):
     for ledger in spending.new_ledgers("ns", run):
         RolloutRun.model_validate(ledger)
         assert spending.run_of(ledger) == run
+
+
+@pytest.mark.parametrize(("holds", "expected"), [((False, True), [1]), ((True, True), [0.5, 0.5])])
+async def test_a_held_batch_pays_for_a_pool_only_while_no_other_uses_it(world, holds, expected):
+    pool = world.put(kinds.POOL, "p", {"spec": {"mode": "Model"}})
+    for name, hold in zip("ab", holds, strict=True):
+        batch = world.put(kinds.BATCH, name, {"spec": {"hold": hold}})
+        world.episode(f"{name}-0", RUNNING, batch, reward={"verifier": {"pool": "p"}})
+    await world.pools.store(pool, PoolStatus(), PoolStatus())
+    shares = world.cluster[kinds.POOL].get(("ns", "p"))["status"]["shares"]
+    assert {s["batchUid"]: s["fraction"] for s in shares} == dict(zip("ab", expected, strict=False))

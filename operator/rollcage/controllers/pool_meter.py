@@ -97,10 +97,11 @@ class PoolMeter:
         key, at, watch = key_of(pool), now(), self._watch(key_of(pool))
         is_model = pool["spec"]["mode"] == Mode.MODEL
         users = self._cluster[kinds.EPISODE].where("scored_by", key) if is_model else []
-        fractions = rules.fractions(controller_of(e, kinds.BATCH.name).get("uid") for e in users)
-        unfinished = {
-            b["metadata"]["uid"] for b in self._cluster[kinds.BATCH].where("open", key[0])
-        }
+        batches = self._cluster[kinds.BATCH].where("open", key[0])
+        unfinished = {batch["metadata"]["uid"] for batch in batches}
+        held = {batch["metadata"]["uid"] for batch in batches if batch["spec"].get("hold")}
+        owners = (controller_of(episode, kinds.BATCH.name).get("uid") for episode in users)
+        fractions = rules.fractions(owners, held)
         sharing = {share.batch_uid for share in old.shares or [] if share.fraction}
         age = (at - since).total_seconds() if (since := _since(old)) else 0
         is_due = watch.activity.busy_seconds > 0 and age >= _WRITE_EVERY_SECONDS

@@ -87,9 +87,11 @@ class Activity:
         return (self.joules + unread * estimate) / gpu_seconds, "Mixed"
 
 
-def fractions(users: Iterable[str | None]) -> dict[str, float]:
+def fractions(users: Iterable[str | None], held: Collection[str] = ()) -> dict[str, float]:
     """From the batch of each unfinished episode that names the pool. None is a lone episode."""
-    counts = Counter(users)
+    everyone = Counter(users)
+    # A held batch has nothing scored, so it pays only while it alone keeps the pool up.
+    counts = Counter({user: n for user, n in everyone.items() if user not in held}) or everyone
     return {batch: count / counts.total() for batch, count in counts.items() if batch}
 
 
