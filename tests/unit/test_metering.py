@@ -338,3 +338,16 @@ async def test_a_held_batch_pays_for_a_pool_only_while_no_other_uses_it(world, h
     await world.pools.store(pool, PoolStatus(), PoolStatus())
     shares = world.cluster[kinds.POOL].get(("ns", "p"))["status"]["shares"]
     assert {s["batchUid"]: s["fraction"] for s in shares} == dict(zip("ab", expected, strict=False))
+
+
+@pytest.mark.parametrize("reached_at", [3, 25, 61, 3601])
+@pytest.mark.parametrize("power", [1, 2], ids=["steady", "speeding up"])
+def test_a_large_batch_is_checked_seldom_until_it_nears_its_limit(reached_at, power):
+    pace, seconds, checks = spending.Pace(), 0, 0
+    while seconds < reached_at:
+        spent = {"cost": 1, "gpuSeconds": 7200 * (seconds / reached_at) ** power}
+        pace.note(spending.share_used({"cost": 1e9, "gpuHours": 2}, spent), seconds, 80_000)
+        seconds, checks = seconds + pace.interval(80_000), checks + 1
+    assert seconds - reached_at <= 2
+    assert checks <= reached_at / 20 + 15
+    assert pace.interval(100) == 0.5

@@ -30,17 +30,14 @@ from rollcage.rules.conditions import with_condition
 from rollcage.rules.metering import after_verdict
 from rollcage.rules.views import Pod, controller_of, has_finalizer, holds, is_deleting, label
 
-# A batch overshoots its limit by about this, plus the time that its cancellations take.
-_CHECK_EVERY_SECONDS = 0.5
-# Adding up reads every episode, so a large batch is checked less often.
-_EPISODES_A_SECOND = 4000
 _ENTER_EVERY_SECONDS = 10
 
 
 @dataclass
 class _Recent:
     usage: Usage | None = None
-    usage_until: float = 0
+    read_at: float = 0
+    pace: rules.Pace = field(default_factory=rules.Pace)
     entered_at: float = field(default_factory=time.monotonic)
 
 
@@ -121,9 +118,10 @@ class Spending:
         if "finishedAt" in batch["status"]:
             return Usage.from_stored(batch["status"].get("usage", {}))
         recent = self._recent.setdefault(batch["metadata"]["uid"], _Recent())
-        if fresh or recent.usage is None or time.monotonic() >= recent.usage_until:
+        is_old = time.monotonic() - recent.read_at >= recent.pace.interval(_size(batch)) / 2
+        if fresh or recent.usage is None or is_old:
             recent.usage = self._usage(batch, BatchStatus.from_stored(batch["status"]), now())
-            recent.usage_until = time.monotonic() + _interval(batch) / 2
+            recent.read_at = time.monotonic()
         return recent.usage
 
     async def guard(self, key: Key) -> None:
@@ -175,7 +173,7 @@ class Spending:
         return list(filter(_may_spend, self._cluster[kinds.BATCH].where("run", run)))
 
     async def _check(self, batch: Json) -> None:
-        card = self._cluster.settings.costs.rate_card
+        card, shares = self._cluster.settings.costs.rate_card, []
         for scope, who, limit, spent in self._limits(batch):
             unpriced = bool(self._usage_now(batch).unpriced_seconds)
             if why := rules.reached(limit, spent, card.currency if card else None, unpriced):
@@ -187,7 +185,11 @@ class Spending:
                 metrics.SPEND_LIMITS.labels(key_of(batch)[0], scope).inc()
                 self._services.events.emit(batch, rules.LIMIT_REACHED, message, warning=True)
                 return
-            self._queue.add(key_of(batch), _interval(batch))
+            shares.append(rules.share_used(limit, spent))
+        if shares:
+            pace = self._recent.setdefault(batch["metadata"]["uid"], _Recent()).pace
+            pace.note(max(shares), time.monotonic(), _size(batch))
+            self._queue.add(key_of(batch), pace.interval(_size(batch)))
 
     def _limits(self, batch: Json) -> Iterator[tuple[str, str, Json, Sums]]:
         """Each that applies: its scope, whose it is, the limit, and what counts against it."""
@@ -223,5 +225,5 @@ def _may_spend(batch: Json) -> bool:
     return has_finalizer(batch) or not ("finishedAt" in batch["status"] or is_deleting(batch))
 
 
-def _interval(batch: Json) -> float:
-    return max(_CHECK_EVERY_SECONDS, int(batch["status"].get("episodes", 0)) / _EPISODES_A_SECOND)
+def _size(batch: Json) -> int:
+    return int(batch["status"].get("episodes", 0))

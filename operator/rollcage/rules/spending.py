@@ -1,7 +1,9 @@
 """A run's ledger, and whether a limit has been reached."""
 
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 
 from rollcage.api import names
 from rollcage.api.base import Json
@@ -14,6 +16,13 @@ from rollcage.rules.views import condition
 LIMIT_REACHED = "SpendLimitReached"
 # How the message begins if the limit was the batch's own, and so does not hold for later ones.
 OWN_LIMIT = "the batch"
+# A batch overshoots its limit by about this, plus the time that its cancellations take.
+_CHECK_EVERY_SECONDS = 0.5
+# Adding up reads every episode, so a large batch is checked less often: this often near a limit.
+_EPISODES_A_SECOND = 4000
+_NEAR_LIMIT_SECONDS = 2
+# Checks in the time that a limit seems to be away, since spending may speed up.
+_CHECKS_BEFORE_LIMIT = 4
 _DNS_LABEL = re.compile("[a-z0-9]([-a-z0-9]*[a-z0-9])?")
 
 
@@ -99,3 +108,30 @@ def reached(limit: Json, spent: Sums, currency: str | None, unpriced: bool) -> s
     if unpriced:
         return "has a limit on cost, and the chart's costs.rateCard has no offer for these pods"
     return f"has reached its limit of {cost:g} {currency}" if spent.get("cost", 0) >= cost else None
+
+
+def share_used(limit: Json, spent: Sums) -> float:
+    """Of a limit that has not been reached."""
+    amounts = {"cost": spent.get("cost", 0), "gpuHours": spent.get("gpuSeconds", 0) / 3600}
+    return max((used / limit[key] for key, used in amounts.items() if limit.get(key)), default=0)
+
+
+@dataclass
+class Pace:
+    """How long a batch may go unchecked, from how fast its nearest limit is being used up."""
+
+    seconds: float = _NEAR_LIMIT_SECONDS
+    # When the rate was last taken, and the share then.
+    _sample: tuple[float, float] | None = None
+    _share_a_second: float = 0
+
+    def interval(self, episodes: int) -> float:
+        return max(_CHECK_EVERY_SECONDS, min(self.seconds, episodes / _EPISODES_A_SECOND))
+
+    def note(self, share: float, at: float, episodes: int) -> None:
+        since, before = self._sample = self._sample or (at, share)
+        if at - since >= (interval := self.interval(episodes)):
+            self._sample, self._share_a_second = (at, share), (share - before) / (at - since)
+            self.seconds = 2 * interval  # by degrees, since a new batch's pods are yet to start
+        left = (1 - share) / self._share_a_second if self._share_a_second > 0 else math.inf
+        self.seconds = max(_NEAR_LIMIT_SECONDS, min(self.seconds, left / _CHECKS_BEFORE_LIMIT))
