@@ -64,7 +64,7 @@ def test_what_the_money_bought(run, report):
     rates = found["throughput"]
     assert (rates["environment_steps_per_second"], rates["updates_per_second"]) == (2, 0.1)
     assert found["reliability"]["over_budget_rate"] == approx(1 / 7)
-    assert found["notes"] == []
+    assert ["pool's time between batches" in note for note in found["notes"]] == [True]
     assert report(last.partition("/")[0])["cost"] == 6
 
 
