@@ -252,3 +252,9 @@ def test_the_limits(read, tmp_path, monkeypatch):
     monkeypatch.setattr(source, "MAX_FILE_BYTES", 1 << 20)
     with pytest.raises(InvalidSpec, match="has more than 1 MiB"):
         read("t.csv.gz", gzip.compress(b"\n" * (2 << 20)))
+
+
+@pytest.mark.parametrize("column", ["id", "ID", "task_id", "instance_id"])
+@pytest.mark.parametrize("name", ["one.jsonl", "one.yaml"])
+def test_one_row_with_a_list_named_data_is_one_task(read, name, column):
+    assert read(name, json.dumps({column: "x", "data": [1, 2, 3]})) == [{"id": "x"}]

@@ -136,6 +136,10 @@ class Columns:
         return value
 
 
+def is_id(name: object) -> bool:
+    return fields.folded(str(name)) in ("id", *_OTHER_IDS)
+
+
 def _key(row: Json, name: str) -> str | None:
     if name in row:
         return name

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from rollcage.api.base import Json
+from rollcage.tasks.columns import is_id
 from rollcage.tasks.source import Record, Source
 
 _SPACE = re.compile(r"\s*")
@@ -22,7 +23,7 @@ def without_repeats(pairs: list[tuple[str, Any]]) -> Json:
 
 def wrapped(value: Any) -> list[Any] | None:
     """The list in {"tasks": [...]}."""
-    if isinstance(value, dict) and "id" not in value:
+    if isinstance(value, dict) and not any(map(is_id, value)):
         return next((value[key] for key in _WRAPPERS if isinstance(value.get(key), list)), None)
     return None
 
