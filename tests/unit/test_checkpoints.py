@@ -1,5 +1,6 @@
 import functools
 import io
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -7,12 +8,14 @@ from hypothesis import strategies as st
 
 from rollcage import ExecResult, InvalidSpec, LimitExceeded
 from rollcage.api.checkpoints import Checkpoint
-from rollcage.api.episode import Attempt
+from rollcage.api.episode import Attempt, EpisodeStatus
+from rollcage.controllers.checkpoints import Checkpoints
 from rollcage.results import checkpoints
 from rollcage.results.checkpoint_format import Damaged, unseal
 from rollcage.rules.checkpoints import with_losses
+from rollcage.rules.endings import CannotStart
 from rollcage.sdk import state
-from tests.unit.builders import START, at
+from tests.unit.builders import START, at, episode_spec
 
 EPISODE = {"metadata": {"name": "e", "uid": "u", "creationTimestamp": START.isoformat()}}
 # As a release wrote it. It must open in every later one.
@@ -124,3 +127,14 @@ def test_what_a_model_can_cause_is_a_limit_and_no_mistake():
     for value in (functools.reduce(lambda inner, _: [inner], range(2000), []), 10**5000):
         with pytest.raises(LimitExceeded):
             state.encode(value)
+
+
+async def test_a_fork_whose_source_is_gone_says_what_to_set():
+    async def find(*_):
+        return None
+
+    services = SimpleNamespace(cluster=SimpleNamespace(find=find))
+    episode = {"metadata": {"name": "e", "namespace": "ns"}}
+    spec = episode_spec(startFrom={"episode": "source"})
+    with pytest.raises(CannotStart, match=r"no episode source.*ttl_seconds_after_finished"):
+        await Checkpoints(services, episode, spec, EpisodeStatus(), None).fork(unpack=True)

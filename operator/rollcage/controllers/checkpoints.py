@@ -157,7 +157,11 @@ class Checkpoints:
             except RollcageError as error:
                 self._warn(str(error))
             await asyncio.sleep(_RETRY_SECONDS)
-        raise _no_fork(f"there is no episode {wanted.episode}")
+        raise _no_fork(
+            f"there is no episode {wanted.episode}. If its TTL deleted it, give the source, or its "
+            "batch, a ttlSecondsAfterFinished that outlasts its forks. In the SDK that is "
+            "ttl_seconds_after_finished, and 600 by default"
+        )
 
     async def _unpack(self, opened: Opened) -> None:
         with opened.archive as archive:

@@ -172,7 +172,11 @@ class AsyncSandbox(SandboxInfo):
         return await self._checkpointer.save([state, self.transcript], if_due)
 
     async def fork_point(self, state: Any = None) -> dict[str, str]:
-        """Saves the same, and returns a `start_from` for any number of other sandboxes."""
+        """Saves the same, and returns a `start_from` for any number of other sandboxes.
+
+        They can start or restart only until this episode is deleted: `ttl_seconds_after_finished`
+        (600) after it, or its batch, has ended.
+        """
         name = await self._checkpointer.fork_point([state, self.transcript])
         return {"episode": self.name, "checkpoint": name}
 
