@@ -59,7 +59,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The cluster takes away {{ $value | humanizePercentage }} of the sandboxes in {{ $labels.namespace }}.
-          description: Each starts again from nothing. Check priorities, autoscalers and spot nodes.
+          description: Each loses its work since its last checkpoint, or all of it. Check priorities, autoscalers and spot nodes.
       - alert: RollcageEpisodesNotStarting
         expr: |-
           sum by (namespace) (rollcage_active_episodes{phase="Pending"}) > 0
