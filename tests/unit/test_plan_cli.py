@@ -191,7 +191,7 @@ def test_a_pool_that_runs_the_graders_is_paid_for():
 def test_tasks_that_are_elsewhere_are_not_taken_for_one(tmp_path):
     batch = batch_with()
     del batch["spec"]["tasks"]
-    batch["spec"]["tasksFrom"] = {"sha256": "0" * 64}
+    batch["spec"]["tasksFrom"] = {"configMap": "tasks", "key": "tasks.jsonl"}
     (file := tmp_path / "batch.yaml").write_text(yaml.safe_dump(batch))
     with pytest.raises(RollcageError, match=r"tasksFrom.*--rollouts"):
         plan(str(file))
