@@ -139,7 +139,7 @@ class Spending:
             notes.append("The trainer logged GPU hours but no cost, so the cost leaves them out.")
         if missing := sum(batch.is_finished and not batch.usages for batch in run.batches):
             notes.append(f"Batches with no metered usage, which are in no total: {missing}.")
-        if any(map(_uses_a_pool, run.batches)):
+        if any(usage.pools for usage in self._usages):
             notes.append(
                 "A verifier pool's time between batches, as while the trainer updates, is in no "
                 "total. The pool's own status.usage has it."
@@ -152,12 +152,6 @@ class Spending:
 
     def _add_each(self, groups: dict[str, list[Amounts]]) -> Json:
         return {name: self.add(amounts) for name, amounts in groups.items() if amounts}
-
-
-def _uses_a_pool(batch: Batch) -> bool:
-    """A grader's time on a pool is its episode's, and not among the batch's shares."""
-    fresh = batch.summary.sandbox.get("reward", {}).get("fresh", {})
-    return "pool" in fresh or any(usage.pools for usage in batch.usages)
 
 
 def _negative(amounts: Amounts) -> Amounts:
