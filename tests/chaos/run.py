@@ -22,10 +22,10 @@ from rollcage.rules.views import Pod, is_deleting, label
 from tests.chaos import workload
 from tests.chaos.lifetimes import Lifetimes
 from tests.chaos.record import Record
+from tests.chaos.summary import REJECTION, print_problems, print_totals
 from tests.support import faults, images, operator
 from tests.support.lab import Lab, manifest, patiently, until
 
-REJECTION = "admission rejection"
 _SCHEDULER = "chaos"
 _OUTAGE_SECONDS = 15
 _BATCH_SECONDS = 1800
@@ -388,18 +388,12 @@ class Run:
         await self.kube.delete(self.pool)
         batches = await self.lab.list(kinds.BATCH)
         rows = [row for batch in batches for row in await rows_of(self.kube, batch)]
-        problems = self.record.compare(batches, rows, await self.lab.list(kinds.POD))
-        problems |= self.lifetimes.compare(batches, rows, pools)
+        leaked = await self.lab.list(kinds.POD)
         self.say(f"{len(rows)} episodes in {self.lab.namespace}, with the seed {self.seed}")
-        for kind in (*faults.POD_FAULTS, REJECTION, *faults.NODE_FAULTS):
-            print(f"{self.record.count(kind):7}  pods lost to {kind}")
-        for event, count in self.record.events.items():
-            print(f"{count:7}  x {event}")
-        claims = sum("pool" in attempt for row in rows for attempt in row["attempts"])
-        print(f"{claims:7}  attempts in spares, and {len(self.record.replaced)} held pods replaced")
-        resumed = sum("resumedFrom" in attempt for row in rows for attempt in row["attempts"])
-        cut = sum(row["reason"] == "Straggler" for row in rows)
-        print(f"{resumed:7}  attempts resumed, and {cut} spare rollouts cut")
+        print_totals(self.record, batches, rows)
+        print(self.lifetimes.summary(batches, pools))
+        problems = self.record.compare(batches, rows, leaked)
+        problems |= self.lifetimes.compare(batches, rows, pools)
         problems["interrupted checkpoints that left none to resume from"] = [
             row["episode"]
             for row in rows
@@ -408,13 +402,5 @@ class Run:
         if self.size is FULL:  # CI times nothing
             slow = [each for each in self.record.takeover_seconds if each > _TAKEOVER_SECONDS]
             problems[f"takeovers of more than {_TAKEOVER_SECONDS} s"] = slow
-        counted = len(self.record.disruptions) - len(self.record.replaced)
-        for total in ("preemptions", "restarts"):
-            told = sum(batch["status"][total] for batch in batches)
-            print(f"{told:7}  {total} in the statuses, {counted} in the record")
-        print(self.lifetimes.summary(batches, pools))
-        print(f"         seconds until the standby led: {self.record.takeover_seconds}")
-        for problem, cases in problems.items():
-            print(f"{len(cases):7}  {problem}", *cases[:3], sep="\n")
-        print("FAILED" if any(problems.values()) else "PASSED")
+        print_problems(problems)
         return not any(problems.values())
