@@ -60,6 +60,7 @@ async def test_a_custom_engine_scales_rolls_and_counts(lab):
         ("PolicyFailed", "InvalidSubmission", 0, 0),
     ]
     await status_when(lab, pool, replicas=0, preemptions=0, restarts=0)
+    await lab.until_no(kinds.POD)  # a replica that drains would answer, and nothing would wake
 
     async with lab.client() as client:
         assert await client.verifier("p").score("wake up") == 7
