@@ -28,6 +28,7 @@ rules:
   - rollcage.dev
   resources:
   - episodesandboxes
+  - rolloutbatches
   verbs:
   - list
   - patch

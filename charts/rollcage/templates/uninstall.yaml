@@ -3,7 +3,7 @@
   resources: [pods]
   verbs: [list, patch, delete]
 - apiGroups: [rollcage.dev]
-  resources: [episodesandboxes]
+  resources: [episodesandboxes, rolloutbatches]
   verbs: [list, patch]
 {{- end }}
 {{- $name := printf "%s-uninstall" (include "rollcage.name" .) }}
