@@ -41,6 +41,8 @@ class Size:
     tasks_in_batch: int
     pods_on_failing_node: int
     pod_fault_chance: float
+    # Each of these takes over a minute to be noticed and mended.
+    left_out: tuple[str, ...] = ()
 
     @property
     def spares(self):
@@ -48,7 +50,16 @@ class Size:
 
 
 FULL = Size(1000, 100, 20, 45, tasks_in_batch=10, pods_on_failing_node=50, pod_fault_chance=0.3)
-SHORT = Size(40, 2, 3, 20, tasks_in_batch=2, pods_on_failing_node=2, pod_fault_chance=0.4)
+SHORT = Size(
+    40,
+    2,
+    3,
+    20,
+    tasks_in_batch=2,
+    pods_on_failing_node=2,
+    pod_fault_chance=0.4,
+    left_out=("node pressure", "node death"),
+)
 
 
 class Run:
@@ -91,7 +102,8 @@ class Run:
         print(f"{time.monotonic() - self.began:5.0f} s  {text}", flush=True)
 
     def lacks(self, kind):
-        return self.record.count(kind) < self.size.disruptions_of_each_kind
+        wanted = 0 if kind in self.size.left_out else self.size.disruptions_of_each_kind
+        return self.record.count(kind) < wanted
 
     async def listen(self):
         app = web.Application()

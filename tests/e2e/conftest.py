@@ -23,6 +23,7 @@ SECOND_LANE = (
     "results",
     "fresh_grading",
     "stragglers",
+    "checkpoints",
 )
 # The first mostly waits, which leaves the cores to the verifier's image.
 ORDER = {"test_operator": -1, "test_watches": 1, "test_chaos": 2}
