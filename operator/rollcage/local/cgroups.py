@@ -51,6 +51,10 @@ def mount(unified: bool) -> None:
         if "," in controllers:
             for controller in controllers.split(","):
                 (ROOT / controller).symlink_to(folder.name)
+        # As under systemd. Beside the pods' cgroup, each of the runtime's threads would have the
+        # weight of half of all pods, and starve them. The kubelet wants memory to match cpu.
+        if {"cpu", "cpuacct", "memory"} & set(controllers.split(",")):
+            _join(folder / "system")
 
 
 def remove(prefix: str = PREFIX) -> bool:
