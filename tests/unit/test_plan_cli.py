@@ -219,3 +219,10 @@ def test_spare_rollouts_feed_the_trainer_once():
     cut = with_fields(row("b", "spare", span(1), outcome="Cancelled"), reason="Straggler")
     made = plan("--measured - --trainer-seconds 60", row("b", "kept", span(1)) + cut)
     assert (made["trainer"]["sandboxes"], made["trainer"]["busy_share"]) == (2, 1)
+
+
+def test_work_with_no_gpu_is_priced_as_it_would_be_metered():
+    folder = layout.checkout() / "manifests"
+    made = plan(f"{folder}/batch.yaml --rates {folder}/rate-card.yaml")
+    assert made["offer"] == "example-cpu"
+    assert made["inputs"]["gpus"]["source"] == "manifest: the default of resources.gpu"

@@ -20,8 +20,9 @@ from rollcage.errors import RollcageError
 # As a shell reports SIGINT and SIGPIPE.
 EXIT_INTERRUPTED, EXIT_CLOSED_PIPE = 130, 141
 _EXTRAS = {
-    **dict.fromkeys(("kopf", "prometheus_client", "pythonjsonlogger"), "operator"),
-    **dict.fromkeys(("pynvml", "torch", "transformers"), "verifier"),
+    **dict.fromkeys(("kopf", "pythonjsonlogger"), "`operator`"),
+    **dict.fromkeys(("pynvml", "torch", "transformers"), "`verifier`"),
+    "prometheus_client": "`operator` or `verifier`",
 }
 
 
@@ -124,7 +125,7 @@ def main() -> None:
     except ModuleNotFoundError as error:
         if (extra := _EXTRAS.get(str(error.name))) is None:
             raise
-        _fail(f"This needs {error.name}. Install Rollcage with its `{extra}` extra.")
+        _fail(f"This needs {error.name}. Install Rollcage with its {extra} extra.")
 
 
 def _fail(message: str) -> NoReturn:

@@ -1,5 +1,6 @@
 """Reads a user's manifest, and says where it is wrong before anything is applied."""
 
+import copy
 import difflib
 import json
 from collections.abc import Callable
@@ -24,18 +25,19 @@ def read(file: Path, change: Callable[[list[Json]], None] = lambda _: None) -> l
     text = source.decode(source.read())
     found = {n: value for n, value in enumerate(_parse(source, text)) if value is not None}
 
-    def each(step: Callable[[Any], Json]) -> None:
+    def each(step: Callable[[Any], Json], note: str = "") -> None:
         for number, document in found.items():
             try:
                 found[number] = step(document)
             except (ValueError, TypeError) as error:
-                raise _refusal(source, text, number, error) from None
+                raise _refusal(source, text, number, error, note) from None
 
     each(_tidy)
     if not any(document["kind"] in RESOURCES for document in found.values()):
         raise RollcageError(f"{source.label} has none of {', '.join(RESOURCES)}.")
+    as_written = copy.deepcopy(found)
     change(list(found.values()))
-    each(_check)
+    each(_check, "" if found == as_written else " with the flags that change it")
     return list(found.values())
 
 
@@ -71,7 +73,7 @@ def _parse(source: Source, text: str) -> list[Any]:
         return [value for _, value in yaml_files.documents(source, text)]
 
 
-def _refusal(source: Source, text: str, number: int, error: Exception) -> RollcageError:
+def _refusal(source: Source, text: str, number: int, error: Exception, note: str) -> RollcageError:
     path = error.errors()[0]["loc"] if isinstance(error, ValidationError) else ()
     try:
         node = [node for node, _ in yaml_files.documents(source, text)][number]
@@ -79,7 +81,7 @@ def _refusal(source: Source, text: str, number: int, error: Exception) -> Rollca
     except RollcageError:  # JSON that is not YAML
         where = source.label
     problem = explain(error) if isinstance(error, ValidationError) else error
-    return RollcageError(f"{where} is not valid:\n{problem}")
+    return RollcageError(f"{where} is not valid{note}:\n{problem}")
 
 
 def _tidy(document: Any) -> Json:

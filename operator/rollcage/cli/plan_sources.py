@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from rollcage.api.base import Json
+from rollcage.api.base import Json, Model
 from rollcage.api.batch import RolloutBatch, Task
 from rollcage.api.pool import GPUVerifierPool
 from rollcage.api.sandbox import Capacity, Workload
@@ -135,12 +135,12 @@ def _from_manifest(file: Path) -> Found:
     values: Found = {
         "rollouts": (spec.episodes or None, "tasks x rolloutsPerTask"),
         "minutes": (template.budget_seconds / 60, "budgetSeconds, as if all of it were used"),
-        "gpus": (resources.gpu, "resources.gpu"),
+        "gpus": (resources.gpu, _named(resources, "gpu", "resources.gpu")),
         "cpu": (resources.cpu, "resources.cpu"),
         "memory": (resources.memory, "resources.memory"),
         "disk": (resources.disk, "resources.disk"),
         "parallelism": (spec.parallelism, "parallelism"),
-        "max_restarts": (template.max_restarts, "maxRestarts"),
+        "max_restarts": (template.max_restarts, _named(template, "max_restarts", "maxRestarts")),
         "capacity": (template.capacity and ("OnDemand" if on_demand else "Spot"), "capacity"),
     }
     values = {name: pair for name, pair in values.items() if pair[0] is not None}
@@ -148,8 +148,15 @@ def _from_manifest(file: Path) -> Found:
     rewards = (Workload.from_stored(spec.sandbox_for(task)).reward for task in tasks)
     scorers = (each for reward in rewards if reward for each in (reward.verifier, reward.fresh))
     if used := {scorer.pool for scorer in scorers if scorer and scorer.pool}:
-        values["pool_gpus"] = (_pool_gpus(documents, used), "minReplicas x resources.gpu")
+        values["pool_gpus"] = (
+            _pool_gpus(documents, used),
+            "minReplicas (1 at least) x resources.gpu",
+        )
     return {name: (value, f"manifest: {field}") for name, (value, field) in values.items()}
+
+
+def _named(model: Model, field: str, path: str) -> str:
+    return path if field in model.model_fields_set else f"the default of {path}"
 
 
 def _pool_gpus(documents: list[Json], used: set[str]) -> int | None:

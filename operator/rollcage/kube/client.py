@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any, Self
 
@@ -237,6 +238,8 @@ class Kube:
                 yield response
         except (aiohttp.ClientError, TimeoutError) as error:
             cause = str(error) or type(error).__name__
+            if type(error) is aiohttp.ClientConnectorError and error.errno:
+                cause = f"{os.strerror(error.errno)}. Is it up, and is this the right context?"
             raise Unavailable(f"No answer from the API server at {server.url}: {cause}") from error
 
     async def _patch(self, path: str, *operations: Json) -> Json:

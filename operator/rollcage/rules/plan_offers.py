@@ -61,6 +61,8 @@ def choose(inputs: Inputs, found: list[Terms], card: RateCard | None) -> Terms:
         wanted = f"is named {inputs.offer!r}"
     else:
         fitting = [terms for offer, terms in offers if inputs.capacity in (None, offer.capacity)]
+        # Only CPU work has such offers, and its pods are metered by them.
+        fitting.sort(key=lambda terms: bool(terms.offer and terms.offer.gpu_type))
         wanted = f"is {inputs.capacity}, as the manifest asks"
     if not fitting:
         names = ", ".join(repr(offer.name) for offer, _ in offers)
