@@ -42,6 +42,7 @@ class Record:
             told = {attempt["pod"] for attempt in row["attempts"][:-1]}
             if len(last := self._counted(row).keys() - told) == 1:
                 del self.disruptions[last.pop()]
+                self.events["spare rollout cut before its disruption was seen"] += 1
         sizes = Counter(row["task"] for row in rows if row["trainable"])
         return {
             "wrong rewards": [_in_short(row) for row in rows if not _is_right(row)],

@@ -402,9 +402,9 @@ class Run:
         rows = [row for batch in batches for row in await rows_of(self.kube, batch)]
         leaked = await self.lab.list(kinds.POD)
         self.say(f"{len(rows)} episodes in {self.lab.namespace}, with the seed {self.seed}")
+        problems = self.record.compare(batches, rows, leaked)
         print_totals(self.record, batches, rows)
         print(self.lifetimes.summary(batches, pools))
-        problems = self.record.compare(batches, rows, leaked)
         problems |= self.lifetimes.compare(batches, rows, pools)
         problems["interrupted checkpoints that left none to resume from"] = [
             row["episode"]
