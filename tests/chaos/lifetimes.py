@@ -1,7 +1,8 @@
 """An independent record of how long pods lived, and how metered usage compares with it.
 
 It uses none of the operator's code or times. A pod lives from when this watcher sees it bound to a
-node, until it sees the pod stop or be deleted, both by the watcher's own clock.
+node, until it sees the pod stop or be deleted, both by the watcher's own clock. A busy kubelet
+reports a stop many seconds late, so for that the runtime's own time counts.
 """
 
 import asyncio
@@ -9,6 +10,7 @@ import contextlib
 import math
 import time
 from dataclasses import dataclass
+from datetime import datetime
 
 from kubernetes.utils import parse_quantity
 
@@ -33,6 +35,8 @@ class Life:
     began: float
     requests: dict
     ended: float | None = None
+    # The end of its grace period.
+    must_end: float = math.inf
     # Its batch, and when it became that batch's. A spare has none at first.
     batch: str | None = None
     joined: float | None = None
@@ -72,8 +76,10 @@ class Lifetimes:
         is_saving = has_notice and metadata.get("finalizers")
         is_deleted = "deletionTimestamp" in metadata and not is_saving
         has_stopped = status["phase"] in ("Succeeded", "Failed") or is_deleted
+        if is_saving:
+            life.must_end = min(life.must_end, now + metadata["deletionGracePeriodSeconds"])
         if life.ended is None and (has_stopped or not new):
-            life.ended = now
+            life.ended = max(min(now, life.must_end, _stopped_at(status)), life.began)
 
     def seconds(self, field="podSeconds", batch=None):
         """Of all pods, or of one batch's, with what the tolerance allows on them."""
@@ -94,6 +100,8 @@ class Lifetimes:
             lived, allowed = self.seconds(field)
             if abs((metered := metered_by(batches, pools, field)) - lived) > allowed:
                 apart.append(f"{field}: {metered:.2f} metered, {lived:.2f} ± {allowed:.2f} seen")
+        if apart:
+            apart.insert(0, {b["metadata"]["name"]: self._metered_less_seen(b) for b in batches})
         return {
             "metered totals that differ from the pods' lifetimes": apart,
             "usages whose parts do not add up": [
@@ -104,10 +112,22 @@ class Lifetimes:
             ],
         }
 
+    def _metered_less_seen(self, batch):
+        return round(metered_by([batch], []) - self.seconds(batch=batch["metadata"]["name"])[0])
+
     def summary(self, batches, pools):
         lived, allowed = self.seconds()
         metered = f"{metered_by(batches, pools):7.0f}  seconds of pods metered"
         return f"{metered}, {lived:.0f} ± {allowed:.0f} seen in {len(self.pods)} pods"
+
+
+def _stopped_at(status):
+    states = (each["state"].get("terminated", {}) for each in status.get("containerStatuses", []))
+    stamps = [state["finishedAt"] for state in states if state.get("finishedAt")]
+    # They are cut to whole seconds.
+    return min(
+        (datetime.fromisoformat(stamp).timestamp() + 0.5 for stamp in stamps), default=math.inf
+    )
 
 
 def metered_by(batches, pools, field="podSeconds"):
