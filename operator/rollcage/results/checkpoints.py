@@ -57,6 +57,8 @@ class Saver:
         if self._number is None:  # another process may have saved some
             found = await whole(store, self._episode, self._attempt, lambda _: None)
             self._number = found[0][1].header.number + 1 if found else 0
+            for _, opened in found:
+                opened.archive.close()
         key = store_keys.checkpoint_slot(self._episode, self._attempt, self._number % _SLOTS)
         self._saved = None
         await self._put(store, key, archive, state, seconds)

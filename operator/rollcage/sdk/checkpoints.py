@@ -32,9 +32,10 @@ async def saved_state(attempt: Attempt) -> bytes:
     if "resumedFrom" not in began:
         return b""
     with contextlib.suppress(Damaged):
-        opened = await _read(attempt, began["resumedFrom"])
-        if opened and opened.digest == began["resumedDigest"]:
-            return opened.state
+        if opened := await _read(attempt, began["resumedFrom"]):
+            opened.archive.close()
+            if opened.digest == began["resumedDigest"]:
+                return opened.state
     raise RollcageError(f"The checkpoint {began['resumedFrom']} has changed since it was restored.")
 
 
