@@ -5,6 +5,7 @@ import sys
 
 from rollcage.local import layout, processes
 from tests.chaos.run import FULL, SHORT, Run
+from tests.chaos.summary import print_cluster
 
 parser = argparse.ArgumentParser(prog="make chaos ARGS=")
 parser.add_argument("--seed", type=int, default=1)
@@ -17,4 +18,10 @@ if os.environ.get("KUBECONFIG") != str(layout.INNER_KUBECONFIG):
     os.execvp(
         "nsenter", [*processes.in_network(), sys.executable, "-m", __package__, *sys.argv[1:]]
     )
-sys.exit(0 if asyncio.run(Run(SHORT if options.short else FULL, options.seed).play()) else 1)
+passed = False
+try:
+    passed = asyncio.run(Run(SHORT if options.short else FULL, options.seed).play())
+finally:
+    if not passed:
+        print_cluster()
+sys.exit(0 if passed else 1)

@@ -301,16 +301,16 @@ class Run:
             return first <= self.held | self.parked and first == await residents() and first
 
         async def are_counted():
-            return not await residents()
+            return not victims & await residents()
 
         inject, reason = faults.NODE_FAULTS[kind]
         self.failing_node = node
         (other,) = set(layout.NODES) - {node}
-        async with faults.cordoned(other):
+        async with faults.cordoned(self.kube, other):
             await until(are_enough, f"pods to gather on {node}")
         # A spare could be claimed just as its node fails, and the record could not know of it.
         await self.scale_pool(0)
-        async with faults.cordoned(node):
+        async with faults.cordoned(self.kube, node):
             victims = await until(are_all_held, f"the pods on {node} to be held")
             for victim in victims:
                 self.note(victim, kind, reason)
@@ -324,7 +324,7 @@ class Run:
 
     async def restart_api_server(self):
         self.say(f"the API server is down for {_OUTAGE_SECONDS} s")
-        async with faults.api_outage():
+        async with faults.api_outage(self.kube):
             await asyncio.sleep(_OUTAGE_SECONDS)
         await patiently(lambda: operator.leader(self.kube), "the API server")
         self.record.events["API-server restart"] += 1

@@ -1,5 +1,7 @@
 """What a run prints at its end."""
 
+import subprocess
+
 from tests.support import faults
 
 REJECTION = "admission rejection"
@@ -27,3 +29,9 @@ def print_problems(problems):
     for problem, cases in problems.items():
         print(f"{len(cases):7}  {problem}", *cases[:3], sep="\n")
     print("FAILED" if any(problems.values()) else "PASSED")
+
+
+def print_cluster():
+    """The cluster may be gone by the time that anyone reads of a failure."""
+    for shown in ("nodes", "pods", "rolloutbatches"):
+        subprocess.run(["kubectl", "get", shown, "--all-namespaces", "-o", "wide"], check=False)

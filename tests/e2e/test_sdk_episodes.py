@@ -230,7 +230,7 @@ async def test_an_outage_of_the_api_server_expires_nobody_and_is_no_reward(lab):
         await hurried.start("sleep 600")
         waiting = await box.start("until [ -e /tmp/go ]; do sleep .1; done; echo once")
         await box.exec("true")
-        async with faults.api_outage():
+        async with faults.api_outage(lab.kube):
             await asyncio.sleep(7)  # longer than the lease
         renewals = set()
 

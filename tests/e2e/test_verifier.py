@@ -123,7 +123,7 @@ async def test_a_pool_wakes_from_zero_loses_a_replica_and_sleeps_again(lab, scor
 
     async def disrupt():
         (replica,) = await lab.list(kinds.POD, labelSelector=names.POOL_LABEL)
-        async with faults.cordoned("node1"), faults.cordoned("node2"):
+        async with faults.cordoned(lab.kube, "node1"), faults.cordoned(lab.kube, "node2"):
             await faults.evict(lab.kube, replica)
             await lab.gone(replica)
             second_half.set()

@@ -65,7 +65,8 @@ async def test_the_cache_catches_up_after_410_gone(lab, wire, watched, caplog):
     wire.cut()
     await lab.kube.delete(old)
     await add_service("new")
-    await faults.restart("apiserver")
+    async with faults.api_outage(lab.kube):
+        pass
     await patiently(lambda: operator.leader(lab.kube), "the API server")
     assert cached() == ["old"]
     wire.is_cut = False

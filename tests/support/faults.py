@@ -11,7 +11,7 @@ from rollcage.kube import kinds
 from rollcage.kube.cache import key_of
 from rollcage.local import chart, cluster, layout, processes
 from rollcage.rules.views import condition, is_deleting
-from tests.support.lab import command, until
+from tests.support.lab import BUSYBOX, command, manifest, patiently, until
 
 _TAINT = "rollcage.test/fault"
 
@@ -68,17 +68,39 @@ POD_FAULTS = {
 
 
 @contextlib.asynccontextmanager
-async def cordoned(node):
+async def cordoned(kube, node):
+    """The scheduler's view of nodes can lag, so this waits until it refuses the node."""
     await command("kubectl", "cordon", node)
     try:
+        await until(lambda: _is_refused_as_cordoned(kube, node), f"the cordon of {node} to be seen")
         yield
     finally:
         await command("kubectl", "uncordon", node)
 
 
+async def _is_refused_as_cordoned(kube, node):
+    """Asks with a pod that fits no node, so it is refused for one cause or the other."""
+    only_there = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+    required = {
+        "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [only_there]}
+    }
+    container = {"name": "probe", "image": BUSYBOX, "resources": {"requests": {"cpu": "1M"}}}
+    spec = {"affinity": {"nodeAffinity": required}, "containers": [container]}
+    metadata = {"generateName": "probe-", "namespace": "default"}
+    probe = await kube.create(manifest(kinds.POD, spec=spec) | {"metadata": metadata})
+
+    async def refusal():
+        return condition(await kube.get(kinds.POD, *key_of(probe)), "PodScheduled").get("message")
+
+    try:
+        return "were unschedulable" in await until(refusal, "the scheduler to refuse a pod")
+    finally:
+        await kube.delete(probe)
+
+
 @contextlib.asynccontextmanager
 async def drained(kube, node):
-    async with cordoned(node):
+    async with cordoned(kube, node):
         sandboxes = f"--pod-selector={names.ROLE_LABEL}={names.SANDBOX_ROLE}"
         await command("kubectl", "drain", node, sandboxes, "--delete-emptydir-data")
         yield
@@ -150,18 +172,19 @@ async def stopped(component):
 
 
 @contextlib.asynccontextmanager
-async def api_outage():
+async def api_outage(kube):
     async def answers():
-        return (await command("kubectl", "get", "--raw", "/readyz", check=False)).returncode == 0
+        return [chunk async for chunk in kube.stream("/readyz", {}, 10)]
 
-    # With leader election, as in a real cluster, it would lose its lease and start again. Left
-    # running, its watches back off for up to a minute, and it takes healthy nodes for dead.
-    async with stopped("controller-manager"):
+    # With leader election, as in a real cluster, they would lose their leases and start again.
+    # Left running, their watches back off for up to a minute: one takes healthy nodes for dead,
+    # and the other binds pods to cordoned ones.
+    async with stopped("controller-manager"), stopped("scheduler"):
         try:
             async with stopped("apiserver"):
                 yield
         finally:
-            await until(answers, "the API server")
+            await patiently(answers, "the API server")
 
 
 async def restart(component):

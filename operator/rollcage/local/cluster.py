@@ -102,7 +102,10 @@ def _load_if_changed(archives: dict[str, Path], say: Say) -> None:
 
 
 def _start() -> None:
-    shutil.rmtree(layout.LOGS, ignore_errors=True)
+    earlier_logs = layout.LOGS.with_name("logs-before")
+    shutil.rmtree(earlier_logs, ignore_errors=True)
+    if layout.LOGS.exists():
+        layout.LOGS.rename(earlier_logs)
     for folder in (layout.STOPPED, layout.RUNNING, layout.LOGS, layout.MODELS):
         folder.mkdir(parents=True, exist_ok=True)
     layout.RESULTS.mkdir()
