@@ -2,7 +2,8 @@
 
 It uses none of the operator's code or times. A pod lives from when this watcher sees it bound to a
 node, until it sees the pod stop or be deleted, both by the watcher's own clock. A busy kubelet
-reports a stop many seconds late, so for that the runtime's own time counts.
+reports a stop many seconds late, so for that the runtime's own time counts. A pod that its kubelet
+refuses has not lived, however long the refusal took.
 """
 
 import asyncio
@@ -35,6 +36,7 @@ class Life:
     began: float
     requests: dict
     ended: float | None = None
+    was_admitted: bool = False
     # The end of its grace period.
     must_end: float = math.inf
     # Its batch, and when it became that batch's. A spare has none at first.
@@ -78,7 +80,10 @@ class Lifetimes:
         has_stopped = status["phase"] in ("Succeeded", "Failed") or is_deleted
         if is_saving:
             life.must_end = min(life.must_end, now + metadata["deletionGracePeriodSeconds"])
-        if life.ended is None and (has_stopped or not new):
+        life.was_admitted |= "containerStatuses" in status
+        if life.ended is None and status["phase"] == "Failed" and not life.was_admitted:
+            life.ended = life.began
+        elif life.ended is None and (has_stopped or not new):
             life.ended = max(min(now, life.must_end, _stopped_at(status)), life.began)
 
     def seconds(self, field="podSeconds", batch=None):
