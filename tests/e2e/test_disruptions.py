@@ -1,10 +1,13 @@
 """The cluster takes one pod away. Faults of whole nodes are in the chaos run."""
 
+from datetime import UTC, datetime
+
 import pytest
 
 from rollcage.kube import kinds
+from rollcage.rules.views import Pod
 from tests.support import faults
-from tests.support.lab import HANG_ONCE, WAIT_FOR_GO, told, until
+from tests.support.lab import HANG_ONCE, WAIT_FOR_GO, command, told, until
 
 
 @pytest.mark.parametrize("fault", faults.POD_FAULTS)
@@ -69,3 +72,25 @@ async def test_a_disruption_budget_holds_evictions_off_until_the_verdict(lab):
     await lab.touch(pod)
     assert told(await lab.verdict(episode)) == ("Completed", None, 1, 0)
     await lab.gone(pod)
+
+
+@pytest.mark.local
+@pytest.mark.disruptive
+async def test_a_running_pod_that_a_restarted_kubelet_refuses_is_restarted_and_metered(lab):
+    """As when a kubelet comes back before its GPUs' device plugin."""
+    fit, label = "rollcage.test/fit", ("kubectl", "label", "--overwrite", "node")
+    await command(*label, "node1", f"{fit}=yes")
+    placed = {"spec": {"nodeSelector": {fit: "yes"}}}
+    episode = await lab.episode(HANG_ONCE, "true", podTemplate=placed)
+    pod = Pod(await lab.pod_in(episode))
+    await until(lambda: pod.age(datetime.now(UTC)) > 6, "the pod to have some time to lose")
+    await command(*label, "node1", f"{fit}-")
+    await command(*label, "node2", f"{fit}=yes")
+    await faults.restart("node1-kubelet")
+    status = await lab.verdict(episode)
+    await command(*label, "node2", f"{fit}-")
+    await faults.until_healthy(lab.kube, "node1")
+    assert told(status) == ("Completed", None, 1, 1)
+    assert status["attempts"][0]["message"].startswith("NodeAffinity")
+    first_start = datetime.fromisoformat(status["attempts"][0]["startedAt"])
+    assert status["usage"]["parts"]["preempted"]["podSeconds"] >= 6 - pod.age(first_start)

@@ -187,6 +187,20 @@ def test_a_pod_lost_after_its_submission_was_read_was_useful(world):
     assert seconds_of(new.usage) == {"starting": 5, "useful": 15}
 
 
+@pytest.mark.parametrize("has_been_stopped", [False, True])
+def test_a_running_pod_that_a_restarted_kubelet_refuses_keeps_its_time(world, has_been_stopped):
+    """The kubelet first reports the refusal alone, and then the pod's end with new conditions."""
+    stopped = {
+        "conditions": [{"type": "PodScheduled", "status": "True", "lastTransitionTime": iso(46)}],
+        "state": {"terminated": {"exitCode": 143, "finishedAt": iso(45)}},
+    }
+    report = stopped if has_been_stopped else {"containerStatuses": []}
+    episode, world.seconds = world.episode("e", RUNNING), 50 if has_been_stopped else 45
+    pod = world.pod(episode, {names.EPISODE_LABEL: "e"}, phase="Failed", **report)
+    new = world.meter.settle(episode, RUNNING, finished("Disrupted", False), pod)
+    assert seconds_of(new.usage) == {"starting": 5, "idle": 10, "preempted": 30}
+
+
 def test_what_a_checkpoint_saved_is_not_lost(world):
     episode = world.episode("e", RUNNING)
     pod, world.seconds = world.pod(episode, {names.EPISODE_LABEL: "e"}), 45

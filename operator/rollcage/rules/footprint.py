@@ -58,10 +58,14 @@ def moment(text: str | None) -> datetime | None:
 
 
 def placed_at(pod: Pod) -> datetime | None:
-    """When it was given its node. Its kubelet's own time can arrive many seconds late."""
+    """When it was given its node.
+
+    Its kubelet's own time can come many seconds late. But a kubelet that restarts, and then refuses
+    the running pod, keeps that time and dates the condition anew.
+    """
     scheduled = condition(pod.json, "PodScheduled")
     bound = scheduled.get("lastTransitionTime") if scheduled.get("status") == "True" else None
-    return moment(bound or pod.status.get("startTime"))
+    return min(filter(None, map(moment, (bound, pod.status.get("startTime")))), default=None)
 
 
 def handed_over_at(pod: Pod) -> datetime | None:

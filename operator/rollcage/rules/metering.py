@@ -54,6 +54,8 @@ def parts_of(pod: Pod, attempt: Json, now: datetime) -> list[tuple[Part, float]]
     ready = moment(attempt.get("readyAt")) or started
     # A sandbox may use its grace period to save a checkpoint.
     life = span(pod, handed_over_at(pod), now, with_grace=True)
+    if ready and pod.terminal and not pod.containers:  # refused by a kubelet that restarted
+        life = max(life[0], handed_over_at(pod) or life[0]), now
     running = Part.PREEMPTED if attempt.get("outcome") == Outcome.DISRUPTED else Part.USEFUL
     return list(
         zip((Part.STARTING, Part.IDLE, running), divide(*life, ready, started), strict=True)
