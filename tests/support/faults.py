@@ -22,7 +22,7 @@ async def preempt(kube, pod):
     urgent = preemption.preemptor(
         key_of(pod)[0],
         labels[names.EPISODE_LABEL],
-        labels[names.ATTEMPT_LABEL],
+        labels[names.POD_NUMBER_LABEL],
         pod["spec"]["nodeName"],
     )
     urgent["metadata"]["name"] = f"urgent-{pod['metadata']['uid']}"

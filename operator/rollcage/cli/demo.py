@@ -71,7 +71,8 @@ async def _humaneval(kube: Kube, run_name: str) -> bool:
             is_due = act(row) is humaneval.Act.PREEMPTED and row["phase"] == EpisodePhase.RUNNING
             if is_due and not urgent_pods:
                 node = row["attempts"][-1]["node"]
-                pod = preemption.preemptor(kube.namespace, row["episode"], row["restarts"], node)
+                number = row["restarts"] + row["replacements"]
+                pod = preemption.preemptor(kube.namespace, row["episode"], number, node)
                 urgent_pods.append(await kube.create(pod))
 
     try:

@@ -11,10 +11,13 @@ PRIORITY_CLASS: Json = {
 }
 
 
-def preemptor(namespace: str, episode: str, attempt: int, node: str) -> Json:
-    """An urgent pod that must run on this node, and cannot while that attempt's pod is there."""
+def preemptor(namespace: str, episode: str, pod_number: int, node: str) -> Json:
+    """An urgent pod that must run on this node, and cannot while that pod is there.
+
+    An episode's pods are numbered by its restarts plus its replacements.
+    """
     hostname = "kubernetes.io/hostname"
-    victim = {names.EPISODE_LABEL: episode, names.ATTEMPT_LABEL: str(attempt)}
+    victim = {names.EPISODE_LABEL: episode, names.POD_NUMBER_LABEL: str(pod_number)}
     avoid = {"labelSelector": {"matchLabels": victim}, "topologyKey": hostname}
     return {
         "apiVersion": "v1",
