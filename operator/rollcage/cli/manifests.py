@@ -1,6 +1,5 @@
 """Reads a user's manifest, and says where it is wrong before anything is applied."""
 
-import copy
 import difflib
 import json
 from collections.abc import Callable
@@ -19,8 +18,8 @@ from rollcage.tasks.source import Source
 _KINDS = (*RESOURCES, "ConfigMap", "Secret")
 
 
-def read(file: Path, change: Callable[[list[Json]], None] = lambda _: None) -> list[Json]:
-    """`change` edits the documents before they are checked."""
+def read(file: Path, change: Callable[[list[Json]], bool] = lambda _: False) -> list[Json]:
+    """`change` may edit the documents before they are checked, and says whether it did."""
     source = Source.of(file)
     text = source.decode(source.read())
     found = {n: value for n, value in enumerate(_parse(source, text)) if value is not None}
@@ -35,9 +34,7 @@ def read(file: Path, change: Callable[[list[Json]], None] = lambda _: None) -> l
     each(_tidy)
     if not any(document["kind"] in RESOURCES for document in found.values()):
         raise RollcageError(f"{source.label} has none of {', '.join(RESOURCES)}.")
-    as_written = copy.deepcopy(found)
-    change(list(found.values()))
-    each(_check, "" if found == as_written else " with the flags that change it")
+    each(_check, " with the flags that change it" if change(list(found.values())) else "")
     return list(found.values())
 
 

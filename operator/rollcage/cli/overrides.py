@@ -30,8 +30,8 @@ _FIELDS = {
 _DISPLACED = {"name": "generateName", "tasks": "tasksFrom"}
 
 
-def apply(documents: list[Json], flags: Mapping[str, Any]) -> None:
-    """Changes the documents in place."""
+def apply(documents: list[Json], flags: Mapping[str, Any]) -> bool:
+    """Changes the documents in place. False if no flag was given."""
     given = [flag for flag in _FIELDS["RolloutBatch"] if flags.get(flag) is not None]
     runnable = [document for document in documents if document["kind"] in _FIELDS]
     if given and len(runnable) != 1:
@@ -48,6 +48,7 @@ def apply(documents: list[Json], flags: Mapping[str, Any]) -> None:
                 raise RollcageError(f"The manifest's {step} must be an object, not {owner!r}.")
         owner.pop(_DISPLACED.get(flag, field), None)
         owner[field] = flags[flag]
+    return bool(given)
 
 
 def _spelled(flag: str) -> str:
