@@ -5,6 +5,7 @@ The nodes are not: this process reports their pods as running, and answers as th
 
 import asyncio
 import contextlib
+import ipaddress
 import resource
 import signal
 from collections.abc import AsyncIterator
@@ -21,14 +22,16 @@ from rollcage.kube.client import Kube
 from rollcage.kube.lease import renewed
 from rollcage.kube.mirror import Mirror
 from rollcage.kube.queue import WorkQueue
-from rollcage.local import layout
+from rollcage.local import processes
 from rollcage.rules.views import annotation, is_deleting
 from rollcage.sandbox.link import ANSWER_HEADER, TOKEN_HEADER
 from tests.support import operator
-from tests.support.lab import Lab, manifest, until
+from tests.support.lab import Lab, command, manifest, until
 
 _LABEL = "rollcage.test/simulated"
 _NODES = 20
+# An address for each pod. Thousands of connections to one would have the kernel hunt for ports.
+_POD_RANGE = "10.90.0.0/16"
 _ROLLOUTS = 8
 _PATIENCE_SECONDS = 3000
 _MERGE = {"Content-Type": "application/merge-patch+json"}
@@ -68,6 +71,7 @@ class Kubelets:
     def __init__(self, kube: Kube) -> None:
         self.pods, self.with_deadline = Cache(), set[str]()
         self._kube, self._queue = kube, WorkQueue("simulated")
+        self._addresses = map(str, ipaddress.ip_network(_POD_RANGE).hosts())
         self._queue.follow(self.pods)
 
     async def run(self, namespace: str) -> None:
@@ -89,7 +93,7 @@ class Kubelets:
         elif pod["phase"] == "Pending":
             container = {"name": names.SANDBOX_CONTAINER, "image": "i", "imageID": "i"}
             container |= {"ready": True, "restartCount": 0, "state": {"running": {}}}
-            address = layout.CONTROL_PLANE_IP
+            address = next(self._addresses)
             status = {"phase": "Running", "podIP": address, "podIPs": [{"ip": address}]}
             status |= {"startTime": _now(), "containerStatuses": [container]}
             path = kinds.POD.path(*key, "status")
@@ -126,7 +130,10 @@ async def _simulation(lab: Lab) -> AsyncIterator[tuple[Agents, Kubelets]]:
     app.router.add_route("*", "/v1/{route:.*}", agents.answer)
     server = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
     await server.setup()
-    await web.TCPSite(server, layout.CONTROL_PLANE_IP, names.AGENT_PORT, backlog=4096).start()
+    await command(
+        *processes.in_network(), "ip", "route", "replace", "local", _POD_RANGE, "dev", "lo"
+    )
+    await web.TCPSite(server, "0.0.0.0", names.AGENT_PORT, backlog=4096).start()
     running = asyncio.create_task(kubelets.run(lab.namespace))
     try:
         yield agents, kubelets

@@ -64,6 +64,26 @@ async def test_the_queue_retries_a_failing_key_without_holding_up_the_rest():
     assert (calls, queue.errors) == (["bad", "good", "bad"], 1)
 
 
+async def test_news_does_not_wait_for_all_that_a_new_leader_found():
+    queue, calls, done = WorkQueue("q"), [], asyncio.Event()
+
+    async def reconcile(key):
+        calls.append(key[1])
+        if len(calls) == 1:
+            queue.add(("n", "new"))
+            queue.add(("n", "90"))
+        if not len(queue):
+            done.set()
+
+    found = [str(number) for number in range(100)]
+    for name in found:
+        queue.add(("n", name))
+    running = asyncio.create_task(queue.run(reconcile, 2))
+    await done.wait()
+    running.cancel()
+    assert calls == ["0", "1", "new", "90", *found[2:90], *found[91:]]
+
+
 async def test_a_key_added_while_it_is_worked_on_comes_again_afterwards():
     queue, steps, done = WorkQueue("q"), [], asyncio.Event()
 

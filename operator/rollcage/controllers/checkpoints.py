@@ -47,6 +47,8 @@ class Checkpoints:
         status: EpisodeStatus,
         agent: Agent,
     ) -> None:
+        # Only what names it, or each running episode would keep a whole older copy alive.
+        episode = {field: episode[field] for field in ("apiVersion", "kind", "metadata")}
         self._services, self._episode, self._spec = services, episode, spec
         self._attempt, self._agent = status.restarts, agent
         self._may_resume = (

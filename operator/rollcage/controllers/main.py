@@ -1,6 +1,7 @@
 """The operator's process: a standby until it holds the lease, and gone as soon as it does not."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -34,9 +35,12 @@ logger = logging.getLogger(__name__)
 # A worker only ever waits on the API server. Commands in sandboxes run beside the workers.
 _EPISODE_WORKERS = 24
 _OTHER_WORKERS = 4
+# Python's 700 has a new leader spend half its time searching its growing caches for cycles.
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000
 
 
 async def run(settings: Settings, host: str, port: int) -> NoReturn:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     credentials = await Credentials.load()
     # The lease has connections of its own, so that a burst of work cannot delay its renewal.
     async with Kube(credentials) as kube, Kube(credentials) as for_lease, new_session() as http:
@@ -87,6 +91,7 @@ async def _work(
     queues = [episodes.queue, *(other.queue for other in others)]
     REGISTRY.register(metrics.Backlog(queues, cluster[kinds.EPISODE]))
     watchers = await watches.start()
+    logger.info("at work", extra={"episodes": len(cluster[kinds.EPISODE])})
     _stop_on_signals(stopping)  # kopf has just taken them over
     await asyncio.gather(
         episodes.queue.run(episodes.reconcile, _EPISODE_WORKERS),

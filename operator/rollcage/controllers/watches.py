@@ -71,8 +71,7 @@ class Watches:
                 for kind in _MIRRORED
                 for scope in self._scopes(kind)
             ]
-            for mirror in mirrors:
-                await mirror.fill()
+            await asyncio.gather(*(mirror.fill() for mirror in mirrors))
             filled.set()
             await asyncio.gather(*(mirror.follow() for mirror in mirrors))
 

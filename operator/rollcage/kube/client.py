@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any, Self
 
 import aiohttp
+from pydantic_core import from_json
 
 from rollcage import __version__
 from rollcage.api.base import Json
@@ -106,7 +107,7 @@ class Kube:
             kind.path(namespace), {**query, **params}, _WATCH_SECONDS + 10
         ):
             *lines, unfinished = (unfinished + chunk).split(b"\n")
-            for event in map(json.loads, lines):
+            for event in map(_parse, lines):
                 if event["type"] == "ERROR":
                     raise _error(event["object"]["code"], json.dumps(event["object"]).encode())
                 yield event["type"], event["object"]
@@ -207,8 +208,7 @@ class Kube:
             else:
                 break
         if status < 300:
-            answer: Json = json.loads(data)
-            return answer
+            return _parse(data)
         raise _error(status, data)
 
     async def _send(
@@ -253,6 +253,14 @@ Objects = list[Json]
 def _path(obj: Json, subresource: str = "") -> str:
     metadata = obj["metadata"]
     return BY_NAME[obj["kind"]].path(metadata.get("namespace"), metadata["name"], subresource)
+
+
+def _parse(data: bytes) -> Json:
+    try:
+        parsed: Json = from_json(data)
+    except ValueError:  # it is the faster, but stops at 200 levels of nesting
+        parsed = json.loads(data)
+    return parsed
 
 
 def _error(status: int, data: bytes) -> RollcageError:

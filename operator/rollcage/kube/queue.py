@@ -25,9 +25,12 @@ class WorkQueue:
         self._working: set[Key] = set()
         self._timers: dict[Key, asyncio.TimerHandle] = {}
         self._failures: Counter[Key] = Counter()
+        # Keys from before `run`: those not let in yet, oldest last, and those that are.
+        self._backlog: dict[Key, None] = {}
+        self._let_in: set[Key] = set()
 
     def __len__(self) -> int:
-        return len(self._waiting)
+        return len(self._waiting) + len(self._backlog)
 
     def follow(self, cache: Cache, delay: float = 0) -> None:
         """Adds the key of each object that changes."""
@@ -43,12 +46,24 @@ class WorkQueue:
         if delay > 0:
             self._timers[key] = loop.call_later(delay, self.add, key)
         elif key not in self._waiting:
+            self._backlog.pop(key, None)
             self._waiting.add(key)
             if key not in self._working:
                 self._ready.put_nowait(key)
 
     async def run(self, reconcile: Callable[[Key], Awaitable[None]], workers: int) -> None:
+        """What waits already is let in a few at a time, so that news need not wait for it all."""
+        earlier = [self._ready.get_nowait() for _ in range(self._ready.qsize())]
+        self._backlog, self._waiting = dict.fromkeys(reversed(earlier)), set()
+        for _ in range(workers):
+            self._let_one_in()
         await asyncio.gather(*(self._work(reconcile) for _ in range(workers)))
+
+    def _let_one_in(self) -> None:
+        if self._backlog:
+            key, _ = self._backlog.popitem()
+            self._let_in.add(key)
+            self.add(key)
 
     async def _work(self, reconcile: Callable[[Key], Awaitable[None]]) -> None:
         while True:
@@ -63,6 +78,9 @@ class WorkQueue:
             self._working.remove(key)
             if key in self._waiting:
                 self._ready.put_nowait(key)
+            if key in self._let_in:
+                self._let_in.remove(key)
+                self._let_one_in()
             # A reconcile that needs no I/O never yields, and the lease must still be renewed.
             await asyncio.sleep(0)
 
