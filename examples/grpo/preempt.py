@@ -16,9 +16,9 @@ async def _preempt(box, namespace):
     credentials = await Credentials.load()
     namespace = namespace or credentials.namespace
     async with Kube(credentials) as kube:
+        priority = await kube.apply(preemption.PRIORITY_CLASS)
         status = (await kube.get(kinds.EPISODE, namespace, box.name))["status"]
         number, node = status["restarts"] + status["replacements"], status["attempts"][-1]["node"]
-        priority = await kube.apply(preemption.PRIORITY_CLASS)
         urgent = await kube.create(preemption.preemptor(namespace, box.name, number, node))
         try:
             await asyncio.to_thread(box.exec, "sleep 60")

@@ -1,10 +1,9 @@
-"""The run: batches flow, pods are disrupted as they call in, and larger faults follow a script."""
+"""The run: batches flow, and pods are disrupted as they call in."""
 
 import asyncio
 import contextlib
 import itertools
 import random
-import signal
 import socket
 import time
 from dataclasses import dataclass
@@ -16,18 +15,18 @@ from rollcage.kube import kinds
 from rollcage.kube.cache import key_of
 from rollcage.kube.client import ApiError, Kube, Unavailable
 from rollcage.kube.credentials import Credentials
-from rollcage.local import chart, layout
+from rollcage.local import layout
 from rollcage.results.rows import rows_of
-from rollcage.rules.views import Pod, is_deleting, label
+from rollcage.rules.views import Pod, is_deleting
 from tests.chaos import workload
 from tests.chaos.lifetimes import Lifetimes
 from tests.chaos.record import Record
+from tests.chaos.script import Script
 from tests.chaos.summary import REJECTION, print_problems, print_totals
 from tests.support import faults, images, operator
 from tests.support.lab import Lab, manifest, patiently, until
 
 _SCHEDULER = "chaos"
-_OUTAGE_SECONDS = 15
 _BATCH_SECONDS = 1800
 _TAKEOVER_SECONDS = 20
 
@@ -88,8 +87,9 @@ class Run:
                 self.pool = await self.lab.create(manifest(kinds.SANDBOX_POOL, spec=spares))
                 async with asyncio.TaskGroup() as self.tasks:
                     scheduler = self.tasks.create_task(self.schedule())
+                    script = Script(self)
                     flows = self.feed(), self.hold_and_release(), self.reject()
-                    await asyncio.gather(*flows, self.follow_script(), self.kill())
+                    await asyncio.gather(*flows, script.follow(), script.kill())
                     scheduler.cancel()
                 passed = await self.judge()
             await server.cleanup()
@@ -271,124 +271,6 @@ class Run:
             async with self.calm:
                 await patiently(bind_waiting_pods, "pods to be bound")
             await asyncio.sleep(2)
-
-    async def follow_script(self):
-        dice = random.Random(self.seed)
-        steps = [self.lose_leader, self.restart_api_server, self.throttle]
-        while steps := steps + [kind for kind in faults.NODE_FAULTS if self.lacks(kind)]:
-            dice.shuffle(steps)
-            for step in steps:
-                async with self.calm:
-                    if callable(step):
-                        await step()
-                    else:
-                        await self.fail_node(step, dice.choice(layout.NODES))
-            steps = []
-        self.script_done = True
-
-    async def fail_node(self, kind, node):
-        async def residents():
-            # A pod being deleted counts too: its end must be stored before the node changes it.
-            pods = map(Pod, await self.lab.list(kinds.POD))
-            return {p.name for p in pods if p.node == node and p.json["metadata"].get("finalizers")}
-
-        async def are_enough():
-            return len(await residents() & self.held) >= self.size.pods_on_failing_node
-
-        async def are_all_held():
-            first = await residents()
-            await asyncio.sleep(1)  # for a binding that was in flight when the node was cordoned
-            return first <= self.held | self.parked and first == await residents() and first
-
-        async def are_counted():
-            return not victims & await residents()
-
-        inject, reason = faults.NODE_FAULTS[kind]
-        self.failing_node = node
-        (other,) = set(layout.NODES) - {node}
-        async with faults.cordoned(self.kube, other):
-            await until(are_enough, f"pods to gather on {node}")
-        # A spare could be claimed just as its node fails, and the record could not know of it.
-        await self.scale_pool(0)
-        async with faults.cordoned(self.kube, node):
-            victims = await until(are_all_held, f"the pods on {node} to be held")
-            for victim in victims:
-                self.note(victim, kind, reason)
-            self.say(f"{kind} of {node}, under {len(victims)} pods")
-            async with inject(self.kube, node):
-                await until(are_counted, f"the pods on {node} to be counted")
-                self.held -= victims
-                self.failing_node = None
-        self.record.events[kind] += 1
-        await self.scale_pool(self.size.spares)
-
-    async def restart_api_server(self):
-        self.say(f"the API server is down for {_OUTAGE_SECONDS} s")
-        async with faults.api_outage(self.kube):
-            await asyncio.sleep(_OUTAGE_SECONDS)
-        await patiently(lambda: operator.leader(self.kube), "the API server")
-        self.record.events["API-server restart"] += 1
-
-    async def throttle(self):
-        async def has_bitten():
-            await self.submit(self.size.tasks_in_batch)
-            await asyncio.sleep(10)
-            return await faults.requests_throttled()
-
-        async with faults.throttled():
-            self.record.events["429 answer to the operator"] = await until(has_bitten, "a 429")
-        self.say("the operator was throttled")
-
-    async def lose_leader(self):
-        """While it sends a checkpoint. Its pod goes too, so it is the standby that takes over."""
-
-        def is_saved(pod):
-            folder = layout.RESULTS / "v1" / self.lab.namespace / key_of(batch)[1]
-            is_in_policy = self.record.commands[pod.name, "policy"]
-            episode = label(pod.json, names.EPISODE_LABEL)
-            return is_in_policy and any(folder.glob(f"*/checkpoints/{episode}/attempt-0-?"))
-
-        async def victims():
-            own = (
-                p
-                for p in await self.live_pods()
-                if label(p.json, names.BATCH_LABEL) == key_of(batch)[1]
-            )
-            return len(found := list(filter(is_saved, own))) == workload.ROLLOUTS and found
-
-        async def stop_leader():
-            name = await operator.leader(self.kube)
-            return await is_sending() and operator.send_signal(name, signal.SIGSTOP) and name
-
-        batch = await self.submit(1, lingering=True)
-        pods = await until(victims, "checkpoints")
-        await operator.settled()
-        async with operator.stalled_gateway(self.kube) as is_sending:
-            name = await until(stop_leader, "a checkpoint to be half sent")
-            died = time.monotonic()
-            leader = await self.kube.get(kinds.POD, chart.NAMESPACE, name)
-            await faults.force_delete(self.kube, leader)
-            operator.send_signal(name, signal.SIGKILL)
-        for pod in pods:
-            self.note(pod.name, "forced deletion", "PodDeleted")
-            await faults.force_delete(self.kube, pod.json)
-        self.record.events["kill during a checkpoint"] += 1
-
-        async def is_replaced():
-            return (await operator.lease(self.kube)).get("holderIdentity") not in (name, None)
-
-        await until(is_replaced, "a new leader")
-        self.record.takeover_seconds.append(round(time.monotonic() - died, 1))
-        self.say(f"the leader died, and was replaced in {self.record.takeover_seconds[-1]} s")
-
-    async def kill(self):
-        """At any moment, whatever else is going on."""
-        dice, event = random.Random(self.seed), "SIGKILL of the leader"
-        while self.record.events[event] < self.size.operator_kills:
-            await asyncio.sleep(self.size.seconds_between_kills * dice.uniform(0.5, 1.5))
-            name = await patiently(lambda: operator.leader(self.kube), "a leader")
-            await asyncio.sleep(dice.uniform(0, 5))
-            self.record.events[event] += operator.send_signal(name, signal.SIGKILL)
 
     async def judge(self):
         for batch in self.batches:

@@ -10,20 +10,24 @@ from tests.support import faults
 from tests.support.lab import HANG_ONCE, WAIT_FOR_GO, command, told, until
 
 
-@pytest.mark.parametrize("fault", faults.POD_FAULTS)
-async def test_a_lost_episode_restarts_and_keeps_its_cause_and_output(shared_lab, fault):
-    lab, (inject, reason) = shared_lab, faults.POD_FAULTS[fault]
-    episode = await lab.episode(HANG_ONCE, "true")
-    pod = await lab.pod_in(episode)
-    await lab.printed(pod, "attempt 0")
-    await inject(lab.kube, pod)
-
-    status = await lab.verdict(episode)
-    assert (*told(status), status["preemptions"]) == ("Completed", None, 1, 1, 1)
-    lost, last = status["attempts"]
-    assert (lost["outcome"], lost["reason"], lost["output"]) == ("Disrupted", reason, "attempt 0\n")
-    assert last["output"] == "attempt 1\n"
-    await lab.gone(pod)
+@pytest.mark.disruptive  # the last output gets half a second, which a starved node does not give
+async def test_a_lost_episode_restarts_and_keeps_its_cause_and_output(shared_lab):
+    lab = shared_lab
+    episodes = [await lab.episode(HANG_ONCE, "true") for _ in faults.POD_FAULTS]
+    pods = [await lab.pod_in(episode) for episode in episodes]
+    for pod in pods:
+        await lab.printed(pod, "attempt 0")
+    for episode, pod, (inject, reason) in zip(
+        episodes, pods, faults.POD_FAULTS.values(), strict=True
+    ):
+        await inject(lab.kube, pod)
+        status = await lab.verdict(episode)
+        assert (*told(status), status["preemptions"]) == ("Completed", None, 1, 1, 1)
+        lost, last = status["attempts"]
+        assert (lost["outcome"], lost["reason"]) == ("Disrupted", reason)
+        assert (lost["output"], last["output"]) == ("attempt 0\n", "attempt 1\n")
+    for pod in pods:
+        await lab.gone(pod)
 
 
 async def test_a_disruption_while_grading_repeats_the_episode(shared_lab):

@@ -19,13 +19,14 @@ RAN_ONCE = "echo graded >>/tmp/runs; test $(wc -l </tmp/runs) = 2"
 
 
 async def test_with_no_operator_the_kubelet_ends_pods_and_nobody_is_blamed(lab):
+    survivor = await lab.episode(ONCE, RAN_ONCE, budgetSeconds=3600)
+    evicted = await lab.episode(HANG_ONCE, "true", budgetSeconds=3600)
+    lasting = [await lab.pod_in(episode) for episode in (survivor, evicted)]
     brief = {"budgetSeconds": 30, "reward": {"timeoutSeconds": 10}}
     first_only = '[ "$ROLLCAGE_ATTEMPT" != 0 ] || '
     endless = await lab.episode("sleep 3600", "true", **brief)
     in_time = await lab.episode(first_only + WAIT_FOR_GO.join(["{ ", "; }"]), "true", **brief)
-    survivor = await lab.episode(ONCE, RAN_ONCE, budgetSeconds=3600)
-    evicted = await lab.episode(HANG_ONCE, "true", budgetSeconds=3600)
-    pods = [await lab.pod_in(episode) for episode in (endless, in_time, survivor, evicted)]
+    pods = [await lab.pod_in(episode) for episode in (endless, in_time)] + lasting
 
     async with operator.absent(lab.kube):
         await lab.touch(pods[1])

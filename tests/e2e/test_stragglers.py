@@ -86,5 +86,6 @@ async def test_a_stream_holds_back_for_its_trainer(lab):
             await until(finished, "a group to wait for the trainer")
             stream.step += 1
     assert sorted((g.task, g.rewards) for g in taken) == [(str(n), [1]) for n in range(5)]
-    assert taken[0].step == 0 < taken[-1].step
+    steps = {group.task: group.step for group in taken}
+    assert steps["0"] == 0 < steps["4"]
     assert stream.trainer_waited_seconds > 0

@@ -105,7 +105,9 @@ async def test_the_sdk_scores_and_the_pool_invents_no_gpu(served, score_directly
         with pytest.raises(rollcage.InvalidSpec, match="chat template"):
             await verifier.score([{"role": "user", "content": "a"}])
     (pool,) = await served.list(kinds.POOL)
-    assert condition(pool, "GpuMetrics")["reason"] == "NvmlUnavailable"
+    pool = await served.when(
+        pool, lambda p: condition(p, "GpuMetrics")["reason"] == "NvmlUnavailable", "without NVML"
+    )
     assert pool["status"]["gpus"] == []
 
 

@@ -18,7 +18,6 @@ _TAINT = "rollcage.test/fault"
 
 async def preempt(kube, pod):
     labels = pod["metadata"]["labels"]
-    await kube.apply(preemption.PRIORITY_CLASS)
     urgent = preemption.preemptor(
         key_of(pod)[0],
         labels[names.EPISODE_LABEL],
@@ -26,14 +25,22 @@ async def preempt(kube, pod):
         pod["spec"]["nodeName"],
     )
     urgent["metadata"]["name"] = f"urgent-{pod['metadata']['uid']}"
-    urgent = await kube.apply(urgent)
+
+    async def create():
+        await kube.apply(preemption.PRIORITY_CLASS)  # admission hears of it a moment later
+        return await kube.apply(urgent)
 
     async def is_going():
         current = await kube.get(kinds.POD, *key_of(pod))
         return current is None or is_deleting(current)
 
-    await until(is_going, f"{key_of(pod)[1]} to be preempted")
-    await kube.delete(urgent)
+    async def remove():
+        await kube.delete(created)
+        return True
+
+    created = await patiently(create, "an urgent pod")
+    await patiently(is_going, f"{key_of(pod)[1]} to be preempted")
+    await patiently(remove, "the urgent pod to go")
 
 
 async def evict(kube, pod):
