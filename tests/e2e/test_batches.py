@@ -134,6 +134,20 @@ async def test_a_malformed_object_fails_alone(lab):
     await lab.until_no(kinds.POD)
 
 
+@pytest.mark.parametrize("kind", [kinds.EPISODE, kinds.BATCH], ids=lambda kind: kind.name)
+async def test_the_deepest_nesting_that_the_api_server_takes_fails_alone(lab, kind):
+    """Through kubectl, since this process could not parse it."""
+    spec = lab.sandbox("true", podTemplate={"spec": "deep"})
+    spec = {"tasks": [{"id": "a"}], "template": spec} if kind is kinds.BATCH else spec
+    nested = '{"a":' * 5000 + "1" + "}" * 5000
+    text = json.dumps(manifest(kind, "bad", spec=spec)).replace('"deep"', nested)
+    await lab.kubectl("create", "-f", "-", stdin=text)
+    await lab.kubectl("wait", kind.plural, "bad", "--for=condition=Complete", "--timeout=120s")
+    said = await lab.kubectl("get", kind.plural, "bad", "-o", "jsonpath={.status.conditions}")
+    assert "podTemplate: is nested more than 32 levels deep" in said.stdout
+    await lab.kubectl("delete", kind.plural, "bad", "--timeout=120s")
+
+
 async def test_a_full_quota_is_waited_for_and_named(lab):
     quota = await lab.create(manifest(kinds.QUOTA, spec={"hard": {"pods": "1"}}))
     await lab.when(quota, lambda q: q["status"].get("used"), "counted")

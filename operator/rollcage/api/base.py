@@ -4,7 +4,15 @@ import re
 from datetime import datetime
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, WithJsonSchema, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+)
 from pydantic.alias_generators import to_camel
 
 from rollcage.api.names import API_VERSION
@@ -13,12 +21,27 @@ Json = dict[str, Any]
 
 # etcd's limit on an object, less room for its status and for the API server's own records.
 MAX_OBJECT_BYTES = 1 << 20
+_MAX_DEPTH = 32
 _SHOWN_PROBLEMS = 10
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 
 ObjectName = Annotated[str, Field(max_length=253, pattern=rf"^{_DNS_LABEL}(\.{_DNS_LABEL})*$")]
+
+
+def _not_too_deep(value: Json) -> Json:
+    level: list[Any] = [value]
+    for _ in range(_MAX_DEPTH):
+        parents = (each for each in level if isinstance(each, dict | list))
+        level = [child for p in parents for child in (p.values() if isinstance(p, dict) else p)]
+        if not level:
+            return value
+    raise ValueError(f"is nested more than {_MAX_DEPTH} levels deep")
+
+
 FreeForm = Annotated[
-    Json, WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})
+    Json,
+    AfterValidator(_not_too_deep),
+    WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True}),
 ]
 
 

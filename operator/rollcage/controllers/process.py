@@ -1,8 +1,9 @@
-"""What the operator and the uninstall job share as processes: settings, logs and the lease."""
+"""What the operator and the uninstall job share as processes: settings, limits and the lease."""
 
 import logging
 import os
 import socket
+import sys
 
 from pydantic import ValidationError
 from pythonjsonlogger.json import JsonFormatter
@@ -21,6 +22,11 @@ def read_settings() -> Settings:
         return Settings.model_validate_json(os.environ[SETTINGS_VARIABLE])
     except ValidationError as error:
         raise RollcageError(f"The chart's values are not valid:\n{explain(error)}") from error
+
+
+def allow_deepest_objects() -> None:
+    """The API server stores JSON of up to 10,000 levels. One such must not fail a list."""
+    sys.setrecursionlimit(25_000)
 
 
 def log_as_json(level: str) -> None:

@@ -14,6 +14,7 @@ def operator(host: str = "0.0.0.0", port: int = 8080, log_level: str = "info") -
     from rollcage.controllers import main, process
 
     process.log_as_json(log_level)
+    process.allow_deepest_objects()
     asyncio.run(main.run(process.read_settings(), host, port))
 
 
@@ -69,6 +70,7 @@ def release_finalizers() -> None:
     from rollcage.controllers import process, uninstall
 
     process.log_as_json("info")
+    process.allow_deepest_objects()
     asyncio.run(uninstall.run(process.read_settings()))
 
 
