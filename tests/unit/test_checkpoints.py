@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rollcage import ExecResult, InvalidSpec, LimitExceeded
+from rollcage.api import names
 from rollcage.api.checkpoints import Checkpoint
 from rollcage.api.episode import Attempt, EpisodeStatus
 from rollcage.controllers.checkpoints import Checkpoints
@@ -134,7 +135,8 @@ async def test_a_fork_whose_source_is_gone_says_what_to_set():
         return None
 
     services = SimpleNamespace(cluster=SimpleNamespace(find=find))
-    episode = {"metadata": {"name": "e", "namespace": "ns"}}
+    kind = {"apiVersion": names.API_VERSION, "kind": "EpisodeSandbox"}
+    episode = kind | {"metadata": {"name": "e", "namespace": "ns"}}
     spec = episode_spec(startFrom={"episode": "source"})
     with pytest.raises(CannotStart, match=r"no episode source.*ttl_seconds_after_finished"):
         await Checkpoints(services, episode, spec, EpisodeStatus(), None).fork(unpack=True)
