@@ -1,10 +1,7 @@
 package main
 
 import (
-	"bufio"
 	"bytes"
-	"errors"
-	"io/fs"
 	"os"
 	"strconv"
 	"strings"
@@ -17,7 +14,14 @@ type processInfo struct {
 	pid, parent, session int
 	zombie, stopped      bool
 	startTick            uint64 // always 0 under gVisor
+	layout               layout
 	marker               string
+}
+
+// layout tells one program that a process runs from the next.
+type layout struct {
+	codeStart, stackStart string
+	unset                 bool // during an exec, and always under gVisor
 }
 
 // processTable reads /proc. Callers that wait together share a scan, since hundreds of commands
@@ -48,7 +52,7 @@ func readProcesses() (all []processInfo) {
 	defer folder.Close()
 	names, _ := folder.Readdirnames(0)
 	self, _ := readProcess(os.Getpid())
-	entries := bufio.NewReader(nil)
+	markers := newMarkerReader(self)
 	for _, name := range names {
 		pid, err := strconv.Atoi(name)
 		if err != nil || pid == 1 || pid == os.Getpid() {
@@ -56,7 +60,7 @@ func readProcesses() (all []processInfo) {
 		}
 		if p, exists := readProcess(pid); exists && p.startTick >= self.startTick {
 			if !p.zombie {
-				p.marker = readMarker(pid, entries)
+				p.marker = markers.read(pid)
 			}
 			all = append(all, p)
 		}
@@ -75,37 +79,14 @@ func readProcess(pid int) (p processInfo, exists bool) {
 	stat := text[:max(n, 0)]
 	// The fields follow the program's name, which can hold anything.
 	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
-	if len(fields) < 20 {
+	if len(fields) < 26 {
 		return p, false
 	}
 	p.pid, p.zombie, p.stopped = pid, fields[0] == "Z", strings.EqualFold(fields[0], "T")
 	p.parent, _ = strconv.Atoi(fields[1])
 	p.session, _ = strconv.Atoi(fields[3])
 	p.startTick, _ = strconv.ParseUint(fields[19], 10, 64)
+	hasMemory := fields[20] != "0"
+	p.layout = layout{codeStart: fields[23], stackStart: fields[25], unset: hasMemory && fields[23] == "0"}
 	return p, true
-}
-
-func readMarker(pid int, entries *bufio.Reader) (marker string) {
-	folder := "/proc/" + strconv.Itoa(pid)
-	read := func() error {
-		file, err := os.Open(folder + "/environ")
-		if err != nil {
-			return err
-		}
-		defer file.Close()
-		entries.Reset(file)
-		for entry := range records(entries, 0) {
-			if value, found := bytes.CutPrefix(entry, []byte(markerVariable+"=")); found {
-				marker = string(value)
-				break
-			}
-		}
-		return nil
-	}
-	// A container's root lacks CAP_SYS_PTRACE, and can read this only as the process's own user.
-	var owner syscall.Stat_t
-	if errors.Is(read(), fs.ErrPermission) && os.Geteuid() == 0 && syscall.Stat(folder, &owner) == nil {
-		(&account{uid: owner.Uid, gid: owner.Gid}).do(read)
-	}
-	return marker
 }
