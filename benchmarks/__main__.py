@@ -23,9 +23,9 @@ REPEATED = {
         partial(real.same_job, runtime="gvisor"),
         partial(real.held_batch, runtime="gvisor"),
     ],
+    "prefetch": [partial(real.training, prefetch=0), partial(real.training, prefetch=1)],
 }
 ONCE = {
-    "prefetch": [partial(real.training, prefetch=0), partial(real.training, prefetch=1)],
     "independent": [partial(stragglers.spares, tail=stragglers.INDEPENDENT)],
     "by-task": [partial(stragglers.spares, tail=stragglers.BY_TASK)],
     "preemption": [preemption.step_under_preemption],
