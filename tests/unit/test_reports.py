@@ -87,6 +87,22 @@ def test_a_batch_that_was_deleted_early_spent_what_its_episodes_did(run, report)
     assert (report()["cost"], report()["unfinished_batches"]) == (6, 1)
 
 
+def test_a_prefetched_step_that_never_ran_is_only_paid_for(run, report):
+    cancelled = {"outcome": "Cancelled", "reason": "Requested"}
+    unused = episode(None, attempts=[{"createdAt": at(0), "endedAt": at(5)}], **cancelled)
+    run.batch([episode(1), episode(None, **cancelled)], usage(useful=1), step=0)
+    run.batch([unused] * 2, usage(idle=2), step=1)
+    found = report()
+    assert [step["step"] for step in found["steps"]] == [0]
+    assert (found["finished_episodes"], found["reliability"]["cancelled_rate"]) == (2, 0.5)
+    assert (found["cost"], "only in the spending: 1 batch" in found["notes"][0]) == (6, True)
+
+
+def test_a_run_of_nothing_but_an_unused_step(run, report):
+    run.batch([episode(None, outcome="Cancelled", reason="LeaseExpired", attempts=[])], step=0)
+    assert (report()["steps"], report()["episodes"]) == ([], 0)
+
+
 def test_an_evaluation_that_was_mostly_cut_is_left_out(run, report):
     run.batch([episode(1), episode(None), episode(None)], step=0, evaluation=True)
     assert report()["evaluations"] == {}

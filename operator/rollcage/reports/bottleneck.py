@@ -13,7 +13,7 @@ _NOTABLE_SHARE = 0.25
 
 
 def find(run: Run) -> Json:
-    batches = run.training or run.batches
+    batches = run.training or run.attempted
     finished = [e for e in episodes_of(batches) if e.outcome and e.started_at]
     seconds: dict[str, float] = defaultdict(float)
     for episode in finished:
@@ -78,7 +78,7 @@ def _waits(run: Run) -> Json:
 def _busy_and_gaps(run: Run) -> tuple[float, float]:
     working = sorted(
         (start, episode.ended_at or run.read_at)
-        for episode in episodes_of(run.batches)
+        for episode in episodes_of(run.attempted)
         # A held sandbox is started while the trainer does something else.
         if (start := episode.started_at if _was_held(episode) else episode.created_at)
     )

@@ -113,7 +113,7 @@ class Curves:
         """
         groups: dict[tuple[str | None, int], list[Batch]] = defaultdict(list)
         trained, step, stage = -1, -1, None
-        for batch in self._run.batches:
+        for batch in self._run.attempted:
             given = batch.summary.spec.step
             if not batch.is_evaluation:
                 trained = trained + 1 if given is None else given
@@ -144,4 +144,4 @@ def _verdicts(batch: Batch) -> int:
 
 
 def _training_episodes(batch: Batch) -> int:
-    return 0 if batch.is_evaluation else _verdicts(batch)
+    return 0 if batch.is_evaluation or batch.is_withdrawn else _verdicts(batch)

@@ -11,6 +11,7 @@ from rollcage.api.base import Json, Model
 from rollcage.api.batch import BatchStatus
 from rollcage.api.rates import FormatVersion
 from rollcage.api.usage import Amounts, Usage
+from rollcage.api.verdicts import Reason
 from rollcage.reports.log import Entry
 from rollcage.rules import plan_measured
 
@@ -119,6 +120,13 @@ class Batch:
         return status.finished_at is not None or 0 < status.episodes <= verdicts
 
     @cached_property
+    def is_withdrawn(self) -> bool:
+        """Given up before any episode began, as a prefetched step is when its trainer stops."""
+        given_up = (Reason.REQUESTED, Reason.LEASE_EXPIRED)
+        unused = (e.reason in given_up and not e.started_at for e in self.episodes)
+        return bool(self.episodes) and self.is_finished and all(unused)
+
+    @cached_property
     def ended_at(self) -> datetime:
         """Its last verdict so far."""
         ends = [end for episode in self.episodes if (end := episode.ended_at)]
@@ -158,8 +166,12 @@ class Run:
     gpu_sample: Sample = field(default_factory=Sample)
 
     @property
+    def attempted(self) -> list[Batch]:
+        return [batch for batch in self.batches if not batch.is_withdrawn]
+
+    @property
     def training(self) -> list[Batch]:
-        return [batch for batch in self.batches if not batch.is_evaluation]
+        return [batch for batch in self.attempted if not batch.is_evaluation]
 
     def logged(self, amount: str) -> float | None:
         values = [value for entry in self.log if (value := getattr(entry, amount)) is not None]

@@ -30,7 +30,7 @@ def build(run: Run, rule: stopping.Rule, success_reward: float = 1) -> Json:
         ended = max(ended, run.read_at)
     wall_seconds = (ended - began).total_seconds()
     # What the money bought. A run of evaluations alone bought those.
-    bought = episodes_of(run.training or run.batches)
+    bought = episodes_of(run.training or run.attempted)
     counts = _counts(bought, success_reward)
     in_a_timeline = _TIMELINE_EPISODES // max(len(run.batches), 1)
     in_a_timeline = max(_FEWEST_IN_A_TIMELINE, min(in_a_timeline, _MOST_IN_A_TIMELINE))
@@ -117,7 +117,7 @@ def _batch(batch: Batch, run: Run, spending: Spending, success_reward: float, mo
 
 
 def _throughput(run: Run, seconds: float) -> Json:
-    finished = [episode for episode in episodes_of(run.batches) if episode.outcome]
+    finished = [episode for episode in episodes_of(run.attempted) if episode.outcome]
     steps, basis = run.logged("environment_steps"), "logged"
     if steps is None and (sample := run.sample).journals:
         steps = round(sample.in_all(sum(journal.commands for journal in sample.journals)))
@@ -133,7 +133,7 @@ def _throughput(run: Run, seconds: float) -> Json:
 
 
 def _reliability(run: Run) -> Json:
-    finished = [episode for episode in episodes_of(run.batches) if episode.outcome]
+    finished = [episode for episode in episodes_of(run.attempted) if episode.outcome]
     attempts = [attempt for episode in finished for attempt in episode.attempts]
     verdicts = Counter("/".join(filter(None, (e.outcome, e.reason))) for e in finished)
 
@@ -184,6 +184,9 @@ def _notes(run: Run, bought: list[Episode], success_reward: float) -> Iterable[s
     if unfinished := sum(not batch.is_finished for batch in run.batches):
         batches = wording.count(unfinished, "batch", "batches")
         yield f"Still running, or deleted early: {batches}. Spending is as it was last metered."
+    if withdrawn := sum(batch.is_withdrawn for batch in run.batches):
+        batches = wording.count(withdrawn, "batch", "batches")
+        yield f"Cancelled before any episode began, and counted only in the spending: {batches}."
     finished = (batch for batch in run.batches if batch.summary.status.finished_at)
     if missing := sum(max(b.summary.status.finished - len(b.episodes), 0) for b in finished):
         yield f"Episodes with no stored row, which count only in the spending: {missing:,}."
