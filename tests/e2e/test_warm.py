@@ -76,6 +76,13 @@ async def test_with_no_operator_a_release_lets_commands_flow_and_the_agent_keeps
     }
 
 
+async def test_ready_says_why_a_sandbox_is_not(lab, caplog):
+    async with lab.client() as client:
+        tasks = ["sound", {"id": "broken", "setup": "exit 3"}]
+        await (await client.batch(tasks, template=lab.sandbox(None), hold=True)).ready()
+    assert "1 failed to start. The first: SetupFailed" in caplog.text
+
+
 async def test_the_next_steps_are_kept_ready(lab):
     async def policy(box):
         await box.finish(reward=float(box.task))

@@ -98,6 +98,13 @@ def test_a_task_id_is_neither_markup_nor_a_terminal_code(capsys):
     assert r"[/bold]\x1b[2J:smile:\n" in capsys.readouterr().out
 
 
+def test_progress_says_that_a_batch_is_held(capsys):
+    row = {"outcome": None, "reason": None, "phase": "Ready", "preemptions": 0, "message": None}
+    with display.progress() as update:
+        update({"status": {"phase": "Held", "episodes": 1}}, [row])
+    assert "0/1 finished, 1 Ready; held until" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("spelled", ["7", "007", "1.10", "no", "12:30", "1_000", "0x1F"])
 def test_an_id_in_a_manifest_is_what_it_spells(read, spelled):
     [batch] = read(yaml.safe_dump(batch_with()).replace("id: a", f"id: {spelled}"))

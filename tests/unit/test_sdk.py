@@ -29,6 +29,8 @@ def test_keywords_become_a_spec():
         (lambda client: client.sandbox(image="i", budget=5), "budget: unknown field"),
         (lambda client: client.sandbox(image="i", artifacts=["../x"]), "artifacts"),
         (lambda client: client.sandbox(image="i", files={"a": "x" * 2**20}), "files_from"),
+        (lambda client: next(client.steps([], prefetch=-1)), "prefetch: -1"),
+        (lambda client: next(client.steps([], hold=True)), "hold: `steps` sets"),
         (lambda client: client.batch("abc", image="i"), "list of tasks"),
         (lambda client: client.batch([1, "1"], image="i"), "used 2 times"),
         (lambda client: client.batch([{"id": 1, "prompt": ""}], image="i"), r"tasks\[0\].prompt"),

@@ -14,6 +14,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from rollcage.api.base import Json
+from rollcage.api.batch import BatchPhase
 from rollcage.api.verdicts import Outcome
 from rollcage.cli import accounts
 from rollcage.rules import endings
@@ -119,6 +120,8 @@ def _unfinished(owner: Json, rows: list[Json], seconds: float) -> str:
     counts = [*sorted(states.items()), *([("preempted", preempted)] if preempted else [])]
     waits = (row["message"] for row in rows if row["outcome"] is None and row["message"])
     why = f" ({wait[:_SHOWN_MESSAGE_CHARACTERS]})" if (wait := next(waits, None)) else ""
+    if owner["status"].get("phase") == BatchPhase.HELD:
+        why += "; held until its `hold` is set to false"
     return "".join(f", {count} {state}" for state, count in counts) + why
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from rollcage.api import names
 from rollcage.api.base import Json
+from rollcage.api.batch import BatchPhase
 from rollcage.cli import accounts, display, output, sources
 from rollcage.cli.target import Target, bare
 from rollcage.errors import RollcageError
@@ -68,7 +69,8 @@ def results(target: Target, store: str | None, name: str, form: str, file: Path 
     else:
         _write(file, form, rows)
     if owner and not is_complete(owner):
-        display.say(f"{bare(name)} has not finished.")
+        is_held = owner["status"].get("phase") == BatchPhase.HELD
+        display.say(f"{bare(name)} {'is held' if is_held else 'has not finished'}.")
     elif owner and (gone := owner["status"].get("episodes", 1) - len(rows)) > 0:
         display.say(f"Deleted episodes, which are in the batch's totals but have no row: {gone}")
 

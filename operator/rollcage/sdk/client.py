@@ -101,7 +101,7 @@ class AsyncClient:
             if "nonce" in wanted and (loss := loss_of(episode, wanted["nonce"])):
                 raise loss
             if "nonce" not in wanted and episode["status"]["phase"] == EpisodePhase.READY:
-                raise InvalidSpec(f"{wanted['name']} is held. Release its batch first.")
+                raise InvalidSpec(f"{wanted['name']} is held. Set its batch's `hold` to false.")
             await connection.follow(episode)
             connection.episodes.put(episode)
             if adopt:
@@ -153,8 +153,10 @@ class AsyncClient:
         tasks lead the next one that has not been set up yet. It raises after a step that the
         spend limit of its run or stage has stopped.
         """
-        if prefetch < 0 or spec.keys() & {"name", "hold", "detached"}:
-            raise InvalidSpec("`steps` takes no name, hold or detached, and no negative prefetch")
+        if prefetch < 0:
+            raise InvalidSpec(f"prefetch: {prefetch} is less than 0")
+        if own := sorted(spec.keys() & {"name", "hold", "detached"}):
+            raise InvalidSpec(f"{own[0]}: `steps` sets this itself")
         backlog = Backlog(max_carries if carry else 0)
         each = steps(await self._connect(), self.batch, batches, prefetch, backlog, spec)
         async with contextlib.aclosing(each):

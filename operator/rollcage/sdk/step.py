@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from functools import partial
@@ -10,7 +11,7 @@ from typing import Any, Literal, Self
 from rollcage.api.base import Json
 from rollcage.api.batch import BatchPhase, BatchSpec
 from rollcage.api.episode import EpisodePhase
-from rollcage.api.verdicts import Reason
+from rollcage.api.verdicts import Outcome, Reason
 from rollcage.errors import InvalidSpec, RollcageError, Unreachable
 from rollcage.kube import kinds
 from rollcage.rules import batch as rules
@@ -22,6 +23,8 @@ from rollcage.sdk.outbox import Outbox
 from rollcage.sdk.outcomes import Group, Result
 from rollcage.sdk.rollout import AsyncPolicy, roll_out
 from rollcage.sdk.run import AsyncRun
+
+logger = logging.getLogger(__name__)
 
 OnError = Literal["raise", "mask"]
 
@@ -57,7 +60,7 @@ class AsyncStep:
         await self.close()
 
     async def ready(self) -> None:
-        """Waits until every sandbox that may start has been set up, or has failed to be."""
+        """Waits until every sandbox that may start has been set up, or logs why it was not."""
         waiting = asyncio.create_task(self._until_started())
         ending = asyncio.create_task(self._until_over())
         try:
@@ -66,6 +69,10 @@ class AsyncStep:
         finally:
             waiting.cancel()
             ending.cancel()
+        statuses = (episode["status"] for episode in self._episodes())
+        if failed := [s for s in statuses if s.get("outcome") == Outcome.START_FAILED]:
+            cause = f"{failed[0].get('reason')}: {failed[0].get('message')!r}"
+            logger.warning("%s: %d failed to start. The first: %s", self.name, len(failed), cause)
 
     @property
     def trainer_waited_seconds(self) -> float:
