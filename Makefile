@@ -15,8 +15,9 @@ demo: .venv/demo-installed
 test: tools
 	$(MAKE) --jobs=2 e2e checks
 
-checks: tools
-	$(MAKE) --jobs=1 lint unit
+# No linter waits on a clock, so they can make do with the time that the rest leaves.
+checks: unit
+	nice -n 19 $(MAKE) --jobs=1 lint
 
 lint: tools
 	$(BIN)/ruff check .
