@@ -62,6 +62,8 @@ class RollcageEnvironment:
                 interleave=True,
             )
         except (SandboxError, InvalidSpec) as refusal:
+            # Its task's cycles would keep this frame, and so a dropped environment's sandbox.
+            refusal.__traceback__ = None
             return _failure("", type(refusal).__name__, str(refusal))
         except RollcageError as error:
             if driven.penalty(error) is None:

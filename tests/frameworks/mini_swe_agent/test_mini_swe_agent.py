@@ -1,6 +1,7 @@
 """mini-swe-agent's own agent and runners, with its scripted model."""
 
 import asyncio
+import gc
 import json
 import sys
 
@@ -93,7 +94,9 @@ async def test_a_model_that_kills_its_sandbox_has_failed(lab):
     assert agent.env.loss is None
 
 
-async def test_commands(lab, monkeypatch):
+async def test_commands(lab, monkeypatch, request):
+    gc.disable()  # a dropped environment must end without a collection's help
+    request.addfinalizer(gc.enable)
     monkeypatch.setenv("FORWARDED", "from here")
     environment = environment_in(lab, cwd="/new", env={"A": "é"}, forward_env=["FORWARDED"])
     done = environment.execute({"command": r"echo $PWD; echo $A >&2; echo -e $FORWARDED '\xff'"})
