@@ -1,6 +1,7 @@
 """Batches: their totals, their pace and their end."""
 
 import json
+from collections import Counter
 
 import pytest
 
@@ -24,7 +25,9 @@ async def test_128_reference_solutions_score_1_and_leave_no_pod(lab, runtime):
     batch = humaneval.batch(16, 8, lambda *_: humaneval.Act.SOLVES, budget_seconds=600)
     batch["spec"]["template"]["runtimeClassName"] = runtime
     batch = await lab.create(batch)
-    assert [row["reward"] for row in await lab.rows(batch)] == [1.0] * 128
+    rows = await lab.rows(batch)
+    ends = Counter((row["outcome"], row["reason"]) for row in rows)
+    assert [row["reward"] for row in rows] == [1.0] * 128, ends
     status = await lab.verdict(batch)
     assert (status["meanReward"], status["outcomes"]) == (1, {"Completed": 128})
     await lab.until_no(kinds.POD)
