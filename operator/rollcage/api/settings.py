@@ -47,6 +47,8 @@ class SandboxSettings(Model):
     allowance_seconds: int
     node_lost_seconds: int
     warm_seconds: int
+    # `helm upgrade --reuse-values` from a chart without it leaves it out.
+    max_starting: int = 0
     agent_image_volume: bool
     disruption_budget: bool
     network_policies: bool

@@ -60,6 +60,7 @@ class EpisodeController:
         self._limits = rules.Limits(sandbox.allowance_seconds, sandbox.node_lost_seconds)
         self.queue.follow(cluster[kinds.EPISODE])
         services.jobs.listeners.append(self.queue.add)
+        services.pacer.listeners.append(self.queue.add)
         cluster[kinds.POD].listeners.append(self._on_pod)
         cluster[kinds.NODE].listeners.append(self._on_node)
         cluster[kinds.EVENT].listeners.append(self._on_warning)
@@ -138,6 +139,7 @@ class EpisodeController:
     def _forget(self, key: Key) -> None:
         if live := self._live.pop(key, None):
             live.stop()
+            self._services.pacer.leave(key)
 
     async def _plan(
         self, episode: Json, status: EpisodeStatus, live: LiveAttempt, orders: Orders

@@ -10,6 +10,7 @@ from rollcage.api.sandbox import SandboxSpec
 from rollcage.controllers.cluster import Cluster, now
 from rollcage.controllers.images import Images
 from rollcage.controllers.namespaces import Namespaces
+from rollcage.controllers.pacing import Pacer
 from rollcage.kube import kinds
 from rollcage.kube.cache import key_of
 from rollcage.kube.client import UNTRACKED, ApiError
@@ -30,15 +31,19 @@ def judge_error(error: ApiError) -> Wait | Ending:
 
 
 class Launcher:
-    def __init__(self, cluster: Cluster, namespaces: Namespaces, images: Images) -> None:
+    def __init__(
+        self, cluster: Cluster, namespaces: Namespaces, images: Images, pacer: Pacer
+    ) -> None:
         self._cluster, self._namespaces, self._images = cluster, namespaces, images
+        self._pacer = pacer
         self._being_claimed: set[str] = set()
 
     async def provide_pod(
         self, episode: Json, spec: SandboxSpec, status: EpisodeStatus, held: bool
     ) -> Wait | Ending | None:
-        """None once the pod exists."""
+        """None once the pod exists, or if the pacer will wake the episode for it."""
         sandbox, (namespace, name) = self._cluster.settings.sandbox, key_of(episode)
+        is_paced = False
         try:
             blueprint = await self.blueprint(episode, spec, status.preemptions)
             if sandbox_pod.is_protected(spec, sandbox):
@@ -46,6 +51,8 @@ class Launcher:
             metadata = sandbox_pod.attempt_metadata(episode, spec, status, sandbox)
             life = deadlines.life_to_claim(spec, sandbox.allowance_seconds)
             if await self._claim(namespace, spares.Need(blueprint.shape, life), metadata):
+                return None
+            if is_paced := self._pacer.must_wait(episode):
                 return None
             warm_seconds = sandbox.warm_seconds if held else None
             wanted = await self.manifest(
@@ -59,6 +66,9 @@ class Launcher:
             return refusal.ending
         except ApiError as error:
             return judge_error(error)
+        finally:
+            if not is_paced:
+                self._pacer.leave((namespace, name))
         if controller_of(pod, episode["kind"]).get("uid") != episode["metadata"]["uid"]:
             return Wait("NameTaken", f"the pod {key_of(pod)[1]} belongs to something else")
         return None

@@ -46,6 +46,7 @@ SPEND_LIMITS = Counter(
     ["namespace", "scope"],
 )
 UNSTORED = Gauge("rollcage_unstored_results", "Records and pods on their way to the results store")
+PACED = Gauge("rollcage_paced_episodes", "Episodes that have no pod yet, under sandbox.maxStarting")
 LEADER = Gauge("rollcage_leader", "1 in the replica that holds the lease")
 
 

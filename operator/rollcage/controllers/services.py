@@ -12,6 +12,7 @@ from rollcage.controllers.jobs import Jobs
 from rollcage.controllers.launch import Launcher
 from rollcage.controllers.meter import Meter
 from rollcage.controllers.namespaces import Namespaces
+from rollcage.controllers.pacing import Pacer
 from rollcage.controllers.pool_meter import PoolMeter
 
 _CHECKPOINTS_AT_ONCE = 32
@@ -27,5 +28,6 @@ class Services:
         self.checkpointing = asyncio.Semaphore(_CHECKPOINTS_AT_ONCE)
         self.jobs = Jobs(cluster)
         self.images = Images(cluster)
-        self.launcher = Launcher(cluster, self.namespaces, self.images)
+        self.pacer = Pacer(cluster)
+        self.launcher = Launcher(cluster, self.namespaces, self.images, self.pacer)
         self.archivist = Archivist(cluster, self.namespaces, self.events, http)

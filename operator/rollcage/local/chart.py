@@ -38,6 +38,8 @@ def install(
             "allowedRuntimeClasses": runtime_classes,
             # Two nodes of two cores hold 512 of these. The limits are unchanged.
             "defaultRequests": {"cpu": "5m", "memory": "16Mi", "disk": "16Mi"},
+            # With such small requests, nothing else keeps starts from swamping the cores.
+            "maxStarting": 12,
             **sandbox,
         },
         "verifier": {

@@ -4,12 +4,15 @@ import re
 from dataclasses import dataclass
 from datetime import datetime
 
+from rollcage.api.names import EPISODE_LABEL
 from rollcage.api.verdicts import Reason
 from rollcage.rules.endings import Ending, start_failed
-from rollcage.rules.views import Pod, condition, is_deleting
+from rollcage.rules.views import Pod, condition, is_deleting, label
 
 # The kubelet has tried three times by then. A slow or throttling registry gets the whole time-out.
 _UNREACHABLE_REGISTRY_SECONDS = 45
+# A pod that takes longer waits for a pull or a volume, and should not hold others up.
+_LONGEST_TURN_SECONDS = 60
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff")
 _HOPELESS_IMAGES = ("InvalidImageName", "ErrImageNeverPull")
 _CONTAINER_FAILURES = ("CreateContainerConfigError", "CreateContainerError")
@@ -52,6 +55,14 @@ def shortages(pod: Pod) -> set[str]:
 def is_free_to_start(pod: Pod, held: bool) -> bool:
     """Only then does its time-out run. A held pod may need the room of the step before it."""
     return not pod.gated and not (held and shortages(pod))
+
+
+def takes_a_turn(pod: Pod, now: datetime) -> bool:
+    """Whether it counts towards `sandbox.maxStarting`: an attempt's pod that a node is busy with."""
+    is_over = pod.address or pod.terminal or is_deleting(pod.json)
+    if is_over or pod.gated or not label(pod.json, EPISODE_LABEL):
+        return False
+    return not obstacle(pod, now) and (now - pod.created_at).total_seconds() < _LONGEST_TURN_SECONDS
 
 
 def judge_start(
