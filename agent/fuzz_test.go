@@ -28,7 +28,7 @@ func parsingRoutes(t *testing.T) map[string]map[string]route {
 		if err != nil {
 			return err
 		}
-		if spec.timeout() < 0 || spec.OutputLimit < 0 || spec.OutputLimit > maxOutputLimit || !spec.Driven && spec.Script == nil && len(spec.Argv) == 0 {
+		if spec.timeLimit().length < 0 || spec.timeLimit().forStalls < 0 || spec.OutputLimit < 0 || spec.OutputLimit > maxOutputLimit || !spec.Driven && spec.Script == nil && len(spec.Argv) == 0 {
 			t.Errorf("accepted %+v", spec)
 		}
 		line := journalLine{Argv: spec.Argv, Script: spec.Script}

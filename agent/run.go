@@ -78,7 +78,7 @@ func (r *run) start(spec *commandSpec) {
 	}
 	close(r.started)
 	if err == nil {
-		go r.supervise(spec.timeout())
+		go r.supervise(spec.timeLimit())
 		return
 	}
 	r.scope.close()
@@ -98,8 +98,8 @@ func (r *run) start(spec *commandSpec) {
 //  3. its commands have ended, its tunnels have closed and its uploads have been abandoned;
 //  4. all else is killed, if it asked for that;
 //  5. the end is reported.
-func (r *run) supervise(timeout time.Duration) {
-	status, cause := r.awaitExit(timeout)
+func (r *run) supervise(limit timeLimit) {
+	status, cause := r.awaitExit(limit)
 	seconds := time.Since(r.startedAt).Seconds()
 	r.scope.close()
 	if cause != nil && r.process != nil {
@@ -125,9 +125,13 @@ func (r *run) supervise(timeout time.Duration) {
 }
 
 // awaitExit returns how the foreground process ended, or else why it must be stopped.
-func (r *run) awaitExit(timeout time.Duration) (syscall.WaitStatus, error) {
-	if timeout > 0 {
-		defer time.AfterFunc(timeout, func() { r.stop(errTimedOut) }).Stop()
+func (r *run) awaitExit(limit timeLimit) (syscall.WaitStatus, error) {
+	if limit.length > 0 {
+		go func() {
+			if limit.passes(sleepUntilDone(r.stopped)) {
+				r.stop(errTimedOut)
+			}
+		}()
 	}
 	var exited <-chan syscall.WaitStatus
 	if r.process != nil {

@@ -26,6 +26,8 @@ type commandSpec struct {
 	// What the journal shows instead of Argv or Script.
 	Label          string  `json:"label"`
 	TimeoutSeconds float64 `json:"timeoutSeconds"`
+	// The most that the time-out is put off by, while the sandbox gets no CPU.
+	StallSeconds float64 `json:"stallSeconds"`
 	// Kill every other process in the sandbox when this one ends.
 	KillAllAfter bool `json:"killAllAfter"`
 	// A variable in which to give the command a new path. What it writes there is reported.
@@ -58,18 +60,22 @@ func (spec *commandSpec) validate() error {
 		return badRequest("a driven command needs a positive timeoutSeconds, and has no argv or script")
 	case !spec.Driven && !hasProgram:
 		return badRequest("argv or script is required")
-	case spec.TimeoutSeconds < 0:
-		return badRequest("timeoutSeconds cannot be negative")
+	case spec.TimeoutSeconds < 0 || spec.StallSeconds < 0:
+		return badRequest("timeoutSeconds and stallSeconds cannot be negative")
 	case spec.OutputLimit < 0 || spec.OutputLimit > maxOutputLimit:
 		return badRequest("outputLimit must be from 0 to %d", maxOutputLimit)
 	}
 	return nil
 }
 
-// timeout is 0 when there is none.
-func (spec *commandSpec) timeout() time.Duration {
-	if spec.TimeoutSeconds == 0 {
+// timeLimit has a length of 0 when there is none.
+func (spec *commandSpec) timeLimit() timeLimit {
+	return timeLimit{durationOf(spec.TimeoutSeconds), durationOf(spec.StallSeconds)}
+}
+
+func durationOf(seconds float64) time.Duration {
+	if seconds == 0 {
 		return 0
 	}
-	return max(1, time.Duration(min(spec.TimeoutSeconds, longestTimeoutSeconds)*float64(time.Second)))
+	return max(1, time.Duration(min(seconds, longestTimeoutSeconds)*float64(time.Second)))
 }

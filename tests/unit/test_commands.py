@@ -1,10 +1,11 @@
 import pytest
 
 from rollcage.api.agent import CommandReport
+from rollcage.rules import deadlines
 from rollcage.rules.commands import judge_policy, parse_reward
 from rollcage.rules.starting import Wait, judge_refusal, judge_start
 from rollcage.rules.views import Pod
-from tests.unit.builders import at, episode_spec, pod
+from tests.unit.builders import at, episode_spec, pod, settings
 
 
 @pytest.mark.parametrize(
@@ -33,6 +34,24 @@ def test_an_overrun_is_believed_only_once_the_budget_has_passed():
     claim, spec = CommandReport(ended=True, timed_out=True), episode_spec(budgetSeconds=100)
     assert judge_policy(claim, spec, 10).ending.reason == "Crashed"
     assert judge_policy(claim, spec, 100).ending.outcome == "BudgetExceeded"
+
+
+@pytest.mark.parametrize(
+    ("requests", "resources", "used", "seconds"),
+    [
+        ({"cpu": "5m"}, {}, 30, 70),
+        ({"cpu": "5m"}, {}, 101, 0),
+        ({"cpu": "5m"}, {"cpu": "5m"}, 30, 0),
+        ({"cpu": "250m"}, {}, 30, 0),
+        ({"memory": "16Mi"}, {}, 30, 0),
+    ],
+)
+def test_stalls_get_the_unspent_budget_only_where_cpu_is_overcommitted(
+    requests, resources, used, seconds
+):
+    sandbox = settings(sandbox={"defaultRequests": requests}).sandbox
+    spec = episode_spec(budgetSeconds=100, resources=resources)
+    assert deadlines.seconds_for_stalls(spec, sandbox, used) == seconds
 
 
 def test_a_sandbox_cannot_claim_that_its_policy_never_started():

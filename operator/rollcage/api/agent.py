@@ -27,6 +27,7 @@ class CommandSpec(Model):
     separate: bool | None = None
     output_limit: int | None = None
     timeout_seconds: float = 0
+    stall_seconds: float | None = None
     kill_all_after: bool = False
     result_variable: str | None = None
 

@@ -88,10 +88,10 @@ class Stages:
             await self.checkpoints.take_at_end()
         return result
 
-    async def score(self) -> StageResult:
+    async def score(self, stall_seconds: float) -> StageResult:
         reward = self.spec.reward or Reward()
         try:
-            return StageResult(await self._grade(reward))
+            return StageResult(await self._grade(reward, stall_seconds))
         except CannotStart as refusal:
             return StageResult(scoring_failed(Reason.REWARD_FILES_MISSING, str(refusal)))
         except Refused as error:
@@ -108,13 +108,14 @@ class Stages:
         writable = list(await self._reward_files(reward))
         await self.agent.check(programs, writable, self.env)
 
-    async def _grade(self, reward: Reward) -> Ending:
+    async def _grade(self, reward: Reward, stall_seconds: float) -> Ending:
         if not await self.agent.report(REWARD):
             await self._write(await self._reward_files(reward))
         command = CommandSpec(
             argv=reward.command or [],
             env=self.env,
             timeout_seconds=reward.command_seconds,
+            stall_seconds=stall_seconds or None,
             kill_all_after=True,
             result_variable=REWARD_FILE_VARIABLE,
         )
@@ -129,7 +130,8 @@ class Stages:
 
     async def _run(self, command_id: str, command: CommandSpec) -> CommandReport:
         await self.agent.start(command_id, command)
-        return await self.agent.wait(command_id, command.timeout_seconds, self._keep_output)
+        longest = command.timeout_seconds + (command.stall_seconds or 0)
+        return await self.agent.wait(command_id, longest, self._keep_output)
 
     def _keep_output(self, output: bytes) -> None:
         self.progress.output = output

@@ -70,7 +70,10 @@ class Work:
             return live.stages.run_policy(earliest, rules.seconds_spent_before(status))
         if (reward := live.spec.reward) and (reward.fresh or reward.verifier):
             return self._scoring(episode, status, live).score(live.stages.agent)
-        return live.stages.score()
+        running = now() - (status.attempts[-1].started_at or now())
+        used = running.total_seconds() + rules.seconds_spent_before(status)
+        sandbox = self._services.cluster.settings.sandbox
+        return live.stages.score(deadlines.seconds_for_stalls(live.spec, sandbox, used))
 
     async def _stages(
         self, episode: Json, status: EpisodeStatus, pod: Pod, live: LiveAttempt

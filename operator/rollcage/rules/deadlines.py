@@ -2,7 +2,9 @@
 
 import math
 
+from rollcage.api.quantities import amount
 from rollcage.api.sandbox import SandboxSpec
+from rollcage.api.settings import SandboxSettings
 
 # The deadline can never be raised, so a pod that starts while no operator runs needs some spare.
 _SPARE_SECONDS = 600
@@ -31,3 +33,19 @@ def once_started(spec: SandboxSpec, allowance: int, pod_age: float, spent: float
     """`spent` is what a resumed attempt had used of its budget."""
     spent = min(spent, spec.budget_seconds)
     return math.ceil(max(pod_age, 0) - spent) + life_needed(spec, allowance)
+
+
+def seconds_for_stalls(spec: SandboxSpec, sandbox: SandboxSettings, used: float) -> float:
+    """The most that a starved grader's time-out is put off by, `used` seconds into the budget.
+
+    It comes out of the unspent budget, so the deadline holds and no stall can earn a restart. A
+    sandbox that has its whole request of CPU gets none: it could only have starved itself.
+    """
+    request = sandbox.default_requests.cpu
+    if (
+        spec.resources.cpu
+        or not request
+        or amount(request) >= amount(sandbox.default_resources.cpu)
+    ):
+        return 0
+    return max(spec.budget_seconds - used, 0)
