@@ -26,7 +26,7 @@ type commandSpec struct {
 	// What the journal shows instead of Argv or Script.
 	Label          string  `json:"label"`
 	TimeoutSeconds float64 `json:"timeoutSeconds"`
-	// The most that the time-out is put off by, while the sandbox gets no CPU.
+	// The most that the time-out is put off by, while the sandbox is starved of CPU.
 	StallSeconds float64 `json:"stallSeconds"`
 	// Kill every other process in the sandbox when this one ends.
 	KillAllAfter bool `json:"killAllAfter"`

@@ -10,10 +10,12 @@ const (
 	stallProbeInterval = 500 * time.Millisecond
 	// A sandbox that uses up its own CPU limit is held back for one period of 100 ms at most.
 	shortestStall = 150 * time.Millisecond
+	// A sandbox that gets a hundredth of a core still wakes on time more often than not.
+	starvedAfterStall = 5 * time.Second
 )
 
 // timeLimit is how long a command may run. Up to forStalls is added for time in which the sandbox
-// got no CPU, which the agent knows by waking late itself.
+// was starved, which the agent knows by waking late itself.
 type timeLimit struct {
 	length, forStalls time.Duration
 }
@@ -23,6 +25,7 @@ type sleeper func(time.Duration) (time.Duration, bool)
 
 // passes returns when the limit has passed, or false as soon as a sleep is interrupted.
 func (limit timeLimit) passes(sleep sleeper) bool {
+	var starvedFor time.Duration
 	for limit.length > 0 {
 		asked := limit.length
 		if limit.forStalls > 0 {
@@ -34,7 +37,10 @@ func (limit timeLimit) passes(sleep sleeper) bool {
 		}
 		limit.length -= slept
 		if late := slept - asked; late >= shortestStall {
-			// The stall may have begun with the sleep, so none of it is known to be the command's.
+			starvedFor = slept + starvedAfterStall
+		}
+		if starvedFor > 0 {
+			starvedFor -= slept
 			given := min(slept, limit.forStalls)
 			limit.length, limit.forStalls = limit.length+given, limit.forStalls-given
 		}

@@ -15,7 +15,7 @@ func TestOnlyStallsExtendATimeLimitAndOnlySoFar(t *testing.T) {
 	}{
 		"no stall":                      {time.Minute, 0, 0, 6 * second},
 		"throttled by its own limit":    {time.Minute, 100 * time.Millisecond, 10, 6 * second},
-		"one stall, beyond the limit":   {time.Minute, 19500 * time.Millisecond, 1, 26 * second},
+		"one stall, beyond the limit":   {time.Minute, 19500 * time.Millisecond, 1, 31 * second},
 		"stalls that never end":         {time.Minute, 1500 * time.Millisecond, 1000, 67500 * time.Millisecond},
 		"a stall with nothing to spare": {0, 4 * second, 1, 10 * second},
 	} {

@@ -322,7 +322,9 @@ spec:
                           maximum: 604800
                           minimum: 1
                           type: integer
-                          description: How long the grader may run. 60 if omitted.
+                          description: How long the grader may run. 60 if omitted. Where the chart overcommits
+                            CPU, time in which the sandbox is starved is not counted, up to the budget
+                            that the policy left.
                         keepProcesses:
                           type: boolean
                           description: Leave background processes running for the grader. Otherwise all
@@ -595,7 +597,9 @@ spec:
                         maximum: 604800
                         minimum: 1
                         type: integer
-                        description: How long the grader may run. 60 if omitted.
+                        description: How long the grader may run. 60 if omitted. Where the chart overcommits
+                          CPU, time in which the sandbox is starved is not counted, up to the budget that
+                          the policy left.
                       keepProcesses:
                         type: boolean
                         description: Leave background processes running for the grader. Otherwise all
@@ -847,8 +851,8 @@ spec:
                     default: Exclude
                   startTimeoutSeconds:
                     description: How long scheduling, pulls and setup may take for each attempt. Time
-                      spent waiting for quota, behind a scheduling gate, or for room while its batch is
-                      held, is not counted.
+                      spent waiting for quota, for its turn to start, behind a scheduling gate, or for
+                      room while its batch is held, is not counted.
                     maximum: 604800
                     minimum: 1
                     type: integer

@@ -112,7 +112,8 @@ class Reward(Model):
     """The grader. Its reward is the number, or JSON with `reward`, that it writes to
     $ROLLCAGE_REWARD_FILE. If it writes nothing, exit status 0 gives 1 and any other gives 0."""
     timeout_seconds: Seconds | None = None
-    """How long the grader may run. 60 if omitted."""
+    """How long the grader may run. 60 if omitted. Where the chart overcommits CPU, time in which
+    the sandbox is starved is not counted, up to the budget that the policy left."""
     keep_processes: bool | None = None
     """Leave background processes running for the grader. Otherwise all are killed first."""
     fresh: Fresh | None = None
@@ -171,7 +172,8 @@ class SandboxSpec(Workload):
     """Exclude: no reward, not trainable. Score: grade what is there. Fail: `failureReward`."""
     start_timeout_seconds: Seconds = 300
     """How long scheduling, pulls and setup may take for each attempt. Time spent waiting for
-    quota, behind a scheduling gate, or for room while its batch is held, is not counted."""
+    quota, for its turn to start, behind a scheduling gate, or for room while its batch is held,
+    is not counted."""
     max_restarts: Annotated[int, Field(ge=0, le=20)] = 3
     """How often the episode starts again after the cluster took its pod away."""
     failure_reward: float = 0

@@ -58,7 +58,7 @@ def is_free_to_start(pod: Pod, held: bool) -> bool:
 
 
 def takes_a_turn(pod: Pod, now: datetime) -> bool:
-    """Whether it counts towards `sandbox.maxStarting`: an attempt's pod that a node is busy with."""
+    """Whether it counts towards `sandbox.maxStarting`: an attempt's pod that keeps a node busy."""
     is_over = pod.address or pod.terminal or is_deleting(pod.json)
     if is_over or pod.gated or not label(pod.json, EPISODE_LABEL):
         return False
