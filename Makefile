@@ -1,19 +1,25 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/pip install --quiet --constraint requirements/constraints.txt
+# Little of what is installed is ever imported, so little is worth compiling.
+INSTALL := $(BIN)/pip install --quiet --no-compile --constraint requirements/constraints.txt
 # Go, Helm and actionlint come with the local cluster's tools.
 export PATH := $(or $(ROLLCAGE_CACHE_DIR),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rollcage)/tools/bin:$(PATH)
 E2E := $(BIN)/pytest tests/e2e --durations=25
+HEAD_START := $(if $(wildcard .venv),,prepare)
 export CGO_ENABLED := 0
 
-.PHONY: demo test checks tools lint unit e2e test-kind soak frameworks chaos bench generate
+.PHONY: demo prepare test checks tools lint unit e2e test-kind soak frameworks chaos bench generate
 
-demo: .venv/demo-installed
+demo:
+	@$(MAKE) --no-print-directory --jobs=2 .venv/demo-installed $(HEAD_START)
 	$(BIN)/rollcage demo
 
-# Building the images leaves a core free for the checks.
-test: tools
-	$(MAKE) --jobs=2 e2e checks
+# With too old a Python this fails, and the environment's rule says why.
+prepare:
+	@PYTHONPATH=operator $(PYTHON) scripts/prepare.py 2>/dev/null || true
+
+test:
+	$(MAKE) --jobs=3 $(HEAD_START) e2e checks
 
 # No linter waits on a clock, so they can make do with the time that the rest leaves.
 checks: unit

@@ -91,3 +91,10 @@ def test_on_a_stand_in_for_cgroup_v2_a_node_gets_every_controller(monkeypatch, t
     cgroups.enter("node1")
     assert (tmp_path / "cgroup.subtree_control").read_text() == "+cpu +memory +pids"
     assert (tmp_path / f"{cgroups.PREFIX}-node1/cgroup.procs").read_text() == "0"
+
+
+def test_the_head_start_of_make_needs_only_the_standard_library():
+    script = (ROOT / "scripts/prepare.py").read_text().splitlines()
+    imports = "\n".join(line for line in script if line.startswith(("import ", "from ")))
+    bare = (sys.executable, "-S", "-c", f"{imports}\nprint('imported')")
+    assert run(*bare, cwd=ROOT / "operator") == "imported\n"

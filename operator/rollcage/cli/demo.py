@@ -16,6 +16,7 @@ from rollcage.kube import kinds
 from rollcage.kube.cache import key_of
 from rollcage.kube.client import Kube
 from rollcage.local import cluster, kind, processes
+from rollcage.local.shell import docker_answers
 from rollcage.reports.stopping import Rule
 from rollcage.rules.pool import SERVING, STARTING, in_words
 from rollcage.rules.views import condition
@@ -23,7 +24,7 @@ from rollcage.rules.views import condition
 
 def run(name: str, provider: str) -> int:
     if provider == "auto":
-        provider = "kind" if not processes.find_cluster() and kind.docker_answers() else "local"
+        provider = "kind" if not processes.find_cluster() and docker_answers() else "local"
     up = kind.up if provider == "kind" else cluster.up
     kubeconfig = up(say, models=[reward_model.MODEL] if name == "reward-model" else [])
 

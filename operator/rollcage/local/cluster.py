@@ -1,16 +1,15 @@
 """`rollcage local`: brings the cluster up and down, and loads images and models into it."""
 
-import contextlib
-import fcntl
 import json
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from rollcage.errors import RollcageError
 from rollcage.local import cgroups, chart, images, layout, pki, processes, tools
+from rollcage.local.locks import only_one
 from rollcage.local.models import check_can_download, download_models
 from rollcage.local.shell import Say, run, succeeds, wait_until
 
@@ -23,7 +22,7 @@ def up(say: Say, *, models: Sequence[str] = ()) -> Path:
     """Does whatever is still missing, and returns the kubeconfig."""
     tools.check_host()
     check_can_download(models)
-    with _only_one():
+    with only_one("cluster"):
         tools.install(say)
         archives = images.build(images.STANDARD, say)
         if processes.find_cluster() is None or not _STARTED.exists():
@@ -50,14 +49,14 @@ def up(say: Say, *, models: Sequence[str] = ()) -> Path:
 
 def add_verifier(models: Sequence[str], say: Say) -> None:
     """The verifier's image holds torch, so it is built only for those who will use it."""
-    with _only_one("verifier"):
+    with only_one("verifier"):
         download_models(models, say)
         _load_if_changed(images.build(["verifier"], say), say)
 
 
 def down() -> None:
     tools.check_host()
-    with _only_one():
+    with only_one("cluster"):
         _remove()
 
 
@@ -130,11 +129,3 @@ def _remove() -> None:
     if layout.STATE.exists():
         shutil.rmtree(layout.STATE)
     layout.KUBECONFIG.unlink(missing_ok=True)
-
-
-@contextlib.contextmanager
-def _only_one(of: str = "cluster") -> Iterator[None]:
-    layout.CACHE.mkdir(parents=True, exist_ok=True)
-    with (layout.CACHE / f"{of}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield

@@ -27,6 +27,8 @@ _DEBIAN_PACKAGES = "python3,python3-pip,python-is-python3,libstdc++6"
 # Raise it when a base image's recipe changes, so that cached images are built again.
 _BASE_VERSION = 1
 _PATH = "PATH=/usr/local/go/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+# Most of the files of Go, and no build reads them.
+_UNUSED_GO = shutil.ignore_patterns("*_test.go", "testdata", "test", "api", "cmd")
 _STORAGE = layout.CACHE / "buildah"
 _WHEELS = layout.CACHE / "wheels"
 _BUILDAH = ("buildah", "--root", str(_STORAGE / "root"), "--runroot", str(_STORAGE / "run"))
@@ -49,11 +51,11 @@ def build(targets: Sequence[str], say: Say) -> dict[str, Path]:
     say(f"Building images: {', '.join(stale)}")
     layout.IMAGES.mkdir(parents=True, exist_ok=True)
     libraries.pip()  # before the threads that share it
-    _make_small_bases()
     with ThreadPoolExecutor() as pool:
         first = [pool.submit(_make_python_base)]
         first += [pool.submit(_fetch_wheels, t) for t in stale if "requirements" in _SOURCES[t]]
-        if "agent" in stale:  # the slowest, and it needs neither
+        _make_small_bases()
+        if "agent" in stale:  # it needs neither
             _build("agent", archives["agent"])
         for step in first:
             step.result()
@@ -106,7 +108,9 @@ def _make_small_bases() -> None:
             # This image is also each pod's pause container, which must never end.
             _commit_base("busybox", "scratch", root, "/", '["sleep", "2147483647"]')
     if not _has_base("go"):
-        _commit_base("go", _base("busybox"), layout.CONDA_TOOLS / "go", "/usr/local/go", '["sh"]')
+        with tempfile.TemporaryDirectory(dir=layout.CACHE) as folder:
+            go = shutil.copytree(layout.CONDA_TOOLS / "go", Path(folder) / "go", ignore=_UNUSED_GO)
+            _commit_base("go", _base("busybox"), go, "/usr/local/go", '["sh"]')
 
 
 def _make_python_base() -> None:

@@ -13,10 +13,6 @@ NAME = "rollcage"
 KUBECONFIG = layout.CACHE / "kind-kubeconfig"
 
 
-def docker_answers() -> bool:
-    return succeeds("docker", "info")
-
-
 def up(say: Say, *, models: Sequence[str] = ()) -> Path:
     if not succeeds("kind", "version") or not succeeds("helm", "version"):
         raise RollcageError("The kind cluster needs `kind`, `helm` and `kubectl` on PATH.")

@@ -57,6 +57,10 @@ def succeeds(*argv: str | Path) -> bool:
     return True
 
 
+def docker_answers() -> bool:
+    return succeeds("docker", "info")
+
+
 def wait_until(condition: Callable[[], object], what: str, seconds: float = 180) -> None:
     give_up = time.monotonic() + seconds
     while not condition():

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from rollcage.errors import RollcageError
 from rollcage.local import layout
+from rollcage.local.locks import only_one
 from rollcage.local.shell import Say, run, succeeds
 
 KUBERNETES_VERSION = "1.34.3"
@@ -58,6 +59,7 @@ def check_host() -> None:
         )
 
 
+@only_one("tools")
 def install(say: Say) -> None:
     """Says all that is missing, then installs it."""
     system = sorted(
@@ -78,7 +80,6 @@ def install(say: Say) -> None:
         say(f"Will unpack into {layout.DEBIAN_TOOLS}: {', '.join(UNPACKED_PACKAGES)}")
     if conda:
         say(f"Will install into {layout.CONDA_TOOLS}: {', '.join(CONDA_PACKAGES)}")
-    layout.CACHE.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor() as pool:
         from_conda = conda and pool.submit(
             _install_conda_packages, conda, layout.CONDA_TOOLS, CONDA_PACKAGES

@@ -1,0 +1,21 @@
+"""Makes the local cluster's tools and images while pip still fills a new environment.
+
+So this, and all that it imports, needs only the standard library. It is only a head start:
+`rollcage local up` does whatever is missing, and says what is wrong.
+"""
+
+import contextlib
+from functools import partial
+
+from rollcage.errors import RollcageError
+from rollcage.local import images, tools
+from rollcage.local.locks import only_one
+from rollcage.local.shell import docker_answers
+
+say = partial(print, flush=True)
+if not docker_answers():  # then the demo uses kind
+    with contextlib.suppress(RollcageError):
+        tools.check_host()
+        with only_one("cluster"):
+            tools.install(say)
+            images.build(images.STANDARD, say)
