@@ -37,6 +37,8 @@ RUN python3 -m pip install ${PIP_OPTIONS} --no-cache-dir --target /opt/verifier-
 
 FROM operator-libraries AS operator
 COPY operator/ /opt/rollcage/
+# Its user cannot write there, and would compile the source at every start.
+RUN python3 -m compileall -q /opt/rollcage
 USER 65532:65532
 ENTRYPOINT ["python3", "-m", "rollcage"]
 

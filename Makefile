@@ -1,12 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Little of what is installed is ever imported, so little is worth compiling.
-INSTALL := $(BIN)/pip install --quiet --no-compile --constraint requirements/constraints.txt
+INSTALL := $(BIN)/pip install --quiet --constraint requirements/constraints.txt
 # Go, Helm and actionlint come with the local cluster's tools.
 export PATH := $(or $(ROLLCAGE_CACHE_DIR),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rollcage)/tools/bin:$(PATH)
 E2E := $(BIN)/pytest tests/e2e --durations=25
 HEAD_START := $(if $(wildcard .venv),,prepare)
 export CGO_ENABLED := 0
+# The tests start Python hundreds of times, and it would compile its imports each time.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo prepare test checks tools lint unit e2e test-kind soak frameworks chaos bench generate
 
@@ -75,6 +76,7 @@ tools: .venv/dev-installed
 	$(INSTALL) --editable '.[demo]'
 	touch $@
 
+# Little of torch and transformers is ever imported, so little is worth compiling.
 .venv/dev-installed: .venv/demo-installed
-	$(INSTALL) --editable '.[demo,operator,verifier,parquet,dev]'
+	$(INSTALL) --no-compile --editable '.[demo,operator,verifier,parquet,dev]'
 	touch $@

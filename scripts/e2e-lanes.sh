@@ -4,11 +4,14 @@ set -u
 second=$(mktemp -d)
 trap 'rm -rf "$second"' EXIT
 shared='not soak and not disruptive'
+# These leave the cores free, so they go first, while `make test` runs its checks.
+idle='test_operator.py or test_verifier.py'
 status=0
 
+"$@" -m 'disruptive and not soak' -k "$idle" || status=1
 "$@" -m "second_lane and $shared" --basetemp "$second/tmp" >"$second/log" 2>&1 &
 "$@" -m "not second_lane and $shared" || status=1
 wait $! || status=1
 cat "$second/log"
-"$@" -m 'disruptive and not soak' || status=1
+"$@" -m 'disruptive and not soak' -k "not ($idle)" || status=1
 exit $status
