@@ -133,3 +133,14 @@ async def test_neither_a_slow_pod_nor_an_unused_turn_blocks_the_line(monkeypatch
         return world.woken == [("n", "a1"), ("n", "a2")]
 
     await until(all_were_called, "both turns")
+
+
+async def test_a_lone_episode_is_woken_to_say_that_it_has_waited_long(monkeypatch):
+    monkeypatch.setattr(pacing, "_LOOK_AGAIN_SECONDS", 0.001)
+    world, lone = World(1), {names.BATCH_LABEL: None}
+    world.ask(episode("a0"), episode("new", **lone))
+    monkeypatch.setattr(pacing, "_SILENT_SECONDS", 0)
+    world.ask(episode("a1"), episode("old", **lone))
+    assert await until(lambda: world.woken, "a call") == [("n", "old")]
+    said = [world.pacer.worth_saying(("n", name)) for name in ("new", "a1", "old")]
+    assert [wait and wait.reason for wait in said] == [None, None, "Paced"]

@@ -53,7 +53,7 @@ class Launcher:
             if await self._claim(namespace, spares.Need(blueprint.shape, life), metadata):
                 return None
             if is_paced := self._pacer.must_wait(episode):
-                return None
+                return self._pacer.worth_saying((namespace, name))
             warm_seconds = sandbox.warm_seconds if held else None
             wanted = await self.manifest(
                 blueprint,

@@ -7,6 +7,7 @@ The line is only in memory. A new leader counts the pods that it finds, and form
 """
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Hashable
 
@@ -16,13 +17,19 @@ from rollcage.controllers import metrics
 from rollcage.controllers.cluster import Cluster, now
 from rollcage.kube import kinds
 from rollcage.kube.cache import Key, key_of
-from rollcage.rules.starting import takes_a_turn
+from rollcage.rules.starting import Wait, takes_a_turn
 from rollcage.rules.views import Pod, label
 
 # A turn that is not used, because its episode's reconcile keeps failing, passes on.
 _TURN_KEPT_SECONDS = 10
 # For turns that end by time alone.
 _LOOK_AGAIN_SECONDS = 1
+# Saying that it waits costs a write. But the SDK takes a silent lone episode for one that no
+# operator serves.
+_SILENT_SECONDS = 60
+_PACED = Wait(
+    "Paced", "other pods are starting, and the chart's sandbox.maxStarting allows no more"
+)
 
 
 class Pacer:
@@ -33,6 +40,7 @@ class Pacer:
         # The lines are served in rotation, from the first.
         self._lines: dict[Hashable, dict[Key, None]] = {}
         self._line_of: dict[Key, Hashable] = {}
+        self._silent_until: dict[Key, float] = {}
         self._called_at: dict[Key, float] = {}
         self._starting: dict[Key, Pod] = {}
         self._timer: asyncio.TimerHandle | None = None
@@ -49,8 +57,13 @@ class Pacer:
             line = key[0], label(episode, names.BATCH_LABEL), bool(episode["status"]["restarts"])
             self._lines.setdefault(line, {})[key] = None
             self._line_of[key] = line
+            if not label(episode, names.BATCH_LABEL):
+                self._silent_until[key] = time.monotonic() + _SILENT_SECONDS
             self._call_next(present=key)
         return key not in self._called_at
+
+    def worth_saying(self, key: Key) -> Wait | None:
+        return _PACED if time.monotonic() >= self._silent_until.get(key, math.inf) else None
 
     def leave(self, key: Key) -> None:
         """Gives up an episode's place or its turn, if it has either."""
@@ -67,6 +80,7 @@ class Pacer:
             self._call_next()
 
     def _take_out_of_line(self, key: Key) -> None:
+        self._silent_until.pop(key, None)
         if line := self._line_of.pop(key, None):
             del self._lines[line][key]
             if not self._lines[line]:
@@ -89,6 +103,10 @@ class Pacer:
         self._called_at = {key: at for key, at in self._called_at.items() if at > oldest}
         self._starting = {k: pod for k, pod in self._starting.items() if takes_a_turn(pod, now())}
         self._call_next()
+        for key, until in self._silent_until.items():
+            if 0 < until <= time.monotonic():
+                self._silent_until[key] = 0
+                self._wake(key)
 
     def _wake(self, key: Key) -> None:
         for listener in self.listeners:
