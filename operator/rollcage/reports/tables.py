@@ -59,10 +59,12 @@ def headline(report: Json) -> list[tuple[str, str, str]]:
         return worded(last[name]), since
 
     cost = "Cost", money(report["cost"], None), report["currency"] or ""
+    cpu_hours = number(report["cpu_hours"])
+    on_gpus = "GPU hours", number(report["gpu_hours"]), f"and {cpu_hours} CPU hours"
     usable = f"of {report['finished_episodes']:,} finished"
     return [
         *([cost] if report["cost"] is not None else []),
-        ("GPU hours", number(report["gpu_hours"]), f"and {number(report['cpu_hours'])} CPU hours"),
+        on_gpus if report["gpu_hours"] else ("CPU hours", cpu_hours, "and no GPU"),
         ("Mean reward", *change("mean_reward", number)),
         ("Success rate", *change("success_rate", percent)),
         ("Usable episodes", f"{report['usable_episodes']:,}", usable),
