@@ -13,7 +13,7 @@ import rollcage
 from rollcage.kube import kinds
 from rollcage.local import chart, layout
 from tests.support import faults, trainers
-from tests.support.lab import command, patiently, told
+from tests.support.lab import command, patiently, told, until
 from tests.support.trainers import SANDBOX
 
 TRAINER = (sys.executable, "-m", "tests.support.trainers")
@@ -115,6 +115,15 @@ async def test_verdicts_of_lone_sandboxes(lab):
             lost(lambda _: asyncio.sleep(0), *["BudgetExceeded"] * 2, None, budget_seconds=2),
         )
     await lab.until_no(kinds.POD, kinds.LEASE)
+
+
+async def test_a_sandbox_says_that_it_waits_for_its_image(lab, caplog):
+    async with lab.client() as client:
+        spec = SANDBOX | {"image": "localhost/rollcage-absent:dev"}
+        starting = asyncio.ensure_future(client.sandbox(**spec))
+        await until(lambda: "waits for its image" in caplog.text, "a warning")
+        starting.cancel()
+    assert "rollcage-absent" in caplog.text
 
 
 async def test_groups_come_as_they_are_whole_and_a_trainers_error_is_no_reward(lab):

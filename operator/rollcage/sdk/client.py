@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import logging
 import secrets
 from collections.abc import AsyncGenerator, Iterable
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any, Self
 
 from rollcage.api.base import Json
 from rollcage.api.episode import EpisodePhase
+from rollcage.api.verdicts import Reason
 from rollcage.errors import InvalidSpec, RollcageError, Unreachable
 from rollcage.kube import kinds
 from rollcage.kube.credentials import Credentials
@@ -26,6 +28,8 @@ from rollcage.sdk.step import AsyncStep, OnError
 from rollcage.sdk.steps import Backlog, steps
 from rollcage.sdk.stream import AsyncStream, Tasks
 from rollcage.sdk.verifier import AsyncVerifier
+
+logger = logging.getLogger(__name__)
 
 
 class AsyncClient:
@@ -205,14 +209,20 @@ async def _once_running(connection: Connection, episode: Json) -> AsyncSandbox:
     def has_begun(current: Json) -> bool:
         return "startedAt" in last_attempt(current)
 
+    def has_begun_or_cannot_pull(current: Json) -> bool:
+        return has_begun(current) or current["status"].get("reason") == Reason.IMAGE_PULL
+
+    name = episode["metadata"]["name"]
     # An operator would have said something by then, if only that the episode waits.
     seconds = episode["spec"]["startTimeoutSeconds"] + connection.options.patience_seconds
     try:
         async with asyncio.timeout(seconds):
             episode = await connection.episode_when(episode, lambda e: "attempts" in e["status"])
     except TimeoutError:
-        name = episode["metadata"]["name"]
         raise Unreachable(f"No operator has taken up {name}. Try `rollcage doctor`.") from None
+    episode = await connection.episode_when(episode, has_begun_or_cannot_pull)
+    if (status := episode["status"]).get("reason") == Reason.IMAGE_PULL and "outcome" not in status:
+        logger.warning("%s waits for its image, which is tried again: %r", name, status["message"])
     episode = await connection.episode_when(episode, has_begun)
     if not has_begun(episode):
         raise verdict_as_loss(episode)
