@@ -26,6 +26,20 @@ async def test_run_then_results(lab):
     assert table[1].split() == ["zero", "0", "Completed", "-", "1", "yes", "0"]
     missing = await lab.rollcage("results", "nope", check=False)
     assert (missing.returncode, "no batch or episode 'nope'" in missing.stderr) == (1, True)
+    assert "Did you mean guess?" in (await lab.rollcage("cancel", "gues", check=False)).stderr
+
+
+async def test_release_takes_all_of_its_batches_or_none(lab):
+    batch = await lab.batch(lab.sandbox("true", "true"), hold=True, run="First run")
+    name = batch["metadata"]["name"]
+    refused = await lab.rollcage("release", name, "First run", check=False)
+    assert f"That is a run, which `rollcage report` takes. Its batches: {name}" in refused.stderr
+    for is_held in (True, False):
+        (done,) = json.loads((await lab.rollcage("release", name, "-o", "json")).stdout)
+        assert (done["name"], done["released"]) == (name, is_held)
+    (row,) = await lab.rows(batch)
+    assert row["reward"] == 1
+    assert "is an episode" in (await lab.rollcage("release", row["episode"], check=False)).stderr
 
 
 async def test_tasks_from_a_spreadsheet_with_the_namespace_before_the_command(lab):

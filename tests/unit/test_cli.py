@@ -101,8 +101,8 @@ def test_a_task_id_is_neither_markup_nor_a_terminal_code(capsys):
 def test_progress_says_that_a_batch_is_held(capsys):
     row = {"outcome": None, "reason": None, "phase": "Ready", "preemptions": 0, "message": None}
     with display.progress() as update:
-        update({"status": {"phase": "Held", "episodes": 1}}, [row])
-    assert "0/1 finished, 1 Ready; held until" in capsys.readouterr().err
+        update({"metadata": {"name": "b"}, "status": {"phase": "Held", "episodes": 1}}, [row])
+    assert "0/1 finished, 1 Ready; held until `rollcage release b`" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("spelled", ["7", "007", "1.10", "no", "12:30", "1_000", "0x1F"])
@@ -169,7 +169,17 @@ def test_wrong_usage_exits_with_2(arguments, cause):
 
 
 @pytest.mark.parametrize(
-    "command", ["run -", "results b", "logs b", "artifacts b f", "exec e ls", "cancel b", "doctor"]
+    "command",
+    [
+        "run -",
+        "results b",
+        "logs b",
+        "artifacts b f",
+        "exec e ls",
+        "release b",
+        "cancel b",
+        "doctor",
+    ],
 )
 def test_the_cluster_can_be_named_before_the_command_or_after_it(command, monkeypatch):
     def refuse(kubeconfig, context, namespace):

@@ -1,4 +1,4 @@
-"""`rollcage exec` and `rollcage cancel`."""
+"""`rollcage exec`, `release` and `cancel`."""
 
 import asyncio
 import sys
@@ -7,7 +7,9 @@ from rollcage.api import names
 from rollcage.api.base import Json
 from rollcage.cli import display, output
 from rollcage.cli.results import Choice
-from rollcage.cli.target import Target, find, identity, not_found
+from rollcage.cli.target import Target, existing, identity
+from rollcage.errors import RollcageError
+from rollcage.kube import kinds
 from rollcage.results.follow import is_complete
 from rollcage.results.rows import rows_of
 from rollcage.sdk.client import AsyncClient
@@ -38,19 +40,36 @@ def execute(target: Target, choice: Choice, command: list[str], options: ExecOpt
 
 async def _episode(target: Target, choice: Choice) -> str:
     async with target.connect() as kube:
-        if (found := await find(kube, choice.name)) is None:
-            raise not_found(choice.name, kube.namespace)
+        found = await existing(kube, choice.name)
         return str(choice.among(await rows_of(kube, found))["episode"])
+
+
+def release(target: Target, given: list[str], form: str) -> None:
+    async def run() -> list[Json]:
+        async with target.connect() as kube:
+            found = [await existing(kube, name) for name in dict.fromkeys(given)]
+            if others := [obj for obj in found if obj["kind"] != kinds.BATCH.name]:
+                name = others[0]["metadata"]["name"]
+                raise RollcageError(f"{name} is an episode, and only a whole batch is released.")
+            done = []
+            for batch in found:
+                name = batch["metadata"]["name"]
+                if is_held := batch["spec"]["hold"] and not is_complete(batch):
+                    await kube.merge(batch, {"spec": {"hold": False}})
+                display.say(f"Released {name}" if is_held else f"{name} is not held.")
+                done.append(identity(batch) | {"released": is_held})
+            return done
+
+    done = asyncio.run(run())
+    if form != "table":
+        output.show(done, form)
 
 
 def cancel(target: Target, given: list[str], message: str, form: str) -> None:
     async def run() -> list[Json]:
         done = []
         async with target.connect() as kube:
-            found = {name: await find(kube, name) for name in given}
-            if missing := next((name for name, obj in found.items() if obj is None), None):
-                raise not_found(missing, kube.namespace)
-            for obj in filter(None, found.values()):
+            for obj in [await existing(kube, name) for name in dict.fromkeys(given)]:
                 label = f"{obj['kind']} {obj['metadata']['name']}"
                 if is_complete(obj):
                     display.say(f"{label} has already finished.")

@@ -121,7 +121,7 @@ def _unfinished(owner: Json, rows: list[Json], seconds: float) -> str:
     waits = (row["message"] for row in rows if row["outcome"] is None and row["message"])
     why = f" ({wait[:_SHOWN_MESSAGE_CHARACTERS]})" if (wait := next(waits, None)) else ""
     if owner["status"].get("phase") == BatchPhase.HELD:
-        why += "; held until its `hold` is set to false"
+        why += f"; held until `rollcage release {owner['metadata']['name']}`"
     return "".join(f", {count} {state}" for state, count in counts) + why
 
 

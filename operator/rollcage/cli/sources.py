@@ -8,7 +8,7 @@ from typing import IO
 import aiohttp
 
 from rollcage.api.base import Json
-from rollcage.cli.target import Target, bare, find, not_found, raise_if_refused
+from rollcage.cli.target import Target, bare, find, not_found, raise_if_refused, suggestion
 from rollcage.errors import RollcageError
 from rollcage.kube.client import Kube
 from rollcage.results.remote import RemoteStore
@@ -31,8 +31,12 @@ class StoreSource:
         self._store, self._namespace = Store(url), namespace
 
     async def rows(self, name: str) -> list[Json]:
-        found = self._store.records(self._namespace, _checked(name, self._namespace))
-        return _in_order([record async for record in found], name, self._namespace)
+        if not _NAME.fullmatch(bare(name)):
+            raise not_found(name, self._namespace)
+        found = self._store.records(self._namespace, bare(name))
+        if not (records := [record async for record in found]):
+            raise not_found(name, self._namespace)
+        return sorted(records, key=_position)
 
     async def save(self, key: str, into: IO[bytes]) -> bool:
         try:
@@ -51,9 +55,11 @@ class ClusterSource:
         self.owner: Json | None = None
 
     async def rows(self, name: str) -> list[Json]:
-        self.owner, namespace = await find(self.kube, name), self.kube.namespace
+        self.owner = await find(self.kube, name)
         if self.owner is None:
-            return _in_order(await self._stored(_checked(name, namespace)), name, namespace)
+            if _NAME.fullmatch(bare(name)) and (records := await self._stored(bare(name))):
+                return sorted(records, key=_position)
+            raise not_found(name, self.kube.namespace, await suggestion(self.kube, name))
         raise_if_refused(self.owner)
         rows = await rows_of(self.kube, self.owner)
         status = self.owner["status"]
@@ -89,18 +95,6 @@ async def opened(target: Target, store_url: str | None) -> AsyncIterator[Source]
     else:
         async with target.connect() as kube, new_session() as session:
             yield ClusterSource(kube, session)
-
-
-def _checked(name: str, namespace: str) -> str:
-    if not _NAME.fullmatch(bare(name)):
-        raise not_found(name, namespace)
-    return bare(name)
-
-
-def _in_order(records: list[Json], name: str, namespace: str) -> list[Json]:
-    if not records:
-        raise not_found(name, namespace)
-    return sorted(records, key=_position)
 
 
 def _position(row: Json) -> int:

@@ -1,6 +1,7 @@
 """The cluster and namespace that a command is for, and the names that it is given."""
 
 import contextlib
+import difflib
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,11 +9,12 @@ from pathlib import Path
 from rollcage.api.base import Json
 from rollcage.errors import RollcageError
 from rollcage.kube import kinds
-from rollcage.kube.client import Kube
+from rollcage.kube.client import ApiError, Kube
 from rollcage.kube.credentials import Credentials
 from rollcage.rules.views import condition
 
 RUNNABLE = (kinds.BATCH, kinds.EPISODE)
+_SHOWN_BATCHES = 5
 
 
 @dataclass(frozen=True)
@@ -44,10 +46,33 @@ def identity(obj: Json) -> Json:
     return {"kind": obj["kind"], **{key: obj["metadata"][key] for key in ("namespace", "name")}}
 
 
-def not_found(name: str, namespace: str) -> RollcageError:
+async def existing(kube: Kube, name: str) -> Json:
+    if found := await find(kube, name):
+        return found
+    raise not_found(name, kube.namespace, await suggestion(kube, name))
+
+
+def not_found(name: str, namespace: str, hint: str = "") -> RollcageError:
     return RollcageError(
-        f"There is no batch or episode {bare(name)!r} in the namespace {namespace}."
+        f"There is no batch or episode {bare(name)!r} in the namespace {namespace}.{hint}"
     )
+
+
+async def suggestion(kube: Kube, name: str) -> str:
+    """What was probably meant, when nothing has this name."""
+
+    def in_short(batch: Json) -> Json:
+        return {"name": batch["metadata"]["name"], "run": batch["spec"].get("run")}
+
+    try:
+        batches, _ = await kube.snapshot(kinds.BATCH, kube.namespace, {}, trim=in_short)
+    except ApiError:  # a user may be allowed to get, and not to list
+        return ""
+    if own := [batch["name"] for batch in batches if batch["run"] == name]:
+        some = ", ".join(own[:_SHOWN_BATCHES]) + (", ..." if own[_SHOWN_BATCHES:] else "")
+        return f" That is a run, which `rollcage report` takes. Its batches: {some}"
+    close = difflib.get_close_matches(bare(name), [batch["name"] for batch in batches], n=1)
+    return f" Did you mean {close[0]}?" if close else ""
 
 
 def raise_if_refused(obj: Json) -> None:

@@ -127,6 +127,19 @@ def execute(
     raise typer.Exit(status)
 
 
+def release(
+    names: Annotated[list[str], typer.Argument(help="Batches.", autocompletion=completion.batches)],
+    output: Output = Format.TABLE,
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Start the policies of batches that have `hold: true`."""
+    from rollcage.cli import control
+
+    control.release(options.target(kubeconfig, context, namespace), names, output)
+
+
 def cancel(
     names: Annotated[
         list[str],
