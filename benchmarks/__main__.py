@@ -13,6 +13,7 @@ from benchmarks import baselines, preemption, real, simulated, stragglers, targe
 from benchmarks.bench import counting_writes
 from rollcage.kube.client import Kube
 from rollcage.kube.credentials import Credentials
+from tests.support import operator
 
 # Baseline and product take turns, so that a drift of the machine reaches both.
 REPEATED = {
@@ -35,13 +36,14 @@ ONCE = {
 }
 
 
-async def measure(parts: list[str], runs: int, folder: Path) -> bool:
+async def measure(parts: list[str], runs: int, max_starting: int, folder: Path) -> bool:
     samples: dict[str, list[float]] = defaultdict(list)
     turns = [REPEATED[part] for _ in range(runs) for part in parts if part in REPEATED]
     turns += [ONCE[part] for part in parts if part in ONCE]
     folder.mkdir(parents=True, exist_ok=True)
     async with (
         Kube(await Credentials.load()) as kube,
+        operator.upgraded(kube, {"sandbox": {"maxStarting": max_starting}}),
         counting_writes(),
         baselines.claim_resource(),
     ):
@@ -63,6 +65,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=everything, default=everything)
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument(
+        "--max-starting", type=int, default=0, help="the chart's sandbox.maxStarting"
+    )
     parser.add_argument("--out", type=Path, default=Path("build"))
     options = parser.parse_args()
-    sys.exit(not asyncio.run(measure(options.only, options.runs, options.out)))
+    met = asyncio.run(measure(options.only, options.runs, options.max_starting, options.out))
+    sys.exit(not met)

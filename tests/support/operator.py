@@ -113,9 +113,15 @@ async def install(values, changes=None):
 
 @contextlib.asynccontextmanager
 async def upgraded(kube, changes):
+    async def template():
+        deployment = await kube.get(kinds.DEPLOYMENT, chart.NAMESPACE, chart.RELEASE)
+        return deployment["spec"]["template"]
+
     async def roll(changes):
-        old = {pod["metadata"]["uid"] for pod in await pods(kube)}
+        before, old = await template(), {pod["metadata"]["uid"] for pod in await pods(kube)}
         await install(values, changes)
+        if await template() == before:
+            return
 
         async def replaced():
             return not old & {pod["metadata"]["uid"] for pod in await pods(kube)}
