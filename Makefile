@@ -32,7 +32,7 @@ lint: tools
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/python scripts/generate.py --check
-	test -z "$$(gofmt -l agent | tee /dev/stderr)"
+	unformatted=$$(gofmt -l agent) && ! echo "$$unformatted" | grep .
 	cd agent && go vet ./... && GOARCH=arm64 go build -o /dev/null .
 	helm lint charts/rollcage --strict --set images.operator=o,images.agent=a,images.verifier=v
 	actionlint
