@@ -146,11 +146,7 @@ async def _simulation(lab: Lab) -> AsyncIterator[tuple[Agents, Kubelets]]:
 
 async def episodes(kube: Kube, count: int) -> dict[str, float]:
     """All run at once. Then the leader is killed, and they end under the next."""
-    async with (
-        operator.upgraded(kube, {"sandbox": {"maxStarting": 0}}),  # as on a cluster of this size
-        clean_lab(kube) as lab,
-        _simulation(lab) as (agents, kubelets),
-    ):
+    async with clean_lab(kube) as lab, _simulation(lab) as (agents, kubelets):
         placement = {
             "nodeSelector": {_LABEL: "true"},
             "tolerations": [{"key": _LABEL, "operator": "Exists"}],
