@@ -19,6 +19,10 @@ FROM ${BUSYBOX_IMAGE} AS busybox
 WORKDIR /work
 
 FROM ${PYTHON_IMAGE} AS python
+ARG PIP_OPTIONS=
+COPY requirements/constraints.txt requirements/python.txt /requirements/
+RUN PIP_BREAK_SYSTEM_PACKAGES=1 python3 -m pip install ${PIP_OPTIONS} --no-cache-dir \
+    -c /requirements/constraints.txt -r /requirements/python.txt && rm -r /requirements
 WORKDIR /work
 
 FROM ${PYTHON_IMAGE} AS operator-libraries

@@ -27,15 +27,8 @@ func programOf(spec *commandSpec, env map[string]string) (p program, err error) 
 		p.path, err = findProgram(spec.Argv[0], env, spec.Cwd)
 		return p, err
 	}
-	shell := spec.Shell
-	if shell == "" {
-		shell = "sh"
-	}
-	p.path, err = findProgram(shell, env, spec.Cwd)
-	if err != nil && spec.Shell == "" {
-		p.path, err = findProgram("/bin/sh", env, spec.Cwd)
-	}
-	if err != nil {
+	shell, path, err := findShell(spec.Shell, env, spec.Cwd)
+	if p.path = path; err != nil {
 		return p, err
 	}
 	if len(*spec.Script) <= maxArgumentBytes {
@@ -51,6 +44,20 @@ func programOf(spec *commandSpec, env map[string]string) (p program, err error) 
 		p.close()
 	}
 	return p, err
+}
+
+// findShell takes bash where there is one, since people and models write for it.
+func findShell(wanted string, env map[string]string, cwd string) (name, path string, err error) {
+	choices := []string{wanted}
+	if wanted == "" {
+		choices = []string{"bash", "/bin/bash", "sh", "/bin/sh"}
+	}
+	for _, name = range choices {
+		if path, err = findProgram(name, env, cwd); err == nil {
+			break
+		}
+	}
+	return name, path, err
 }
 
 func (p program) close() {

@@ -173,9 +173,9 @@ spec:
                 description: Delete the batch and its episodes this long after it has finished, but not
                   before their results have been stored.
               tasks:
-                description: What differs from the template for each task. Its `env`, `secretEnv`, `files`
-                  and `reward` are merged with the template's, key by key. Its `image`, `filesFrom`, `setup`,
-                  `command` and `startFrom` replace the template's. Other fields belong in the template.
+                description: What differs from the template for each task. Its `env`, `secretEnv`, `files`,
+                  `metadata`, `resources` and `reward` are merged with the template's, key by key. Its
+                  other fields replace the template's.
                 items:
                   properties:
                     image:
@@ -315,9 +315,40 @@ spec:
                             type: string
                           minItems: 1
                           type: array
-                          description: The grader. Its reward is the number, or JSON with `reward`, that
-                            it writes to $ROLLCAGE_REWARD_FILE. If it writes nothing, exit status 0 gives
-                            1 and any other gives 0.
+                          description: The grader. Unless `file`, `mustPass` or `report` says otherwise,
+                            exit status 0 gives 1 and any other gives 0.
+                        mustPass:
+                          items:
+                            minLength: 1
+                            type: string
+                          type: array
+                          description: Ids of tests that must each be reported as passed, whatever the
+                            exit status.
+                        report:
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                          description: 'The JUnit XML that the grader writes: a path or a glob. pytest
+                            and unittest need none.'
+                        file:
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                          description: 'Where the grader writes the reward: a number, JSON with named
+                            ones, or null to abstain.'
+                        key:
+                          maxLength: 64
+                          minLength: 1
+                          type: string
+                          description: 'Which of that file''s named rewards is trained on. If omitted:
+                            `reward`, or its only one.'
+                        range:
+                          items:
+                            type: number
+                          maxItems: 2
+                          minItems: 2
+                          type: array
+                          description: '[lowest, highest]. [0, 1] if omitted, and [-100, 100] for a verifier.'
                         timeoutSeconds:
                           maximum: 604800
                           minimum: 1
@@ -327,13 +358,13 @@ spec:
                             that the policy left.
                         keepProcesses:
                           type: boolean
-                          description: Leave background processes running for the grader. Otherwise all
-                            are killed first.
+                          description: Leave the policy's background processes running for the grader.
+                            Those of `setup` always are.
                         fresh:
                           properties:
                             carry:
-                              description: 'Paths or globs to copy from the policy''s sandbox: 64 MiB
-                                at most. ** crosses folders.'
+                              description: 'Paths or globs in which the policy''s changes count: 64 MiB
+                                of them at most. ** crosses folders.'
                               items:
                                 maxLength: 4096
                                 minLength: 1
@@ -400,6 +431,29 @@ spec:
                         rule: '!(has(self.command) && has(self.verifier))'
                       - message: fresh is for a command, not a verifier
                         rule: '!(has(self.fresh) && has(self.verifier))'
+                      - message: mustPass is for a command, not a verifier
+                        rule: '!(has(self.mustPass) && has(self.verifier))'
+                      - message: report is for a command, not a verifier
+                        rule: '!(has(self.report) && has(self.verifier))'
+                      - message: file is for a command, not a verifier
+                        rule: '!(has(self.file) && has(self.verifier))'
+                      - message: key is for a command, not a verifier
+                        rule: '!(has(self.key) && has(self.verifier))'
+                      - fieldPath: .range
+                        message: is [lowest, highest]
+                        rule: '!has(self.range) || size(self.range) != 2 || double(self.range[0]) < double(self.range[1])'
+                    solution:
+                      items:
+                        type: string
+                      minItems: 1
+                      type: array
+                      description: A policy that solves the task. Only `rollcage check` runs it.
+                    metadata:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'Anything that the policy should know, such as the problem statement:
+                        `box.metadata` in the SDK, and the JSON file at $ROLLCAGE_METADATA_FILE in the
+                        sandbox.'
                     startFrom:
                       properties:
                         episode:
@@ -425,6 +479,35 @@ spec:
                       minLength: 1
                       pattern: ^[^\x00]*$
                       type: string
+                    resources:
+                      properties:
+                        cpu:
+                          minimum: 0.001
+                          pattern: ^([1-9][0-9]*(\.[0-9]+)?|0?\.[0-9]*[1-9][0-9]*)m?$
+                          x-kubernetes-preserve-unknown-fields: true
+                          description: The template's if omitted.
+                        memory:
+                          minimum: 1000000
+                          pattern: ^(([1-9][0-9]*(\.[0-9]+)?|0?\.[0-9]*[1-9][0-9]*)(k|M|G|T|Ki|Mi|Gi|Ti)|[1-9][0-9]{6,})$
+                          x-kubernetes-int-or-string: true
+                          description: The template's if omitted.
+                        disk:
+                          minimum: 1000000
+                          pattern: ^(([1-9][0-9]*(\.[0-9]+)?|0?\.[0-9]*[1-9][0-9]*)(k|M|G|T|Ki|Mi|Gi|Ti)|[1-9][0-9]{6,})$
+                          x-kubernetes-int-or-string: true
+                          description: The template's if omitted.
+                        gpu:
+                          maximum: 64
+                          minimum: 0
+                          type: integer
+                          description: The template's if omitted.
+                      type: object
+                      description: What its sandboxes are given.
+                    budgetSeconds:
+                      maximum: 604800
+                      minimum: 1
+                      type: integer
+                      description: How long its policy may run.
                   required:
                   - id
                   type: object
@@ -590,9 +673,40 @@ spec:
                           type: string
                         minItems: 1
                         type: array
-                        description: The grader. Its reward is the number, or JSON with `reward`, that
-                          it writes to $ROLLCAGE_REWARD_FILE. If it writes nothing, exit status 0 gives
-                          1 and any other gives 0.
+                        description: The grader. Unless `file`, `mustPass` or `report` says otherwise,
+                          exit status 0 gives 1 and any other gives 0.
+                      mustPass:
+                        items:
+                          minLength: 1
+                          type: string
+                        type: array
+                        description: Ids of tests that must each be reported as passed, whatever the exit
+                          status.
+                      report:
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                        description: 'The JUnit XML that the grader writes: a path or a glob. pytest and
+                          unittest need none.'
+                      file:
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                        description: 'Where the grader writes the reward: a number, JSON with named ones,
+                          or null to abstain.'
+                      key:
+                        maxLength: 64
+                        minLength: 1
+                        type: string
+                        description: 'Which of that file''s named rewards is trained on. If omitted: `reward`,
+                          or its only one.'
+                      range:
+                        items:
+                          type: number
+                        maxItems: 2
+                        minItems: 2
+                        type: array
+                        description: '[lowest, highest]. [0, 1] if omitted, and [-100, 100] for a verifier.'
                       timeoutSeconds:
                         maximum: 604800
                         minimum: 1
@@ -602,13 +716,13 @@ spec:
                           the policy left.
                       keepProcesses:
                         type: boolean
-                        description: Leave background processes running for the grader. Otherwise all
-                          are killed first.
+                        description: Leave the policy's background processes running for the grader. Those
+                          of `setup` always are.
                       fresh:
                         properties:
                           carry:
-                            description: 'Paths or globs to copy from the policy''s sandbox: 64 MiB at
-                              most. ** crosses folders.'
+                            description: 'Paths or globs in which the policy''s changes count: 64 MiB
+                              of them at most. ** crosses folders.'
                             items:
                               maxLength: 4096
                               minLength: 1
@@ -666,6 +780,17 @@ spec:
                         description: Score a file on a GPUVerifierPool instead.
                     type: object
                     x-kubernetes-validations: *id007
+                  solution:
+                    items:
+                      type: string
+                    minItems: 1
+                    type: array
+                    description: A policy that solves the task. Only `rollcage check` runs it.
+                  metadata:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: 'Anything that the policy should know, such as the problem statement:
+                      `box.metadata` in the SDK, and the JSON file at $ROLLCAGE_METADATA_FILE in the sandbox.'
                   startFrom:
                     properties:
                       episode:
@@ -864,9 +989,8 @@ spec:
                     type: integer
                     default: 3
                   failureReward:
-                    description: The reward of a PolicyFailed episode.
                     type: number
-                    default: 0
+                    description: The reward of a PolicyFailed episode. If omitted, the lowest of `reward.range`.
                   capacity:
                     enum:
                     - Spot

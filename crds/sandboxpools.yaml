@@ -220,9 +220,40 @@ spec:
                           type: string
                         minItems: 1
                         type: array
-                        description: The grader. Its reward is the number, or JSON with `reward`, that
-                          it writes to $ROLLCAGE_REWARD_FILE. If it writes nothing, exit status 0 gives
-                          1 and any other gives 0.
+                        description: The grader. Unless `file`, `mustPass` or `report` says otherwise,
+                          exit status 0 gives 1 and any other gives 0.
+                      mustPass:
+                        items:
+                          minLength: 1
+                          type: string
+                        type: array
+                        description: Ids of tests that must each be reported as passed, whatever the exit
+                          status.
+                      report:
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                        description: 'The JUnit XML that the grader writes: a path or a glob. pytest and
+                          unittest need none.'
+                      file:
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                        description: 'Where the grader writes the reward: a number, JSON with named ones,
+                          or null to abstain.'
+                      key:
+                        maxLength: 64
+                        minLength: 1
+                        type: string
+                        description: 'Which of that file''s named rewards is trained on. If omitted: `reward`,
+                          or its only one.'
+                      range:
+                        items:
+                          type: number
+                        maxItems: 2
+                        minItems: 2
+                        type: array
+                        description: '[lowest, highest]. [0, 1] if omitted, and [-100, 100] for a verifier.'
                       timeoutSeconds:
                         maximum: 604800
                         minimum: 1
@@ -232,13 +263,13 @@ spec:
                           the policy left.
                       keepProcesses:
                         type: boolean
-                        description: Leave background processes running for the grader. Otherwise all
-                          are killed first.
+                        description: Leave the policy's background processes running for the grader. Those
+                          of `setup` always are.
                       fresh:
                         properties:
                           carry:
-                            description: 'Paths or globs to copy from the policy''s sandbox: 64 MiB at
-                              most. ** crosses folders.'
+                            description: 'Paths or globs in which the policy''s changes count: 64 MiB
+                              of them at most. ** crosses folders.'
                             items:
                               maxLength: 4096
                               minLength: 1
@@ -305,6 +336,28 @@ spec:
                       rule: '!(has(self.command) && has(self.verifier))'
                     - message: fresh is for a command, not a verifier
                       rule: '!(has(self.fresh) && has(self.verifier))'
+                    - message: mustPass is for a command, not a verifier
+                      rule: '!(has(self.mustPass) && has(self.verifier))'
+                    - message: report is for a command, not a verifier
+                      rule: '!(has(self.report) && has(self.verifier))'
+                    - message: file is for a command, not a verifier
+                      rule: '!(has(self.file) && has(self.verifier))'
+                    - message: key is for a command, not a verifier
+                      rule: '!(has(self.key) && has(self.verifier))'
+                    - fieldPath: .range
+                      message: is [lowest, highest]
+                      rule: '!has(self.range) || size(self.range) != 2 || double(self.range[0]) < double(self.range[1])'
+                  solution:
+                    items:
+                      type: string
+                    minItems: 1
+                    type: array
+                    description: A policy that solves the task. Only `rollcage check` runs it.
+                  metadata:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: 'Anything that the policy should know, such as the problem statement:
+                      `box.metadata` in the SDK, and the JSON file at $ROLLCAGE_METADATA_FILE in the sandbox.'
                   startFrom:
                     properties:
                       episode:
@@ -504,9 +557,8 @@ spec:
                     type: integer
                     default: 3
                   failureReward:
-                    description: The reward of a PolicyFailed episode.
                     type: number
-                    default: 0
+                    description: The reward of a PolicyFailed episode. If omitted, the lowest of `reward.range`.
                   capacity:
                     enum:
                     - Spot

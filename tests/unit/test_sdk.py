@@ -17,7 +17,7 @@ def test_keywords_become_a_spec():
     ).to_json()
     assert spec["tasks"] == [
         {"id": "7"},
-        {"id": "b", "setup": ["sh", "-c", "make"], "files": {"a": {"base64": "/w=="}}},
+        {"id": "b", "setup": ["$SHELL", "-c", "make"], "files": {"a": {"base64": "/w=="}}},
     ]
     assert spec["template"]["reward"] == {"command": ["sh", "-c", "t"], "timeoutSeconds": 5}
 

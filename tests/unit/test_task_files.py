@@ -160,7 +160,7 @@ def test_cells_hold_commands_and_objects_and_empty_ones_leave_the_template(read)
         {
             "id": "007",
             "command": ["python", "a.py"],
-            "setup": ["sh", "-c", "[ -f a ] || touch a"],
+            "setup": ["$SHELL", "-c", "[ -f a ] || touch a"],
             "env": {"N": "1"},
             "reward": {"timeoutSeconds": 30},
         },

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rollcage.api.sandbox import InputFormat
+from rollcage.api.reward import InputFormat
 from rollcage.local import layout
 from rollcage.verifier import batching, client, server
 from rollcage.verifier.protocol import InputRefused

@@ -18,7 +18,9 @@ from rollcage.api.base import (
     with_rules,
 )
 from rollcage.api.episode import Seed, TaskId
-from rollcage.api.sandbox import Image, SandboxSpec, Seconds, Ttl, Workload, what_is_missing
+from rollcage.api.quantities import Bytes, Cpu, Seconds
+from rollcage.api.reward import COMMAND_ONLY
+from rollcage.api.sandbox import GpuCount, Image, SandboxSpec, Ttl, Workload, what_is_missing
 from rollcage.api.usage import SpendLimit, UncheckedUsage, Usage
 
 MAX_TASKS = 10_000
@@ -30,7 +32,7 @@ _ONE_SOURCE = "give configMap and key, or store"
 _STORE_KEY = "^[_a-z0-9][-a-z0-9.]*(/[a-z0-9][-a-z0-9.]*)+$"
 _TOO_FEW = "is more than the number of tasks"
 _SPARES = "(has(self.spareRolloutsPerTask) ? self.spareRolloutsPerTask : 0)"
-_MERGED_BY_KEY = ("env", "secretEnv", "files")
+_MERGED_BY_KEY = ("env", "secretEnv", "files", "metadata", "resources")
 
 
 class BatchPhase(StrEnum):
@@ -41,9 +43,24 @@ class BatchPhase(StrEnum):
     FAILED = "Failed"
 
 
+class TaskResources(Model):
+    cpu: Cpu | None = None
+    """The template's if omitted."""
+    memory: Bytes | None = None
+    """The template's if omitted."""
+    disk: Bytes | None = None
+    """The template's if omitted."""
+    gpu: GpuCount | None = None
+    """The template's if omitted."""
+
+
 class Task(Workload):
     id: TaskId
     """Any text, unique in the batch. The sandbox sees it as $ROLLCAGE_TASK_ID."""
+    resources: TaskResources | None = None
+    """What its sandboxes are given."""
+    budget_seconds: Seconds | None = None
+    """How long its policy may run."""
 
 
 class TaskSource(Model):
@@ -158,9 +175,9 @@ class BatchSpec(Model):
             },
         ),
     ] = []
-    """What differs from the template for each task. Its `env`, `secretEnv`, `files` and `reward`
-    are merged with the template's, key by key. Its `image`, `filesFrom`, `setup`, `command` and
-    `startFrom` replace the template's. Other fields belong in the template."""
+    """What differs from the template for each task. Its `env`, `secretEnv`, `files`, `metadata`,
+    `resources` and `reward` are merged with the template's, key by key. Its other fields replace
+    the template's."""
     tasks_from: TaskSource | None = None
     """Instead of `tasks`, for more than fit in an object. It is read once."""
     template: SandboxSpec = SandboxSpec()
@@ -205,8 +222,8 @@ class BatchSpec(Model):
 def _override(template: Json, own: Json) -> Json:
     merged = template | own
     if "verifier" in own and "command" not in own:
-        merged.pop("command", None)
-        merged.pop("fresh", None)
+        for field in {"command", *COMMAND_ONLY} - own.keys():
+            merged.pop(field, None)
     if "command" in own and "verifier" not in own:
         merged.pop("verifier", None)
     for field in template.keys() & own.keys():

@@ -7,6 +7,7 @@ from typing import Annotated, ClassVar, Self
 from pydantic import Field, model_validator
 
 from rollcage.api.base import Conditions, Model, ObjectName, Resource, rule, with_rules
+from rollcage.api.reward import NamedTests
 from rollcage.api.sandbox import SandboxSpec, Ttl, what_is_missing
 from rollcage.api.usage import UncheckedUsage
 from rollcage.api.verdicts import Outcome
@@ -122,6 +123,10 @@ class EpisodeStatus(Model):
     """The same in a sentence."""
     reward: float | None = None
     """Present only if the episode is trainable."""
+    rewards: dict[str, float] | None = None
+    """Every named reward, if the grader's file had several."""
+    tests: NamedTests | None = None
+    """How the tests went, if the grader ran pytest or unittest, or has `mustPass` or `report`."""
     trainable: bool | None = None
     """Whether the verdict is the policy's own doing, and may be trained on."""
     preemptions: int = 0

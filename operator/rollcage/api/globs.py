@@ -20,6 +20,7 @@ def _check(glob: str) -> str:
 
 
 Glob = Annotated[str, Field(min_length=1, max_length=4096), AfterValidator(_check)]
+Globs = Annotated[list[Glob], Field(max_length=64)]
 
 
 def is_chosen(name: str, include: Sequence[str], exclude: Sequence[str]) -> bool:

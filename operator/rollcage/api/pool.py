@@ -15,9 +15,10 @@ from rollcage.api.base import (
     rule,
     with_rules,
 )
+from rollcage.api.commands import Argv
 from rollcage.api.gpus import Gpu
-from rollcage.api.quantities import Bytes, Cpu
-from rollcage.api.sandbox import Argv, GpuCount, Image, Seconds, SecretKey
+from rollcage.api.quantities import Bytes, Cpu, Seconds
+from rollcage.api.sandbox import GpuCount, Image, SecretKey
 from rollcage.api.usage import UncheckedUsage, Usage
 
 Replicas = Annotated[int, Field(ge=0, le=1000)]

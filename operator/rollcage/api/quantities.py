@@ -4,8 +4,9 @@ import re
 from decimal import Decimal
 from typing import Annotated
 
-from pydantic import PlainValidator, WithJsonSchema
+from pydantic import Field, PlainValidator, WithJsonSchema
 
+MAX_SECONDS = 7 * 24 * 3600
 _POSITIVE = r"([1-9][0-9]*(\.[0-9]+)?|0?\.[0-9]*[1-9][0-9]*)"
 _CPU = rf"^{_POSITIVE}m?$"
 # A number below a million with no unit is a forgotten unit.
@@ -46,3 +47,4 @@ Bytes = Annotated[
     _matching(_BYTES, "512Mi or 2Gi"),
     WithJsonSchema({"x-kubernetes-int-or-string": True, "pattern": _BYTES, "minimum": 1_000_000}),
 ]
+Seconds = Annotated[int, Field(ge=1, le=MAX_SECONDS)]

@@ -3,40 +3,19 @@
 from enum import StrEnum
 from typing import Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
-from rollcage.api.base import FreeForm, Model, ObjectName, rule, with_rules
+from rollcage.api.base import FreeForm, Model, ObjectName
 from rollcage.api.checkpoints import Checkpoint, StartFrom
-from rollcage.api.files import FilePath, Files, FileSources
-from rollcage.api.globs import Glob
+from rollcage.api.commands import Argv, Env, Variable
+from rollcage.api.files import Files, FileSources
+from rollcage.api.globs import Globs
 from rollcage.api.network import Network
-from rollcage.api.quantities import Bytes, Cpu
+from rollcage.api.quantities import Bytes, Cpu, Seconds
+from rollcage.api.reward import COMMAND_ONLY, Reward
 
-MAX_SECONDS = 7 * 24 * 3600
-DEFAULT_REWARD_SECONDS = 60
-_FRESH_NEEDS_COMMAND = "fresh is for a command, not a verifier"
-
-
-def _without_nul(text: str) -> str:
-    if "\0" in text:
-        raise ValueError("a process cannot be given a NUL character")
-    return text
-
-
-def _check_variable(name: str) -> str:
-    if not name or "=" in name or "\0" in name:
-        raise ValueError(f"{name!r} cannot be the name of a variable")
-    return name
-
-
-Text = Annotated[str, AfterValidator(_without_nul)]
-Variable = Annotated[str, AfterValidator(_check_variable)]
-Env = dict[Variable, Text]
-Argv = Annotated[list[Text], Field(min_length=1)]
 Image = Annotated[str, Field(min_length=1, max_length=1024)]
-Seconds = Annotated[int, Field(ge=1, le=MAX_SECONDS)]
 Ttl = Annotated[int, Field(ge=0, le=2**31 - 1)]
-Globs = Annotated[list[Glob], Field(max_length=64)]
 GpuCount = Annotated[int, Field(ge=0, le=64)]
 
 
@@ -50,11 +29,6 @@ class Capacity(StrEnum):
     SPOT = "Spot"
     ON_DEMAND = "OnDemand"
     SPOT_THEN_ON_DEMAND = "SpotThenOnDemand"
-
-
-class InputFormat(StrEnum):
-    TEXT = "Text"
-    MESSAGES = "Messages"
 
 
 class Resources(Model):
@@ -73,57 +47,6 @@ class SecretKey(Model):
     """A Secret in the same namespace, labelled rollcage.dev/sandbox-secret=true."""
     key: Annotated[str, Field(min_length=1, max_length=253)]
     """The key that holds the value."""
-
-
-class VerifierReward(Model):
-    pool: ObjectName
-    """A GPUVerifierPool in the same namespace."""
-    input_file: FilePath
-    """The file that the policy writes for it: UTF-8 text, 1 MiB at most."""
-    format: InputFormat = InputFormat.TEXT
-    """Messages: the file is a JSON list of {role, content}, for the model's chat template."""
-    wait_seconds: Seconds = 300
-    """How long the pool may stay unavailable before the episode is ScoringFailed."""
-
-
-class Fresh(Model):
-    carry: Annotated[Globs, Field(min_length=1)]
-    """Paths or globs to copy from the policy's sandbox: 64 MiB at most. ** crosses folders."""
-    exclude: Globs | None = None
-    """What to leave behind. A glob with no / matches at any depth, as conftest.py does."""
-    pool: ObjectName | None = None
-    """A GPUVerifierPool with mode Exclusive: the grader is a job there, with a GPU to itself."""
-
-
-class Reward(Model):
-    """How an episode is scored: by a command, in its own sandbox or a new one, or by a verifier."""
-
-    # No field has a default, so that a task's reward overrides only what it names.
-    model_config = with_rules(
-        rule("!(has(self.command) && has(self.verifier))", "give one of command and verifier"),
-        rule("!(has(self.fresh) && has(self.verifier))", _FRESH_NEEDS_COMMAND),
-    )
-
-    files: Files | None = None
-    """Files by path, such as the tests. They are absent until the policy has ended."""
-    files_from: FileSources | None = None
-    """More such files, from ConfigMaps and Secrets."""
-    command: Argv | None = None
-    """The grader. Its reward is the number, or JSON with `reward`, that it writes to
-    $ROLLCAGE_REWARD_FILE. If it writes nothing, exit status 0 gives 1 and any other gives 0."""
-    timeout_seconds: Seconds | None = None
-    """How long the grader may run. 60 if omitted. Where the chart overcommits CPU, time in which
-    the sandbox is starved is not counted, up to the budget that the policy left."""
-    keep_processes: bool | None = None
-    """Leave background processes running for the grader. Otherwise all are killed first."""
-    fresh: Fresh | None = None
-    """Run the grader in a new sandbox of the same spec, which gets nothing else of the policy's."""
-    verifier: VerifierReward | None = None
-    """Score a file on a GPUVerifierPool instead."""
-
-    @property
-    def command_seconds(self) -> int:
-        return self.timeout_seconds or DEFAULT_REWARD_SECONDS
 
 
 class Workload(Model):
@@ -146,6 +69,11 @@ class Workload(Model):
     trainer drives the sandbox through the SDK."""
     reward: Reward | None = None
     """How the episode is scored. Without it, an episode is Completed with no number."""
+    solution: Argv | None = None
+    """A policy that solves the task. Only `rollcage check` runs it."""
+    metadata: FreeForm | None = None
+    """Anything that the policy should know, such as the problem statement: `box.metadata` in the
+    SDK, and the JSON file at $ROLLCAGE_METADATA_FILE in the sandbox."""
     start_from: StartFrom | None = None
     """A fork: before `files` and `setup`, it gets those of another episode's checkpoint."""
 
@@ -176,8 +104,8 @@ class SandboxSpec(Workload):
     is not counted."""
     max_restarts: Annotated[int, Field(ge=0, le=20)] = 3
     """How often the episode starts again after the cluster took its pod away."""
-    failure_reward: float = 0
-    """The reward of a PolicyFailed episode."""
+    failure_reward: float | None = None
+    """The reward of a PolicyFailed episode. If omitted, the lowest of `reward.range`."""
     capacity: Capacity | None = None
     """Which nodes to use, by the chart's selectors. SpotThenOnDemand moves after a preemption."""
     disruption_budget: bool | None = None
@@ -193,6 +121,7 @@ def what_is_missing(workload: Workload) -> str | None:
         return "image is required"
     if workload.reward and bool(workload.reward.command) == bool(workload.reward.verifier):
         return "reward needs one of command and verifier"
-    if workload.reward and workload.reward.fresh and workload.reward.verifier:
-        return f"reward.{_FRESH_NEEDS_COMMAND}"
+    if workload.reward and workload.reward.verifier:
+        for name in workload.reward.to_json().keys() & COMMAND_ONLY:
+            return f"reward.{name} is for a command, not a verifier"
     return None

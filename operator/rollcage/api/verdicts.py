@@ -21,6 +21,7 @@ class Reason(StrEnum):
     REWARD_TIMEOUT = "RewardTimeout"
     INVALID_REWARD = "InvalidReward"
     INVALID_SUBMISSION = "InvalidSubmission"
+    TAMPERED = "Tampered"
     # Disrupted
     PREEMPTED = "Preempted"
     EVICTED = "Evicted"
@@ -38,11 +39,14 @@ class Reason(StrEnum):
     START_TIMEOUT = "StartTimeout"
     INVALID_SPEC = "InvalidSpec"
     FORBIDDEN = "Forbidden"
+    # StartFailed, or ScoringFailed
+    BROKEN_GRADER = "BrokenGrader"
     # ScoringFailed
     VERIFIER_UNAVAILABLE = "VerifierUnavailable"
     INVALID_SCORE = "InvalidScore"
     REWARD_FILES_MISSING = "RewardFilesMissing"
     GRADER_UNAVAILABLE = "GraderUnavailable"
+    ABSTAINED = "Abstained"
     # Cancelled
     STRAGGLER = "Straggler"
     REQUESTED = "Requested"

@@ -13,7 +13,7 @@ from rollcage.api.agent import POLICY
 from rollcage.api.base import Json
 from rollcage.api.episode import Attempt, EpisodePhase, EpisodeSpec, EpisodeStatus
 from rollcage.api.pool import Mode, PoolSpec
-from rollcage.api.sandbox import Fresh, Reward, VerifierReward
+from rollcage.api.reward import Fresh, Reward, VerifierReward
 from rollcage.api.verdicts import Reason
 from rollcage.controllers import collect
 from rollcage.controllers.services import Services

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from rollcage.api.agent import POLICY, REWARD, SETUP, CommandReport, CommandSpec
+from rollcage.api.commands import SHELL
 from rollcage.api.episode import EpisodeSpec
 from rollcage.api.names import REWARD_FILE_VARIABLE
-from rollcage.api.sandbox import Reward
+from rollcage.api.reward import Reward
 from rollcage.api.verdicts import Reason
 from rollcage.controllers.checkpoints import Checkpoints, Spoiled
 from rollcage.controllers.cluster import now
@@ -19,6 +20,7 @@ from rollcage.controllers.namespaces import Contents, Namespaces
 from rollcage.controllers.progress import Progress
 from rollcage.rules.commands import (
     StageResult,
+    command_for,
     judge_grader,
     judge_policy,
     judge_setup,
@@ -67,7 +69,7 @@ class Stages:
             await self._write(files)
         if not spec.setup:
             return StageResult()
-        setup = CommandSpec(argv=spec.setup, env=self.env, timeout_seconds=seconds)
+        setup = command_for(spec.setup, self.env, seconds)
         return judge_setup(await self._run(SETUP, setup))
 
     async def run_policy(self, earliest_start: datetime, spent: float) -> StageResult:
@@ -104,17 +106,14 @@ class Stages:
             reward = Reward()
         # A grader named by its path may be among the reward's files, or be built by the policy.
         grader = [name for name in (reward.command or [])[:1] if "/" not in name]
-        programs = [*(self.spec.command or [])[:1], *grader]
+        programs = [name for name in [*(self.spec.command or [])[:1], *grader] if name != SHELL]
         writable = list(await self._reward_files(reward))
         await self.agent.check(programs, writable, self.env)
 
     async def _grade(self, reward: Reward, stall_seconds: float) -> Ending:
         if not await self.agent.report(REWARD):
             await self._write(await self._reward_files(reward))
-        command = CommandSpec(
-            argv=reward.command or [],
-            env=self.env,
-            timeout_seconds=reward.command_seconds,
+        command = command_for(reward.command, self.env, reward.command_seconds).but(
             stall_seconds=stall_seconds or None,
             kill_all_after=True,
             result_variable=REWARD_FILE_VARIABLE,

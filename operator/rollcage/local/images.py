@@ -16,7 +16,7 @@ STANDARD = ("agent", "busybox", "python", "operator")
 _SOURCES = {
     "agent": ("agent",),
     "busybox": (),
-    "python": (),
+    "python": ("requirements",),
     "operator": ("requirements", "operator"),
     "verifier": ("requirements", "operator"),
 }
@@ -151,7 +151,7 @@ def _fetch_wheels(target: str) -> None:
 
 def _build(target: str, archive: Path) -> None:
     _WHEELS.mkdir(exist_ok=True)
-    links = "--find-links /wheels/operator --find-links /wheels/verifier"
+    links = " ".join(f"--find-links /wheels/{each}" for each in ("python", "operator", "verifier"))
     _buildah(
         *("bud", "--isolation=chroot", "--layers", "--pull-never", "--format=docker"),
         *(f"--target={target}", f"--tag={name(target)}", f"--volume={_WHEELS}:/wheels:ro"),

@@ -35,6 +35,8 @@ def row(episode: Json) -> Json:
         "message": status.get("message"),
         # The API server stores 1.0 as 1.
         "reward": float(status["reward"]) if "reward" in status else None,
+        "rewards": {name: float(value) for name, value in status.get("rewards", {}).items()},
+        "tests": status.get("tests"),
         "trainable": status.get("trainable", False),
         "preemptions": status["preemptions"],
         "restarts": status["restarts"],

@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass
 
 from rollcage.api.agent import CommandReport, CommandSpec
+from rollcage.api.commands import shell_line
 from rollcage.api.episode import EpisodeSpec
 from rollcage.api.names import REWARD_FILE_VARIABLE
 from rollcage.api.sandbox import OnBudgetExceeded, SandboxSpec
@@ -44,13 +45,17 @@ def variables(episode_name: str, spec: EpisodeSpec, attempt: int) -> dict[str, s
     }
 
 
+def command_for(argv: list[str] | None, env: dict[str, str], seconds: float) -> CommandSpec:
+    line = shell_line(argv or [])
+    return CommandSpec(
+        argv=argv if line is None else None, script=line, env=env, timeout_seconds=seconds
+    )
+
+
 def policy_command(spec: SandboxSpec, env: dict[str, str], spent: float = 0) -> CommandSpec:
     """For a driven episode, the operator and the SDK both send this, and the first one counts."""
-    return CommandSpec(
-        argv=spec.command,
+    return command_for(spec.command, env, max(spec.budget_seconds - spent, _LEAST_SECONDS)).but(
         driven=spec.command is None or None,
-        env=env,
-        timeout_seconds=max(spec.budget_seconds - spent, _LEAST_SECONDS),
         kill_all_after=not (spec.reward and spec.reward.keep_processes and not spec.reward.fresh),
     )
 

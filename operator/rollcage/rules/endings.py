@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from rollcage.api.reward import NamedTests, Reward
 from rollcage.api.sandbox import OnBudgetExceeded, SandboxSpec
 from rollcage.api.verdicts import Outcome, Reason
 
@@ -16,6 +17,8 @@ class Ending:
     reason: Reason | None = None
     message: str | None = None
     score: float | None = None
+    rewards: dict[str, float] | None = None
+    tests: NamedTests | None = None
 
 
 class CannotStart(Exception):
@@ -57,7 +60,8 @@ def worth(ending: Ending, spec: SandboxSpec) -> tuple[bool, float | None]:
     if ending.outcome is Outcome.COMPLETED or over_budget is OnBudgetExceeded.SCORE:
         return True, ending.score
     if ending.outcome is Outcome.POLICY_FAILED or over_budget is OnBudgetExceeded.FAIL:
-        return True, spec.failure_reward
+        lowest = (spec.reward or Reward()).lowest
+        return True, lowest if spec.failure_reward is None else spec.failure_reward
     return False, None
 
 

@@ -9,7 +9,8 @@ from rollcage.api import names
 from rollcage.api.base import Json
 from rollcage.api.episode import EpisodeSpec, EpisodeStatus
 from rollcage.api.pool import PoolSpec
-from rollcage.api.sandbox import OnBudgetExceeded, Reward
+from rollcage.api.reward import Reward
+from rollcage.api.sandbox import OnBudgetExceeded
 from rollcage.api.verdicts import Outcome, Reason
 from rollcage.rules import jobs
 from rollcage.rules.batch import kueue_labels

@@ -6,9 +6,8 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from rollcage.api.base import Model
-from rollcage.api.quantities import Bytes, Cpu, amount
+from rollcage.api.quantities import MAX_SECONDS, Bytes, Cpu, amount
 from rollcage.api.rates import Price
-from rollcage.api.sandbox import MAX_SECONDS
 from rollcage.rules.plan_reruns import MAX_EXPOSURE
 
 DEFAULT_STAGES = {

@@ -47,6 +47,10 @@ class Result:
     value: Any = field(default=None, repr=False)
     transcript: list[Any] = field(default_factory=list, repr=False)
     error: Exception | None = None
+    # Every named reward, if the grader's file had several.
+    rewards: dict[str, float] = field(default_factory=dict, repr=False)
+    # {passed, total, notPassed}, if the grader ran tests.
+    tests: Json | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, row: Json) -> Self:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 import json
 import math
 import os
@@ -50,6 +51,7 @@ class SandboxInfo:
         metadata, spec = attempt.episode["metadata"], attempt.episode["spec"]
         self.name: str = metadata["name"]
         self.task: str = spec.get("taskId", self.name)
+        self.metadata: dict[str, Any] = copy.deepcopy(spec.get("metadata", {}))
         self.rollout: int = spec["rollout"]
         self.seed: int = spec["seed"]
         self.attempt = attempt.number

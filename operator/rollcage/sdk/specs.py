@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from rollcage.api.base import MAX_OBJECT_BYTES, Json, Model, explain
 from rollcage.api.batch import BatchSpec
+from rollcage.api.commands import COMMAND_FIELDS, for_shell
 from rollcage.api.episode import EpisodeSpec
 from rollcage.errors import InvalidSpec
 
@@ -53,9 +54,9 @@ def _task(task: Task) -> Json:
 def _with_shell(fields: Mapping[str, Any]) -> Json:
     """As in `exec`, a command that is one string is for the shell."""
     converted = {name: value for name, value in fields.items() if value is not None}
-    for name in ("setup", "command"):
+    for name in COMMAND_FIELDS:
         if isinstance(converted.get(name), str):
-            converted[name] = ["sh", "-c", converted[name]]
+            converted[name] = for_shell(converted[name])
     if isinstance(converted.get("reward"), Mapping):
         converted["reward"] = _with_shell(converted["reward"])
     return converted

@@ -11,14 +11,14 @@ from pydantic.alias_generators import to_camel
 
 from rollcage.api.base import Json, Model
 from rollcage.api.batch import Task
-from rollcage.api.sandbox import Reward
+from rollcage.api.commands import COMMAND_FIELDS, for_shell
+from rollcage.api.reward import Reward
 
 # ("reward", "files", "/tests/test.py")
 Field = tuple[str, ...]
 
 ID: Field = ("id",)
 _KEYED = ("env", "secretEnv", "files")
-_COMMANDS = ("setup", "command")
 _STRUCTURED = (*_KEYED, "filesFrom", "reward", "fresh", "verifier")
 _FILE_FORMS = ({"text"}, {"base64"})
 # Above this, a float no longer holds every whole number.
@@ -72,7 +72,7 @@ def converted(field: Field, value: Any) -> Any:
         return _id(value)
     if len(field) > 1 and field[-2] == "secretEnv":
         return _parsed(value)
-    if field[-1] in _COMMANDS:
+    if field[-1] in COMMAND_FIELDS:
         argv = _parsed(value)
         return list(map(as_text, argv)) if isinstance(argv, list) else _for_shell(value)
     value = _present(_parsed(value) if field[-1] in _STRUCTURED else value)
@@ -100,7 +100,7 @@ def _id(value: Any) -> Any:
 
 
 def _for_shell(command: Any) -> Any:
-    return ["sh", "-c", command] if isinstance(command, str) else command
+    return for_shell(command) if isinstance(command, str) else command
 
 
 def _parsed(value: Any) -> Any:

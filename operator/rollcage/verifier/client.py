@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import aiohttp
 
-from rollcage.api.sandbox import InputFormat
+from rollcage.api.reward import InputFormat
 from rollcage.api.verdicts import Outcome, Reason
 from rollcage.rules.endings import Ending, policy_failed, scoring_failed
 
