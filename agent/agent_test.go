@@ -131,7 +131,9 @@ func TestAMissingProgramIsNamed(t *testing.T) {
 }
 
 func TestResultFiles(t *testing.T) {
+	hidePythons(t)
 	a := newAgent(t)
+	a.expect(200, "PUT", "/v1/baseline", "{}")
 	for i, c := range []struct{ script, result, problem string }{
 		{"true", "<none>", ""},
 		{"printf 0.5 > $R", "0.5", ""},
@@ -140,7 +142,7 @@ func TestResultFiles(t *testing.T) {
 		{"head -c 70000 /dev/zero > $R", "<none>", "larger than"},
 	} {
 		spec := shell(c.script)
-		spec.ResultVariable = "R"
+		spec.ResultVariable, spec.Grading = "R", &gradingSpec{}
 		got, result := a.run(strconv.Itoa(i), spec), "<none>"
 		if got.Result != nil {
 			result = *got.Result

@@ -11,13 +11,14 @@ type selection struct {
 	folder           string
 	include, exclude []glob
 	limit            int64
+	onlyChanges      bool // since the baseline
 }
 
 func parseSelection(r *http.Request) (selection, *account, error) {
 	q := queryOf(r)
 	wanted := selection{
 		folder: q.Get("path"), include: q.globs("include"), exclude: q.globs("exclude"),
-		limit: q.number("limit", 10, math.MaxInt64, math.MaxInt64),
+		limit: q.number("limit", 10, math.MaxInt64, math.MaxInt64), onlyChanges: q.flag("changes"),
 	}
 	who := q.user()
 	if q.err == nil && (wanted.folder == "") == (len(wanted.include) == 0) {
@@ -26,7 +27,7 @@ func parseSelection(r *http.Request) (selection, *account, error) {
 	return wanted, who, q.err
 }
 
-func serveGetArchive(w http.ResponseWriter, r *http.Request, _ *scope) error {
+func (all *commands) serveGetArchive(w http.ResponseWriter, r *http.Request, _ *scope) error {
 	wanted, who, err := parseSelection(r)
 	if err != nil {
 		return err
@@ -40,7 +41,12 @@ func serveGetArchive(w http.ResponseWriter, r *http.Request, _ *scope) error {
 		}
 		w.Header().Set("Content-Type", "application/x-tar")
 		archive := newPacker(w, wanted.limit)
-		failure := walker{r.Context(), wanted.exclude, archive}.walk(wanted)
+		var failure error
+		if wanted.onlyChanges {
+			failure = all.packChanges(r.Context(), wanted, archive)
+		} else {
+			failure = walker{r.Context(), wanted.exclude, archive}.walk(wanted)
+		}
 		if unsent = r.Context().Err(); unsent == nil {
 			unsent = archive.finish(failure)
 		}

@@ -11,7 +11,7 @@ import (
 const accessWriteAndEnter = 0o3
 
 // serveChecks finds a spec's mistakes while they cannot yet be the policy's doing.
-func serveChecks(_ http.ResponseWriter, r *http.Request, _ *scope) error {
+func (all *commands) serveChecks(_ http.ResponseWriter, r *http.Request, _ *scope) error {
 	var wanted struct {
 		Programs []string          `json:"programs"`
 		Writable []string          `json:"writable"`
@@ -21,7 +21,7 @@ func serveChecks(_ http.ResponseWriter, r *http.Request, _ *scope) error {
 		return err
 	}
 	for _, program := range wanted.Programs {
-		if _, err := findProgram(program, wanted.Env, ""); err != nil {
+		if _, err := findProgram(program, all.environment(wanted.Env), ""); err != nil {
 			return asCheckFailure(err)
 		}
 	}

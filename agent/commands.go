@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"sync"
+	"sync/atomic"
 )
 
 // These bind only commands that belong to another, so that a policy cannot block its own grader.
@@ -38,6 +39,11 @@ type commands struct {
 	retention retention
 	journal   journal
 	notice    *notice
+
+	exported  atomic.Pointer[map[string]string] // by the shell's start-up files
+	baseline  atomic.Pointer[baseline]
+	inherited inheritance
+	carried   carried
 
 	mu      sync.Mutex
 	byID    map[digest]*command

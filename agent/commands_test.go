@@ -80,11 +80,10 @@ func TestBadRequestsAreRefused(t *testing.T) {
 func TestACommandRunsAsAUser(t *testing.T) {
 	needRoot(t)
 	c := newCaller(t)
-	spec := script(`echo $(id -u) $(id -G) $HOME $USER $LOGNAME > /dev/stdout; echo 1 > $R #` + strings.Repeat("x", maxArgumentBytes))
-	spec.User, spec.ResultVariable, spec.Env = otherUser+":7", "R", map[string]string{"LOGNAME": "given"}
+	spec := script(`echo $(id -u) $(id -G) $HOME $USER $LOGNAME > /dev/stdout #` + strings.Repeat("x", maxArgumentBytes))
+	spec.User, spec.Env = otherUser+":7", map[string]string{"LOGNAME": "given"}
 	got := c.exec("a", spec)
 	equal(t, got.stdout, "54321 7 / 54321 given\n")
-	equal(t, got.Result != nil, true)
 }
 
 func TestAccounts(t *testing.T) {

@@ -64,9 +64,12 @@ func TestSilenceBringsAHeartbeat(t *testing.T) {
 }
 
 func TestAnEndFrameFitsWhateverTheResult(t *testing.T) {
+	hidePythons(t)
 	spec := script("head -c 65536 /dev/zero > $R")
-	spec.ResultVariable = "R"
-	equal(t, newCaller(t).exec("a", spec).ResultError, "too large for a frame")
+	spec.ResultVariable, spec.Grading = "R", &gradingSpec{}
+	c := newCaller(t)
+	c.ok("PUT", "/v1/baseline", "{}")
+	equal(t, c.exec("a", spec).ResultError, "too large for a frame")
 }
 
 func TestHeadTailAgainstTheWholeStream(t *testing.T) {

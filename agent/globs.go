@@ -96,6 +96,12 @@ func matchSegment(pattern, segment string) bool {
 	return matches
 }
 
+// covers says whether the glob matches the name or a folder above it.
+func (g glob) covers(name string) bool {
+	g.hasSlash = true
+	return g.excludes(name) || slices.Equal(g.segments, []string{"."})
+}
+
 // excludes says whether the glob matches the name or a folder above it, at any depth if it has no
 // slash.
 func (g glob) excludes(name string) bool {

@@ -62,7 +62,7 @@ func newCallerWithLog(t *testing.T, log io.Writer) caller {
 	server.Config.Handler = newAPI(hash[:], all, portOf(server.Listener))
 	server.Start()
 	t.Cleanup(func() {
-		all.killer.killAll(0, all.killer.rootMarker)
+		all.killer.killAll(0, all.killer.rootMarker, services{})
 		server.CloseClientConnections()
 		server.Close()
 	})
@@ -75,6 +75,14 @@ func enterOpenFolder(t *testing.T) {
 	check(t, os.Chmod(filepath.Dir(dir), 0o755))
 	check(t, os.Chmod(dir, 0o755))
 	t.Chdir(dir)
+}
+
+// hidePythons keeps a grader from planting its witness in this machine's own.
+func hidePythons(t *testing.T) {
+	home := t.TempDir()
+	check(t, os.Symlink("/usr/bin", home+"/bin"))
+	t.Setenv("PATH", home+"/bin")
+	t.Setenv("HOME", home)
 }
 
 func check(t testing.TB, err error) {

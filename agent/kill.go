@@ -46,9 +46,11 @@ func (k *killer) killCommand(leader int, marker string) {
 
 // killAll ends all else in the sandbox, or as much of that as is the agent's to end. The leader is
 // 0 for a command that has no process.
-func (k *killer) killAll(leader int, marker string) {
+func (k *killer) killAll(leader int, marker string, spared services) {
 	self := os.Getpid()
 	switch {
+	case self == 1 && len(spared.pids) > 0:
+		k.killAllBut(spared)
 	case self == 1: // anywhere else, -1 would reach processes that are not ours
 		for giveUp := time.Now().Add(killWait); time.Now().Before(giveUp); time.Sleep(killPause) {
 			if syscall.Kill(-1, syscall.SIGKILL) != nil {
@@ -56,8 +58,10 @@ func (k *killer) killAll(leader int, marker string) {
 			}
 		}
 	case k.daemon:
+		kept := spared.among(k.table.scan())
 		k.killTrees(leader, func(p processInfo) bool {
-			return p.parent == self || strings.HasPrefix(p.marker, k.rootMarker+".")
+			_, isKept := kept[p.pid]
+			return !isKept && !spared.markers[p.marker] && (p.parent == self || strings.HasPrefix(p.marker, k.rootMarker+"."))
 		})
 	default:
 		k.killTrees(leader, func(p processInfo) bool { return strings.HasPrefix(p.marker+".", marker+".") })

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -17,7 +16,7 @@ type process struct {
 	exited         <-chan syscall.WaitStatus
 	stdin          *stdinFeed // nil if it has none
 	outputs        []*outputPipe
-	resultPath     string
+	grading        *grading // nil unless it is the grader
 	oomKillsBefore int
 }
 
@@ -52,17 +51,19 @@ func (r *run) launch(spec *commandSpec) (*process, error) {
 	}
 	defer program.close()
 	p := &process{oomKillsBefore: oomKills()}
-	if spec.ResultVariable != "" {
-		if p.resultPath, err = newResultPath(who); err != nil {
+	if spec.Grading != nil {
+		if p.grading, err = r.all.beginGrading(spec, env); err != nil {
 			return nil, err
 		}
-		env[spec.ResultVariable] = p.resultPath
 	}
 	if err := r.spawn(p, program, spec, env, who); err != nil {
-		if p.resultPath != "" {
-			os.Remove(filepath.Dir(p.resultPath))
+		if p.grading != nil {
+			p.grading.removeHooks()
 		}
 		return nil, explainStartError(err, spec.Cwd, who)
+	}
+	if p.grading != nil {
+		p.grading.markSession(p.pid)
 	}
 	return p, nil
 }
@@ -106,11 +107,7 @@ func (r *run) spawn(p *process, program program, spec *commandSpec, env map[stri
 }
 
 func (r *run) environment(who *account) map[string]string {
-	env := map[string]string{}
-	for _, entry := range os.Environ() {
-		name, value, _ := strings.Cut(entry, "=")
-		env[name] = value
-	}
+	env := r.all.environment(nil)
 	if who != nil {
 		env["HOME"], env["USER"], env["LOGNAME"] = who.home, who.name, who.name
 	}

@@ -11,20 +11,20 @@ import (
 
 const maxResultBytes = 64 << 10
 
-// newResultPath lies in a folder that did not exist until now, so nothing can be planted there.
-func newResultPath(who *account) (string, error) {
-	dir, err := os.MkdirTemp("/dev/shm", "rollcage-")
-	if err != nil {
-		dir, err = os.MkdirTemp("", "rollcage-")
+// clearResult makes sure that whatever is at the path later was written by the grader.
+func clearResult(path, ownFolder string) (string, error) {
+	if path == "" {
+		return filepath.Join(ownFolder, "result"), nil
 	}
-	if err == nil && who.credential() != nil {
-		err = os.Lchown(dir, int(who.uid), int(who.gid))
+	path, _ = filepath.Abs(path)
+	removeTree(path)
+	if _, err := os.Lstat(path); err == nil {
+		return "", &fs.PathError{Op: "remove", Path: path, Err: fs.ErrPermission}
 	}
-	return filepath.Join(dir, "result"), err
+	return path, os.MkdirAll(filepath.Dir(path), 0o755)
 }
 
 func readResult(path string) (*string, string) {
-	defer os.RemoveAll(filepath.Dir(path))
 	file, err := openRegular(path, 0)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, ""

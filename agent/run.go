@@ -88,6 +88,9 @@ func (r *run) start(spec *commandSpec) {
 		ending.Interrupted, ending.ExitCode = true, exitKilled
 	} else {
 		ending.StartError, ending.ExitCode = shorten(err.Error(), maxStartErrorBytes), exitCannotStart
+		if spec.Grading != nil {
+			ending.Grading = &gradingReport{Broken: r.all.stillMissing()}
+		}
 	}
 	r.finish(ending)
 }
@@ -96,7 +99,7 @@ func (r *run) start(spec *commandSpec) {
 //  1. nothing more is admitted, and what belongs to it is told to stop;
 //  2. its own processes are killed, unless it ended by itself;
 //  3. its commands have ended, its tunnels have closed and its uploads have been abandoned;
-//  4. all else is killed, if it asked for that;
+//  4. all else but setup's services is killed, if it asked for that;
 //  5. the end is reported.
 func (r *run) supervise(limit timeLimit) {
 	status, cause := r.awaitExit(limit)
@@ -107,7 +110,7 @@ func (r *run) supervise(limit timeLimit) {
 	}
 	r.scope.awaitMembers()
 	if r.killAllAfter {
-		r.all.killer.killAll(r.process.id(), r.marker)
+		r.all.killer.killAll(r.process.id(), r.marker, r.all.services())
 	}
 	if r.process != nil {
 		r.process.disconnect()
@@ -115,8 +118,8 @@ func (r *run) supervise(limit timeLimit) {
 	ending := r.progress()
 	ending.Seconds = seconds
 	r.describeExit(&ending, status, cause)
-	if r.process != nil && r.process.resultPath != "" {
-		ending.Result, ending.ResultError = readResult(r.process.resultPath)
+	if r.process != nil && r.process.grading != nil {
+		r.process.grading.end(&ending)
 	}
 	if cause == nil && (ending.ExitCode == exitKilled || ending.ExitCode == exitTerminated) {
 		time.Sleep(killedQuietTime)

@@ -30,27 +30,29 @@ type commandSpec struct {
 	StallSeconds float64 `json:"stallSeconds"`
 	// Kill every other process in the sandbox when this one ends.
 	KillAllAfter bool `json:"killAllAfter"`
-	// A variable in which to give the command a new path. What it writes there is reported.
-	ResultVariable string `json:"resultVariable"`
+	// For a grader that writes a reward: the variable that tells it where.
+	ResultVariable string       `json:"resultVariable"`
+	Grading        *gradingSpec `json:"grading"`
 	// Start no process: the command stands for a trainer that works from outside.
 	Driven bool `json:"driven"`
 }
 
 type commandReport struct {
-	Ended       bool    `json:"ended"`
-	TimedOut    bool    `json:"timedOut,omitempty"`
-	Cancelled   bool    `json:"cancelled"`
-	Interrupted bool    `json:"interrupted"`
-	OutOfMemory bool    `json:"outOfMemory,omitempty"`
-	StartError  string  `json:"startError,omitempty"`
-	ExitCode    int     `json:"exitCode"`
-	Signal      int     `json:"signal,omitempty"`
-	Seconds     float64 `json:"seconds"`
-	StdoutBytes int64   `json:"stdoutBytes"`
-	StderrBytes int64   `json:"stderrBytes"`
-	Output      []byte  `json:"output,omitempty"`
-	Result      *string `json:"result,omitempty"`
-	ResultError string  `json:"resultError,omitempty"`
+	Ended       bool           `json:"ended"`
+	TimedOut    bool           `json:"timedOut,omitempty"`
+	Cancelled   bool           `json:"cancelled"`
+	Interrupted bool           `json:"interrupted"`
+	OutOfMemory bool           `json:"outOfMemory,omitempty"`
+	StartError  string         `json:"startError,omitempty"`
+	ExitCode    int            `json:"exitCode"`
+	Signal      int            `json:"signal,omitempty"`
+	Seconds     float64        `json:"seconds"`
+	StdoutBytes int64          `json:"stdoutBytes"`
+	StderrBytes int64          `json:"stderrBytes"`
+	Output      []byte         `json:"output,omitempty"`
+	Result      *string        `json:"result,omitempty"`
+	ResultError string         `json:"resultError,omitempty"`
+	Grading     *gradingReport `json:"grading,omitempty"`
 }
 
 func (spec *commandSpec) validate() error {

@@ -15,6 +15,7 @@ import (
 const (
 	draftPrefix = ".rollcage-"
 	accessWrite = 0o2
+	accessRead  = 0o4
 	// The kernel's limit.
 	maxLinkHops = 40
 )

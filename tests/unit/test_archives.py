@@ -78,26 +78,6 @@ def test_a_submission_holds_only_what_was_asked_for():
 
 
 @pytest.mark.parametrize(
-    ("target", "is_carried"),
-    [
-        ("own", True),
-        ("./../w/own", True),
-        ("/w/own", True),
-        ("/tests/expected", False),
-        ("expected", False),
-        (".", False),
-        ("/proc/self/cwd/own", False),
-        ("elsewhere/../own", False),
-    ],
-)
-def test_a_submitted_link_cannot_lead_to_the_graders_files(target, is_carried):
-    sent = archive(("/w/own", FILE, "x"), ("/w/expected", FILE, "x"), ("/w/answer", LINK, target))
-    archives.repack(sent, copy := io.BytesIO(), 100, bool, graders_files=["expected"])
-    with tarfile.open(fileobj=io.BytesIO(copy.getvalue())) as tar:
-        assert tar.getnames() == ["/w/own", "/w/expected"] + ["/w/answer"] * is_carried
-
-
-@pytest.mark.parametrize(
     ("glob", "name", "matches"),
     [
         ("/w/*.py", "/w/a.py", True),

@@ -2,32 +2,10 @@ import pytest
 
 from rollcage.api.agent import CommandReport
 from rollcage.rules import deadlines
-from rollcage.rules.commands import judge_policy, parse_reward
+from rollcage.rules.commands import judge_policy
 from rollcage.rules.starting import Wait, judge_refusal, judge_start
 from rollcage.rules.views import Pod
 from tests.unit.builders import at, episode_spec, pod, settings
-
-
-@pytest.mark.parametrize(
-    ("text", "reward"),
-    [("1", 1), ("-.5\r\n", -0.5), ("\ufeff1e-3", 0.001), (' {"reward": 2, "passed": 7}', 2)],
-)
-def test_rewards_that_are_read(text, reward):
-    assert parse_reward(text) == reward
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        *("", "nan", "inf", "1e999", "0,5", "1\n0", "true", "[1]", "{", '{"score": 1}'),
-        *('{"reward": "1"}', '{"reward": true}', '{"reward": NaN}', '{"reward": null}'),
-        '{"reward": 1' + "0" * 400 + "}",
-        '{"a":' * 10000,
-    ],
-    ids=lambda text: text[:20],
-)
-def test_rewards_that_are_not(text):
-    assert parse_reward(text) is None
 
 
 def test_an_overrun_is_believed_only_once_the_budget_has_passed():

@@ -12,6 +12,39 @@ SETUP, POLICY, REWARD = "setup", "policy", "reward"
 RESTORE = "restore"
 
 
+class Need(Model):
+    """Something without which the grader cannot run: a program, a path, or a Python's module."""
+
+    program: str | None = None
+    path: str | None = None
+    module: str | None = None
+    python: str | None = None
+    # Otherwise it is looked for again once the grader has ended.
+    now: bool = False
+    problem: str
+
+
+class Baseline(Model):
+    env: dict[str, str]
+    needs: list[Need]
+    programs: list[str]
+    scripts: list[str]
+    variable: str
+    had_setup: bool
+
+
+class Grading(Model):
+    files: list[str]
+    result_path: str | None
+    report: str | None
+
+
+class GradingReport(Model):
+    evidence: str
+    tools_changed: bool = False
+    broken: str | None = None
+
+
 class CommandSpec(Model):
     argv: list[str] | None = None
     script: str | None = None
@@ -30,6 +63,7 @@ class CommandSpec(Model):
     stall_seconds: float | None = None
     kill_all_after: bool = False
     result_variable: str | None = None
+    grading: Grading | None = None
 
 
 class CommandReport(Model):
@@ -47,3 +81,4 @@ class CommandReport(Model):
     output: Base64Bytes = b""
     result: str | None = None
     result_error: str | None = None
+    grading: GradingReport | None = None

@@ -80,6 +80,8 @@ TOKEN_KEY_SECRET = "rollcage-token-key"
 # Says where the gateway is, and opens the namespace's results. It opens no sandbox.
 ACCESS_SECRET = "rollcage-access"
 GPU_RESOURCE = "nvidia.com/gpu"
+# The one folder that every sandbox can write to, whatever its user and its root.
+METADATA_FILE = "/dev/shm/rollcage-metadata.json"
 REWARD_FILE_VARIABLE = "ROLLCAGE_REWARD_FILE"
 
 AGENT_PORT = 7707

@@ -9,6 +9,7 @@ from typing import IO
 from rollcage.api import globs
 from rollcage.api.agent import POLICY
 from rollcage.api.base import Json
+from rollcage.api.reward import Fresh
 from rollcage.api.verdicts import Outcome
 from rollcage.results.redaction import Redactor
 from rollcage.rules import store_keys
@@ -25,22 +26,34 @@ _repacking = asyncio.Semaphore(2)
 
 
 async def matching_files(
-    agent: Agent,
-    include: Sequence[str],
-    exclude: Sequence[str] = (),
-    redact: Callable[[bytes], bytes] | None = None,
-    graders_files: Sequence[str] | None = None,
+    agent: Agent, include: Sequence[str], redact: Callable[[bytes], bytes] | None = None
 ) -> IO[bytes] | None:
-    """An archive, or None if nothing matches. The agent's choice is checked, not believed."""
+    """An archive, or None if nothing matches."""
+    copy = archives.spool()
+    repack = partial(archives.repack, redact=redact)
+    return copy if await _copy(agent, copy, repack, include, ()) else None
+
+
+async def changes(agent: Agent, fresh: Fresh) -> IO[bytes]:
+    copy = archives.spool()
+    await _copy(agent, copy, archives.repack_changes, fresh.carry, fresh.exclude or (), changes="1")
+    return copy
+
+
+async def _copy(
+    agent: Agent,
+    into: IO[bytes],
+    repack: Callable[[IO[bytes], IO[bytes], int, Callable[[str], bool]], int],
+    include: Sequence[str],
+    exclude: Sequence[str],
+    **choice: str,
+) -> int:
+    """The agent's choice is checked, not believed."""
     with archives.spool() as received:
-        await agent.save_archive(received, MAX_BYTES, include=include, exclude=exclude)
+        await agent.save_archive(received, MAX_BYTES, include=include, exclude=exclude, **choice)
         is_wanted = partial(globs.is_chosen, include=include, exclude=exclude)
-        copy = archives.spool()
         async with _repacking:
-            count = await asyncio.to_thread(
-                archives.repack, received, copy, MAX_BYTES, is_wanted, redact, graders_files
-            )
-    return copy if count else None
+            return await asyncio.to_thread(repack, received, into, MAX_BYTES, is_wanted)
 
 
 class Collection:

@@ -9,6 +9,7 @@ class Progress:
     output: bytes = b""
     # This process saw the sandbox before any policy had, so the next answer can be believed.
     untouched: bool = False
+    workdir: str | None = None
     policy_started: bool = False
     input_secured: bool = False
     input_stored: bool = False

@@ -60,11 +60,13 @@ class Scoring:
     async def _take(self, agent: Agent) -> None:
         reward = self.spec.reward or Reward()
         if fresh := reward.fresh:
-            hidden = [*(reward.files or {}), *(each.path for each in reward.files_from or [])]
-            chosen = fresh.carry, fresh.exclude or ()
-            if not (found := await collect.matching_files(agent, *chosen, graders_files=hidden)):
-                raise Refused("NotFound", f"nothing matches reward.fresh.carry: {fresh.carry}")
-            self.submission.secure(found)
+            try:
+                self.submission.secure(await collect.changes(agent, fresh))
+            except Refused as error:
+                if error.code != "NotFound":
+                    raise
+                message = f"nothing matches reward.fresh.carry: {fresh.carry}"
+                raise Refused(error.code, message) from error
         elif wanted := reward.verifier:
             try:
                 content = await agent.read_file(wanted.input_file, verifier.MAX_INPUT_BYTES)
@@ -92,6 +94,8 @@ class Scoring:
                 wanted.wait_seconds,
                 say_why,
             )
+        if ending.score is not None:  # so that no answer is worth less than none at all
+            return replace(ending, score=(self.spec.reward or Reward()).within_range(ending.score))
         if ending.reason is Reason.VERIFIER_UNAVAILABLE and progress.pool_trouble:
             return replace(ending, message=f"{progress.pool_trouble}; {ending.message}")
         return ending
@@ -140,7 +144,7 @@ class Scoring:
         env = variables(name, spec, grader["status"]["restarts"])
         try:
             await agent.start(POLICY, policy_command(spec, env))
-            await agent.during(POLICY).unpack(archive)
+            await agent.during(POLICY).apply_changes(archive)
             await agent.stop(POLICY)
         except Refused as error:
             if error.code != "Ended":  # an earlier copy was whole

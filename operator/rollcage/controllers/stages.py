@@ -4,6 +4,7 @@ Each stage can be cut off anywhere and begun again by another operator: its comm
 id, and its files are written only while that command has not started.
 """
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -11,20 +12,22 @@ from datetime import datetime, timedelta
 from rollcage.api.agent import POLICY, REWARD, SETUP, CommandReport, CommandSpec
 from rollcage.api.commands import SHELL
 from rollcage.api.episode import EpisodeSpec
-from rollcage.api.names import REWARD_FILE_VARIABLE
+from rollcage.api.files import DEFAULT_MODE
+from rollcage.api.names import METADATA_FILE
 from rollcage.api.reward import Reward
 from rollcage.api.verdicts import Reason
 from rollcage.controllers.checkpoints import Checkpoints, Spoiled
 from rollcage.controllers.cluster import now
+from rollcage.controllers.grader import Grader
 from rollcage.controllers.namespaces import Contents, Namespaces
 from rollcage.controllers.progress import Progress
 from rollcage.rules.commands import (
     StageResult,
     command_for,
-    judge_grader,
     judge_policy,
     judge_setup,
     policy_command,
+    too_long,
 )
 from rollcage.rules.endings import CannotStart, Ending, policy_failed, scoring_failed, start_failed
 from rollcage.sandbox.client import Agent
@@ -49,7 +52,7 @@ class Stages:
             if not await self.checkpoints.has_begun_to_resume():
                 if (result := await self._set_up(seconds)).ending:
                     return result
-                await self._check()
+                await self._take_baseline()
             resumed = await self.checkpoints.resume()
         except Spoiled as spoiled:
             return StageResult(spoiled=str(spoiled))
@@ -62,13 +65,20 @@ class Stages:
 
     async def _set_up(self, seconds: float) -> StageResult:
         spec = self.spec
+        for argv in (spec.setup, spec.command, spec.reward and spec.reward.command):
+            if problem := too_long(argv or None, self.env):
+                raise CannotStart(Reason.INVALID_SPEC, problem)
         has_begun = bool(spec.setup and await self.agent.report(SETUP))
         await self.checkpoints.fork(unpack=not has_begun)
         if not has_begun:
             files = await self.namespaces.contents(self.namespace, spec.files, spec.files_from)
+            if spec.metadata is not None:
+                files[METADATA_FILE] = json.dumps(spec.metadata).encode(), DEFAULT_MODE
             await self._write(files)
         if not spec.setup:
             return StageResult()
+        if not has_begun:
+            await self.agent.read_startup_files(self.env)
         setup = command_for(spec.setup, self.env, seconds)
         return judge_setup(await self._run(SETUP, setup))
 
@@ -99,29 +109,30 @@ class Stages:
         except Refused as error:
             return StageResult(policy_failed(Reason.INVALID_SUBMISSION, str(error)))
 
-    async def _check(self) -> None:
-        """Once the policy has run, a grader that cannot start would be scored as its failure."""
+    async def _take_baseline(self) -> None:
+        """Once the policy has run, a mistake in the spec would be scored as its failure."""
         reward = self.spec.reward or Reward()
-        if reward.fresh and reward.fresh.pool:  # that has another image
+        if reward.fresh and reward.fresh.pool:  # that has another image, and gets whole files
             reward = Reward()
-        # A grader named by its path may be among the reward's files, or be built by the policy.
-        grader = [name for name in (reward.command or [])[:1] if "/" not in name]
-        programs = [name for name in [*(self.spec.command or [])[:1], *grader] if name != SHELL]
-        writable = list(await self._reward_files(reward))
-        await self.agent.check(programs, writable, self.env)
+        grader = await self._grader(reward)
+        programs = [name for name in (self.spec.command or [])[:1] if name != SHELL]
+        writable = [*grader.files, *([reward.file] if reward.file else [])]
+        if programs or writable:
+            await self.agent.check(programs, writable, self.env)
+        if reward.command:
+            await grader.take_baseline(had_setup=bool(self.spec.setup))
 
     async def _grade(self, reward: Reward, stall_seconds: float) -> Ending:
+        grader = await self._grader(reward)
         if not await self.agent.report(REWARD):
-            await self._write(await self._reward_files(reward))
-        command = command_for(reward.command, self.env, reward.command_seconds).but(
-            stall_seconds=stall_seconds or None,
-            kill_all_after=True,
-            result_variable=REWARD_FILE_VARIABLE,
-        )
-        return judge_grader(await self._run(REWARD, command))
+            await self._write(grader.files_to_write())
+        return await grader.judge(await self._run(REWARD, grader.command(stall_seconds)))
 
-    async def _reward_files(self, reward: Reward) -> Contents:
-        return await self.namespaces.contents(self.namespace, reward.files, reward.files_from)
+    async def _grader(self, reward: Reward) -> Grader:
+        files = await self.namespaces.contents(self.namespace, reward.files, reward.files_from)
+        if self.progress.workdir is None:
+            self.progress.workdir = await self.agent.read_startup_files(self.env)
+        return Grader(self.agent, reward, self.env, files, self.progress.workdir)
 
     async def _write(self, files: Contents) -> None:
         for path, (content, mode) in files.items():

@@ -13,7 +13,16 @@ MARK = b"[redacted]"
 # Output is cut in places, and a cut can fall inside a value. A shorter piece gives little away.
 _PIECE_BYTES = 8
 _MAX_PIECEWISE_BYTES = 256
-_TEXT_FIELDS = ("message", "output", "rewardOutput", "script", "argv", "cwd", "startError")
+_TEXT_FIELDS = (
+    "message",
+    "output",
+    "rewardOutput",
+    "script",
+    "argv",
+    "cwd",
+    "startError",
+    "notPassed",
+)
 _STREAMS = ("stdout", "stderr")
 
 
@@ -46,7 +55,11 @@ class Redactor:
     def record(self, row: Json) -> Json:
         if not any("podUid" in attempt for attempt in row["attempts"]):
             return row
-        return self._fields(row) | {"attempts": list(map(self._fields, row["attempts"]))}
+        row = self._fields(row) | {"attempts": list(map(self._fields, row["attempts"]))}
+        if tests := row.get("tests"):
+            row["tests"] = self._fields(tests)
+        named = row.get("rewards", {}).items()
+        return row | {"rewards": {self.text(name): value for name, value in named}}
 
     def commands(self, journal: bytes) -> bytes:
         """The agent's journal, as it is stored. Raises ValueError if it makes no sense."""

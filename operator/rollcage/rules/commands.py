@@ -1,13 +1,11 @@
 """An attempt's commands, and what the end of each means for the episode."""
 
-import json
-import math
 from dataclasses import dataclass
 
 from rollcage.api.agent import CommandReport, CommandSpec
 from rollcage.api.commands import shell_line
 from rollcage.api.episode import EpisodeSpec
-from rollcage.api.names import REWARD_FILE_VARIABLE
+from rollcage.api.names import METADATA_FILE
 from rollcage.api.sandbox import OnBudgetExceeded, SandboxSpec
 from rollcage.api.verdicts import Outcome, Reason
 from rollcage.rules.checkpoints import Resumed
@@ -17,7 +15,8 @@ from rollcage.rules.endings import Ending, budget_exceeded, last_line, policy_fa
 _CLOCK_SLACK_SECONDS = 5
 # To the agent, 0 is no limit.
 _LEAST_SECONDS = 0.001
-_QUOTED_CHARACTERS = 80
+# The kernel's MAX_ARG_STRLEN, less the NUL. No spec is large enough to pass its limit on the sum.
+_MAX_ARGUMENT_BYTES = (128 << 10) - 1
 
 
 @dataclass(frozen=True)
@@ -42,6 +41,7 @@ def variables(episode_name: str, spec: EpisodeSpec, attempt: int) -> dict[str, s
         "ROLLCAGE_ROLLOUT": str(spec.rollout),
         "ROLLCAGE_ATTEMPT": str(attempt),
         "ROLLCAGE_SEED": str(spec.seed),
+        **({"ROLLCAGE_METADATA_FILE": METADATA_FILE} if spec.metadata is not None else {}),
     }
 
 
@@ -90,34 +90,12 @@ def judge_policy(report: CommandReport, spec: SandboxSpec, seconds_seen: float) 
     return StageResult(None if spec.reward else Ending(Outcome.COMPLETED), report.exit_code)
 
 
-def judge_grader(report: CommandReport) -> Ending:
-    if report.start_error:
-        message = f"the grader could not start: {report.start_error}"
-        return policy_failed(Reason.INVALID_SUBMISSION, message)
-    if report.timed_out:
-        return policy_failed(Reason.REWARD_TIMEOUT, "the grader ran past reward.timeoutSeconds")
-    if report.out_of_memory:
-        return policy_failed(Reason.OUT_OF_MEMORY, "the grader went over the memory limit")
-    if report.signal:
-        message = f"the grader was killed by signal {report.signal}"
-        return policy_failed(Reason.INVALID_SUBMISSION, message)
-    if report.result_error:
-        message = f"${REWARD_FILE_VARIABLE}: {report.result_error}"
-        return policy_failed(Reason.INVALID_REWARD, message)
-    if report.result is None:
-        return Ending(Outcome.COMPLETED, score=float(report.exit_code == 0))
-    if (score := parse_reward(report.result)) is None:
-        quoted = repr(report.result[:_QUOTED_CHARACTERS])
-        message = f"${REWARD_FILE_VARIABLE} holds {quoted}, not a finite number or JSON with one"
-        return policy_failed(Reason.INVALID_REWARD, message)
-    return Ending(Outcome.COMPLETED, score=score)
-
-
-def parse_reward(text: str) -> float | None:
-    text = text.removeprefix("\ufeff").strip()
-    try:
-        # Not all JSON: bc, for one, prints a half as .5
-        value = json.loads(text).get("reward") if text.startswith("{") else float(text)
-        return float(value) if type(value) in (int, float) and math.isfinite(value) else None
-    except (ValueError, OverflowError, RecursionError):
-        return None
+def too_long(argv: list[str] | None, env: dict[str, str]) -> str | None:
+    """Why the kernel would not start it. A line for the shell may have any length."""
+    arguments = [] if shell_line(argv or []) is not None else argv or []
+    sizes = {f"the variable {name}": len(f"{name}={value}".encode()) for name, value in env.items()}
+    sizes |= {f"argument {number}": len(each.encode()) for number, each in enumerate(arguments)}
+    for what, size in sizes.items():
+        if size > _MAX_ARGUMENT_BYTES:
+            return f"{what} has {size} bytes, and may have {_MAX_ARGUMENT_BYTES}. Use a file"
+    return None

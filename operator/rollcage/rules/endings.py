@@ -49,9 +49,9 @@ def cancelled(message: str, reason: Reason = Reason.REQUESTED) -> Ending:
     return Ending(Outcome.CANCELLED, reason, message)
 
 
-def budget_exceeded(spec: SandboxSpec, score: float | None = None) -> Ending:
+def budget_exceeded(spec: SandboxSpec) -> Ending:
     message = f"the policy was stopped after its budget of {spec.budget_seconds} s"
-    return Ending(Outcome.BUDGET_EXCEEDED, None, message, score)
+    return Ending(Outcome.BUDGET_EXCEEDED, None, message)
 
 
 def worth(ending: Ending, spec: SandboxSpec) -> tuple[bool, float | None]:

@@ -1,6 +1,6 @@
 """An episode's state machine: from its status and what is seen, its next status and next step."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from enum import Enum, auto
 
@@ -9,7 +9,7 @@ from rollcage.api.episode import Attempt, EpisodePhase, EpisodeSpec, EpisodeStat
 from rollcage.api.verdicts import PREEMPTIONS, Outcome, Reason
 from rollcage.rules import checkpoints, deadlines
 from rollcage.rules.blame import OVERDUE_SECONDS, fate
-from rollcage.rules.commands import StageResult, parse_reward
+from rollcage.rules.commands import StageResult
 from rollcage.rules.conditions import with_condition
 from rollcage.rules.endings import (
     Ending,
@@ -19,6 +19,7 @@ from rollcage.rules.endings import (
     shorten_output,
     worth,
 )
+from rollcage.rules.rewards import parse_number
 from rollcage.rules.starting import Wait, judge_start
 from rollcage.rules.views import Node, Pod, annotation, label
 
@@ -257,7 +258,7 @@ class _Turn:
         )
         if result.ending and result.ending.outcome is Outcome.COMPLETED:
             attempt, _, number = (self.seen.trainer_reward or "").partition(":")
-            score = parse_reward(number) if attempt == str(self.status.restarts) else None
+            score = parse_number(number) if attempt == str(self.status.restarts) else None
             return self._end(Ending(Outcome.COMPLETED, score=score))
         if result.ending:
             return self._end(result.ending)
@@ -274,7 +275,8 @@ class _Turn:
             wait = Wait(Reason.VERIFIER_UNAVAILABLE, self.seen.pool_trouble)
             return self._go_on(self._waiting_for(wait) if wait.message else self.status)
         if ending.outcome is Outcome.COMPLETED and self.attempt.over_budget:
-            ending = budget_exceeded(self.spec, ending.score)
+            over = budget_exceeded(self.spec)
+            ending = replace(ending, outcome=over.outcome, message=over.message)
         self.attempt = self.attempt.but(
             grader_preemptions=self.seen.result.grader_preemptions or None
         )
@@ -334,7 +336,8 @@ class _Turn:
 
     def _finish(self, status: EpisodeStatus, ending: Ending) -> Plan:
         trainable, reward = worth(ending, self.spec)
-        return Plan(_finish(status, ending, self.seen.now).but(trainable=trainable, reward=reward))
+        status = _finish(status, ending, self.seen.now).but(trainable=trainable, reward=reward)
+        return Plan(status.but(rewards=ending.rewards, tests=ending.tests))
 
     def _waiting_for(self, wait: Wait | None) -> EpisodeStatus:
         """Only a new reason is worth a write. Messages change with every try."""

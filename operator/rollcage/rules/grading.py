@@ -3,8 +3,6 @@
 So it starts, restarts and is blamed by the same rules as any other.
 """
 
-from dataclasses import replace
-
 from rollcage.api import names
 from rollcage.api.base import Json
 from rollcage.api.episode import EpisodeSpec, EpisodeStatus
@@ -20,9 +18,15 @@ from rollcage.rules.store_keys import folder_of
 from rollcage.rules.views import owner_reference
 
 _NAME_PREFIX_CHARACTERS = 42
-_KEPT_IN_A_JOB = ("task_id", "rollout", "seed", "env", "artifacts")
+_KEPT_IN_A_JOB = ("task_id", "rollout", "seed", "env", "metadata", "artifacts")
 _MIN_RESTARTS = 3
-_KEPT_REASONS = (Reason.REWARD_TIMEOUT, Reason.INVALID_REWARD)
+_KEPT_REASONS = (
+    Reason.REWARD_TIMEOUT,
+    Reason.INVALID_REWARD,
+    Reason.TAMPERED,
+    Reason.ABSTAINED,
+    Reason.BROKEN_GRADER,
+)
 
 
 def grader_name(episode: Json, attempt: int) -> str:
@@ -41,6 +45,7 @@ def grader_manifest(episode: Json, spec: EpisodeSpec, attempt: int, pool: PoolSp
     own = spec.but(
         task_id=spec.task_id or episode["metadata"]["name"],
         command=None,
+        solution=None,
         checkpoint=None,
         start_from=None,  # it may hold a policy's work
         reward=reward.but(fresh=None),
@@ -68,12 +73,15 @@ def is_wanted(grader: Json, episode: Json) -> bool:
 
 def judge(grader: EpisodeStatus) -> StageResult:
     cause = f"{grader.reason or grader.outcome}: {grader.message}"
-    if grader.outcome is Outcome.COMPLETED:
-        ending = Ending(Outcome.COMPLETED, score=grader.reward)
+    if grader.outcome is Outcome.COMPLETED or grader.reason in _KEPT_REASONS:
+        reason = Reason(grader.reason) if grader.reason else None
+        is_unscored = grader.outcome is Outcome.START_FAILED
+        outcome = Outcome.SCORING_FAILED if is_unscored else grader.outcome or Outcome.COMPLETED
+        ending = Ending(
+            outcome, reason, grader.message, grader.reward, grader.rewards, grader.tests
+        )
     elif grader.outcome is Outcome.POLICY_FAILED:
         ending = policy_failed(Reason.INVALID_SUBMISSION, f"it broke its grader. {cause}")
-        if grader.reason in _KEPT_REASONS:
-            ending = replace(ending, reason=Reason(grader.reason), message=grader.message)
     else:
         ending = scoring_failed(Reason.GRADER_UNAVAILABLE, f"the grading sandbox failed. {cause}")
     return StageResult(ending, grader_preemptions=grader.preemptions)

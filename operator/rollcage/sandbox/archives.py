@@ -1,13 +1,12 @@
 """Tar archives to and from sandboxes. One that comes from a sandbox is checked whole before use."""
 
 import io
-import itertools
 import os
 import posixpath
 import shutil
 import tarfile
 import tempfile
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO
@@ -18,6 +17,8 @@ MAX_ENTRIES = 100_000
 _IN_MEMORY_BYTES = 256 << 10
 # The agent marks a last entry with this, if it could not finish.
 _ERROR_MARK = "ROLLCAGE.error"
+# And an empty entry with one of these, among a policy's changes. The second names its source.
+_DELETED, _MOVED = "ROLLCAGE.deleted", "ROLLCAGE.from"
 
 
 def spool() -> IO[bytes]:
@@ -54,25 +55,48 @@ def repack(
     limit: int,
     is_wanted: Callable[[str], bool],
     redact: Callable[[bytes], bytes] | None = None,
-    graders_files: Collection[str] | None = None,
 ) -> int:
     """Copies the wanted entries, and counts them. With `redact`, the copy is for keeping:
-    compressed, with relative names, and with every name and content passed through it. With
-    `graders_files`, it is for grading, and has no link that could lead to one of those."""
+    compressed, with relative names, and with every name and content passed through it."""
+    with _checked(archive, limit) as (tar, members):
+        return _copy(tar, [m for m in members if is_wanted(m.name)], into, redact)
 
+
+def repack_changes(
+    archive: IO[bytes], into: IO[bytes], limit: int, is_wanted: Callable[[str], bool]
+) -> int:
+    """The same for a policy's changes, in the order in which they are to be applied."""
+
+    def turn(member: tarfile.TarInfo) -> tuple[int, float]:
+        if _MOVED in member.pax_headers:  # first, while its source is still there
+            return 0, member.mtime
+        if _DELETED in member.pax_headers:
+            return 3, 0
+        return (1, 0) if member.isdir() else (2, member.mtime)
+
+    with _checked(archive, limit) as (tar, members):
+        wanted = [member for member in members if is_wanted(member.name)]
+        for source in (m.pax_headers[_MOVED] for m in wanted if _MOVED in m.pax_headers):
+            if ".." in source.split("/") or not is_wanted(source):
+                raise _unsafe(f"{source!r} is not among what is carried")
+        return _copy(tar, sorted(wanted, key=turn), into, None)
+
+
+def _copy(
+    tar: tarfile.TarFile,
+    members: list[tarfile.TarInfo],
+    into: IO[bytes],
+    redact: Callable[[bytes], bytes] | None,
+) -> int:
     def rename(name: str) -> str:
         return os.fsdecode(redact(os.fsencode(name))) if redact else name
 
-    with (
-        _checked(archive, limit) as (tar, members),
-        tarfile.open(fileobj=into, mode="w:gz" if redact else "w") as copy,
-    ):
-        wanted = [member for member in members if is_wanted(member.name)]
-        if graders_files is not None:
-            wanted = _without_stray_links(wanted, graders_files)
-        for member in wanted:
+    with tarfile.open(fileobj=into, mode="w:gz" if redact else "w") as copy:
+        for member in members:
             entry = tarfile.TarInfo(rename(member.name).lstrip("/" if redact else ""))
             entry.mode, entry.mtime = member.mode & 0o777, member.mtime
+            kept = () if redact else member.pax_headers.keys() & {_DELETED, _MOVED}
+            entry.pax_headers = {record: member.pax_headers[record] for record in kept}
             content = tar.extractfile(member) if member.isfile() else None
             if content is None:
                 entry.type, entry.linkname = member.type, rename(member.linkname)
@@ -82,23 +106,7 @@ def repack(
             else:
                 entry.size = member.size
             copy.addfile(entry, content)
-    return len(wanted)
-
-
-def _without_stray_links(
-    members: list[tarfile.TarInfo], graders_files: Collection[str]
-) -> list[tarfile.TarInfo]:
-    # The grader's files replace carried ones. A path may be relative, so last names are compared.
-    replaced = set(map(posixpath.basename, graders_files))
-    files = {m.name for m in members if m.isfile() and posixpath.basename(m.name) not in replaced}
-
-    def leads_to_own_file(link: tarfile.TarInfo) -> bool:
-        # After a name, which may be a link itself, nobody can tell where `..` leads.
-        steps = itertools.dropwhile(lambda step: step in (".", ".."), link.linkname.split("/"))
-        target = posixpath.join(posixpath.dirname(link.name), link.linkname)
-        return ".." not in steps and posixpath.normpath(target) in files
-
-    return [member for member in members if not member.issym() or leads_to_own_file(member)]
+    return len(members)
 
 
 @contextmanager

@@ -16,9 +16,11 @@ import aiohttp
 from pydantic import ValidationError
 from yarl import URL
 
-from rollcage.api.agent import CommandReport, CommandSpec
+from rollcage.api.agent import Baseline, CommandReport, CommandSpec
+from rollcage.api.base import Model
 from rollcage.api.files import DEFAULT_MODE
 from rollcage.api.names import AGENT_PORT
+from rollcage.sandbox.archives import MAX_ENTRIES
 from rollcage.sandbox.link import CHUNK_BYTES, Link, Refused, copy_body, read_body, refusal
 
 Stream = Literal["stdout", "stderr"]
@@ -34,6 +36,8 @@ _MAX_POLL_SECONDS = 55
 _OVERRUN_SLACK_SECONDS = 20
 # The agent's limit is on contents. The names of 100,000 entries come on top.
 _SNAPSHOT_OVERHEAD_BYTES = 32 << 20
+# The same for a plain tar, in which each entry has its headers and its padding.
+_ENTRY_OVERHEAD_BYTES = 2560
 _MAX_JOURNAL_BYTES = 32 << 20
 # A frame's kind, its offset in its stream, and its length.
 _FRAME = struct.Struct(">BQI")
@@ -158,15 +162,17 @@ class Agent:
     async def save_archive(
         self, into: IO[bytes], limit: int, **choice: str | Sequence[str] | None
     ) -> None:
-        """`choice` has path or include, and may have exclude and user."""
-        # The agent's limit is on contents. Headers and padding come on top.
-        read = partial(copy_body, into=into, limit=2 * limit + (1 << 20))
+        """`choice` has path or include, and may have exclude, user and changes."""
+        read = partial(copy_body, into=into, limit=limit + MAX_ENTRIES * _ENTRY_OVERHEAD_BYTES)
         await self.link.call("GET", "archive", read, params=_query(limit=str(limit), **choice))
 
     async def unpack(
         self, archive: IO[bytes], path: str | None = None, user: str | None = None
     ) -> None:
         await self.link.fetch("PUT", "archive", params=_query(path=path, user=user), body=archive)
+
+    async def apply_changes(self, archive: IO[bytes]) -> None:
+        await self.link.fetch("PUT", "changes", body=archive)
 
     async def save_snapshot(
         self, into: IO[bytes], limit: int, include: Sequence[str], exclude: Sequence[str]
@@ -207,8 +213,27 @@ class Agent:
         body = {"programs": programs, "writable": writable, "env": env}
         await self.link.fetch("POST", "checks", body=json.dumps(body).encode())
 
+    async def read_startup_files(self, env: Mapping[str, str]) -> str:
+        """Returns the working folder. Once there is a baseline, it does only that."""
+        body = json.dumps({"env": env}).encode()
+        return _text("workdir", await self.link.fetch("POST", "environment", body=body))
 
-def _encode(spec: CommandSpec) -> bytes:
+    async def take_baseline(
+        self, baseline: Baseline, include: Sequence[str], exclude: Sequence[str]
+    ) -> str:
+        """Returns why the grader can never run, if it cannot."""
+        params, body = _query(include=include, exclude=exclude), _encode(baseline)
+        return _text("broken", await self.link.fetch("PUT", "baseline", params=params, body=body))
+
+
+def _text(field: str, reply: bytes) -> str:
+    try:
+        return str(json.loads(reply)[field])
+    except (ValueError, LookupError, TypeError) as error:
+        raise Refused("BadReply", "the agent's reply makes no sense") from error
+
+
+def _encode(spec: Model) -> bytes:
     # Not pydantic's own JSON, which refuses the lone surrogates that a model can write.
     fields = spec.model_dump(by_alias=True, exclude_none=True)
     return json.dumps(fields, ensure_ascii=False).encode(errors="replace")
