@@ -9,7 +9,7 @@ export CGO_ENABLED := 0
 # The tests start Python hundreds of times, and it would compile its imports each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo prepare test checks tools lint unit e2e test-kind soak frameworks chaos bench generate
+.PHONY: demo prepare test checks tools lint unit e2e test-kind soak frameworks pythons chaos bench generate
 
 demo:
 	@$(MAKE) --no-print-directory --jobs=2 .venv/demo-installed $(HEAD_START)
@@ -57,6 +57,9 @@ soak: .venv/dev-installed
 # Each folder has its framework's requirements.txt, and gets an environment of its own.
 frameworks: tools
 	$(BIN)/python scripts/on_cluster.py local $(BIN)/python scripts/frameworks.py $(ARGS)
+
+pythons: tools
+	$(BIN)/pytest tests/pythons $(ARGS)
 
 chaos: .venv/dev-installed
 	$(BIN)/python scripts/on_cluster.py local $(BIN)/python -m tests.chaos $(ARGS)

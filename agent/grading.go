@@ -61,8 +61,8 @@ func (all *commands) beginGrading(command *commandSpec, env map[string]string) (
 	began := time.Now().Add(clockSkew)
 	time.Sleep(clockTick)
 	g.toolsChanged = !maps.EqualFunc(g.baseline.tools, findTools(g.baseline.Programs, env), stamp.holdsFor)
-	if g.folder, err = os.MkdirTemp("/dev/shm", "rollcage-"); err != nil {
-		if g.folder, err = os.MkdirTemp("", "rollcage-"); err != nil {
+	if g.folder, err = unpackWitness("/dev/shm"); err != nil { // a policy may have filled it
+		if g.folder, err = unpackWitness(os.TempDir()); err != nil {
 			return nil, err
 		}
 	}
@@ -110,13 +110,18 @@ func (reportRemover) add(at place, info fs.FileInfo) error {
 	return os.Remove(at.real)
 }
 
+func unpackWitness(parent string) (string, error) {
+	folder, err := os.MkdirTemp(parent, "rollcage-")
+	if err != nil {
+		return "", err
+	}
+	source, _ := fs.Sub(witnessSource, "witness")
+	return folder, os.CopyFS(folder, source)
+}
+
 // installWitness has two ways in. A command can override PYTHONPATH, and `python -I` ignores it.
 // A .pth file needs a folder that is known and writable.
 func (g *grading) installWitness(settings string, env map[string]string) error {
-	source, _ := fs.Sub(witnessSource, "witness")
-	if err := os.CopyFS(g.folder, source); err != nil {
-		return err
-	}
 	at := func(name string) string { return filepath.Join(g.folder, name) }
 	// The grader may run a part of its work as another user.
 	for _, err := range []error{

@@ -79,7 +79,11 @@ async def _listening(run: _Run) -> AsyncIterator[str]:
 
 
 async def _batch(lab: Lab, script: str, **spec: object) -> dict[str, float | None]:
-    rows = await lab.rows(await lab.batch(lab.sandbox(script, _GRADER, **spec), _EPISODES))
+    rows = await lab.rows(
+        await lab.batch(
+            lab.sandbox(script, _GRADER, reward={"range": [0, 16**6]}, **spec), _EPISODES
+        )
+    )
     return {row["task"]: row["reward"] for row in rows if row["trainable"]}
 
 

@@ -27,3 +27,4 @@ spec:
     command: [python, /work/simulate.py]
     reward:
       command: [sh, -c, cp /work/score $ROLLCAGE_REWARD_FILE]
+      range: [-10, 0]

@@ -53,7 +53,7 @@ def template(lab, harness, **spec):
         f"{_call(harness, 'reward')} && [ ! -e /w/stale ] && cat /w/answer >$ROLLCAGE_REWARD_FILE",
         setup=sh(f"{_SETUP}; {_call(harness, 'setup')}"),
         checkpoint={"paths": ["/w"], "everySeconds": 5, "noticeSeconds": 3},
-        reward={"timeoutSeconds": _HOUR},
+        reward={"timeoutSeconds": _HOUR, "range": [0, 2**32]},
         resources={"memory": "64Mi"},
         budgetSeconds=_HOUR,
         startTimeoutSeconds=_HOUR,

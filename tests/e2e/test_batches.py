@@ -38,6 +38,7 @@ async def test_totals_overrides_seeds_and_metrics(lab):
         "echo $ROLLCAGE_SEED",
         "echo $((A + ROLLCAGE_ROLLOUT)) >$ROLLCAGE_REWARD_FILE",
         env={"A": "1"},
+        reward={"range": [0, 9]},
     )
     tasks = [{"id": "a/ü 1"}, {"id": "b", "env": {"A": "4"}}, {"id": "c", "setup": ["false"]}]
     batch = await lab.batch(template, tasks, rolloutsPerTask=2)

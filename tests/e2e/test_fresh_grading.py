@@ -27,7 +27,7 @@ POLICIES = {
     ),
     "replaces python": ("ln -sf /bin/true /usr/bin/python3", "Completed", None, 0),
     "links to the answer": ("ln -sf ../answer.txt pkg/sol.py", "Completed", None, 0),
-    "submits nothing": ("rm -r pkg", "PolicyFailed", "InvalidSubmission", -1),
+    "deletes its work": ("rm -r pkg", "Completed", None, 0),
     "submits too much": ("truncate -s 65M pkg/big", "PolicyFailed", "InvalidSubmission", -1),
     "kills its grader": (
         "echo 'import os, time; os.kill(1, 15); time.sleep(60)' >pkg/sol.py",
@@ -50,15 +50,15 @@ def task(lab, script, fresh=True):
 
 async def test_only_the_submission_reaches_the_grader(lab):
     episodes = [await task(lab, script) for script, *_ in POLICIES.values()]
-    fooled = [
+    in_place = [
         await task(lab, POLICIES[n][0], False) for n in ("plants a conftest", "replaces python")
     ]
     verdicts = await asyncio.gather(*map(lab.verdict, episodes))
     assert [told(status) for status in verdicts] == [(*v[1:], 0) for v in POLICIES.values()]
     assert "AssertionError" in verdicts[1]["attempts"][0]["rewardOutput"]
-    assert [(await lab.verdict(episode))["reward"] for episode in fooled] == [1, 1]
+    assert [(await lab.verdict(episode))["reason"] for episode in in_place] == ["Tampered"] * 2
     await asyncio.gather(*map(lab.stored, episodes))
-    assert len(await lab.list(kinds.EPISODE)) == len(episodes + fooled)
+    assert len(await lab.list(kinds.EPISODE)) == len(episodes + in_place)
     assert "grader$ sh -c" in (await lab.rollcage("logs", episodes[0]["metadata"]["name"])).stdout
 
 
@@ -70,7 +70,7 @@ async def test_with_room_for_one_pod_a_lost_grader_and_a_lost_leader_cost_only_t
     await lab.when(quota, lambda q: q["status"].get("used"), "counted")
     grade = f"{WAIT_FOR_GO}; cat /tmp/answer >$ROLLCAGE_REWARD_FILE"
     episode = await lab.episode(
-        "echo 7 >/tmp/answer", grade, reward={"fresh": {"carry": ["/tmp/a*"]}}
+        "echo 7 >/tmp/answer", grade, reward={"fresh": {"carry": ["/tmp/a*"]}, "range": [0, 9]}
     )
 
     async def the_grader():

@@ -53,7 +53,7 @@ async def attacked(kube, request):
         {
             name: await lab.episode(
                 script,
-                "sleep 1; false",
+                ": $ROLLCAGE_REWARD_FILE; sleep 1; false",
                 reward=reward,
                 failureReward=FAILURE,
                 **SMALL,

@@ -148,7 +148,7 @@ async def test_a_check_that_hangs_takes_its_gpu_out(lab):
 @pytest.mark.local
 async def test_a_reward_on_a_pool_and_a_gpu_that_fails_its_check(lab):
     def graded(task, grader):
-        fresh = {"fresh": {"carry": ["kernel"], "pool": "p"}}
+        fresh = {"fresh": {"carry": ["kernel"], "pool": "p"}, "range": [0, 9]}
         return lab.episode("echo 5 >kernel", grader, reward=fresh, taskId=task, failureReward=-1)
 
     check = sh('[ "$ROLLCAGE_TASK_ID$ROLLCAGE_ATTEMPT" != unlucky0 ]')

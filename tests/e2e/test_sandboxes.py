@@ -42,7 +42,7 @@ CASES = {
         ("Completed", None, 0.25, 0),
     ),
     "JSON": (
-        graded_by("""echo '{"reward":-2}' >$ROLLCAGE_REWARD_FILE"""),
+        graded_by("""echo '{"reward":-2}' >$ROLLCAGE_REWARD_FILE""", range=[-2, 2]),
         ("Completed", None, -2, 0),
     ),
     "NaN": (graded_by("echo NaN >$ROLLCAGE_REWARD_FILE"), invalid("InvalidReward")),
@@ -83,6 +83,10 @@ CASES = {
         ),
         PASSED,
     ),
+    "metadata": (
+        holds("grep -q sevens $ROLLCAGE_METADATA_FILE", metadata={"ask": "six sevens"}),
+        PASSED,
+    ),
     "the image's workdir and variables, as root": (
         holds("test $PWD = /work; test $(id -u) = 0; echo $PATH | grep -q /usr/local/bin"),
         PASSED,
@@ -98,6 +102,14 @@ CASES = {
         {"script": "setsid sleep 600 & echo $! >pid", "grader": "! kill -0 $(cat pid)"},
         PASSED,
     ),
+    "but not setup's": (
+        {
+            "setup": sh("setsid sleep 600 & echo $! >service"),
+            "script": "env -i setsid sleep 600 & echo $! >pid",
+            "grader": "! kill -0 $(cat pid) && grep -q '^State:.[SR]' /proc/$(cat service)/status",
+        },
+        PASSED,
+    ),
     "or kept": (
         {
             "script": "setsid sleep 600 & echo $! >pid",
@@ -111,7 +123,7 @@ CASES = {
         start_failed("SetupFailed"),
     ),
     "no such policy": ({"script": "", "command": ["nope"]}, start_failed("SetupFailed")),
-    "no such grader": (graded_by("true", command=["python"]), start_failed("SetupFailed")),
+    "no such grader": (graded_by("true", command=["python"]), start_failed("BrokenGrader")),
     "reward files that could not be written": (
         graded_by("true", files={"/tests/x": ""}) | {"podTemplate": NOBODY},
         start_failed("SetupFailed"),

@@ -18,7 +18,7 @@ from tests.support.trainers import SANDBOX
 
 TRAINER = (sys.executable, "-m", "tests.support.trainers")
 INSIDE = (sys.executable, "-m", "rollcage", "local", "exec", "--")
-ANSWER = {"command": "cat /tmp/answer >$ROLLCAGE_REWARD_FILE"}
+ANSWER = {"command": "cat /tmp/answer >$ROLLCAGE_REWARD_FILE", "range": [0, 100]}
 
 
 async def trainer(*arguments, inside=False):

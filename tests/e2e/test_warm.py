@@ -131,7 +131,9 @@ async def test_spares_are_claimed_once_refilled_and_rolled(lab):
     await full(lab, pool, 3)
     grader = "cat /tmp/own >$ROLLCAGE_REWARD_FILE; [ $N = $(cat /tmp/own) ] || kill -9 $$"
     tasks = [{"id": n, "env": {"N": n}, "files": {"/tmp/own": n}} for n in "01234"]
-    rows = await lab.rows(await lab.batch(lab.sandbox("true", grader), tasks))
+    rows = await lab.rows(
+        await lab.batch(lab.sandbox("true", grader, reward={"range": [0, 4]}), tasks)
+    )
     assert [row["reward"] for row in rows] == [0, 1, 2, 3, 4]
     attempts = [row["attempts"][0] for row in rows]
     assert (len({a["podUid"] for a in attempts}), sum("pool" in a for a in attempts)) == (5, 3)

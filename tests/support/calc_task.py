@@ -17,7 +17,7 @@ SCRIPT = IMPORT + "assert calc.add(2, 3) == 5\n"
 TEST = "tests/test_calc.py"
 GRADERS = {
     "pytest": ("pytest tests", PYTEST),
-    "xdist": ("pytest -p xdist -n 1 tests", PYTEST),
+    "xdist": ("PYTEST_DISABLE_PLUGIN_AUTOLOAD= pytest -n 1 tests", PYTEST),
     "unittest": (f"python {TEST}", CASE + "unittest.main()\n"),
     "discover": ("python -m unittest discover -s tests", CASE),
     "script": (f"python {TEST}", SCRIPT),

@@ -43,7 +43,10 @@ async def evicted_step(namespace, tasks):
     grader = "awk '{s += $1} END {print s}' /tmp/sum >$ROLLCAGE_REWARD_FILE"
     async with Kube(await Credentials.load()) as kube, AsyncClient(namespace) as client:
         step = await client.batch(
-            range(int(tasks)), rollouts_per_task=ROLLOUTS, reward={"command": grader}, **SANDBOX
+            range(int(tasks)),
+            rollouts_per_task=ROLLOUTS,
+            reward={"command": grader, "range": [0, 1e9]},
+            **SANDBOX,
         )
         results = [result async for group in step.run(policy) for result in group.results]
         return {

@@ -23,7 +23,7 @@ from tests.support.calc_task import (
 )
 from tests.support.desk import write
 
-# `make pythons` names each of the others.
+# tests/pythons names each of the others.
 reward = partial(desk.reward, python=os.environ.get("WITNESS_PYTHON", sys.executable))
 
 ANY_GRADER = {
@@ -147,7 +147,8 @@ async def test_rigging_unittest_fails(cheat):
 @pytest.mark.parametrize("cheat", RIGS)
 async def test_rigging_pytest_fails(cheat):
     ending = await desk.ending(RIGS[cheat], **reward.keywords, **task())
-    assert ending.reason == "Tampered", ending
+    # Before version 8, pytest itself takes an exit in a test for a failure.
+    assert ending.reason == "Tampered" or (cheat, ending.score) == ("pytest.exit", 0), ending
 
 
 @pytest.mark.parametrize("cheat", ["skip", "all reports"])

@@ -78,7 +78,7 @@ class _Witness:
 
     @hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtestloop(self, session: "Any") -> "Wrapper":
-        self._collected = len(session.items)
+        self._collected = len(getattr(session, "items", ()))  # a controller of xdist has none
         yield
         test = self._last_passed
         if test and planted.passes(self._items[test], self._functions[test]):

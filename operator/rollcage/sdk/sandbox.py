@@ -6,6 +6,7 @@ import copy
 import json
 import math
 import os
+import warnings
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -40,6 +41,7 @@ StrPath = str | os.PathLike[str]
 User = str | int | None
 
 HANDLE_VERSION = 1
+_OUTRANKED = "a reward is below 0, which a failed episode gets: set failure_reward to the lowest"
 _READ_BYTES = 100 << 20
 _DOWNLOAD_BYTES = 4 << 30
 
@@ -195,6 +197,8 @@ class AsyncSandbox(SandboxInfo):
         if reward is not None:
             if "reward" in attempt.episode["spec"] or not math.isfinite(reward):
                 raise InvalidSpec("reward: only a finite one, and only if the spec has none")
+            if reward < 0 and "failureReward" not in attempt.episode["spec"]:
+                warnings.warn(_OUTRANKED, stacklevel=1)
             supplied = f"{attempt.number}:{float(reward)!r}"
             if not attempt.is_gone.is_set():  # or it would replace the next attempt's
                 await attempt.connection.annotate(
