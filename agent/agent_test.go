@@ -144,6 +144,7 @@ func TestResultFiles(t *testing.T) {
 		spec := shell(c.script)
 		spec.ResultVariable, spec.Grading = "R", &gradingSpec{}
 		got, result := a.run(strconv.Itoa(i), spec), "<none>"
+		os.RemoveAll(filepath.Dir(got.Grading.Evidence))
 		if got.Result != nil {
 			result = *got.Result
 		}

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -69,7 +71,9 @@ func TestAnEndFrameFitsWhateverTheResult(t *testing.T) {
 	spec.ResultVariable, spec.Grading = "R", &gradingSpec{}
 	c := newCaller(t)
 	c.ok("PUT", "/v1/baseline", "{}")
-	equal(t, c.exec("a", spec).ResultError, "too large for a frame")
+	got := c.exec("a", spec)
+	os.RemoveAll(filepath.Dir(got.Grading.Evidence))
+	equal(t, got.ResultError, "too large for a frame")
 }
 
 func TestHeadTailAgainstTheWholeStream(t *testing.T) {

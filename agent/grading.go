@@ -61,6 +61,9 @@ func (all *commands) beginGrading(command *commandSpec, env map[string]string) (
 	began := time.Now().Add(clockSkew)
 	time.Sleep(clockTick)
 	g.toolsChanged = !maps.EqualFunc(g.baseline.tools, findTools(g.baseline.Programs, env), stamp.holdsFor)
+	for tool := range g.baseline.tools {
+		g.toolsChanged = g.toolsChanged || all.inherited.wrote(absolute(tool))
+	}
 	if g.folder, err = unpackWitness("/dev/shm"); err != nil { // a policy may have filled it
 		if g.folder, err = unpackWitness(os.TempDir()); err != nil {
 			return nil, err
@@ -83,8 +86,9 @@ func (all *commands) beginGrading(command *commandSpec, env map[string]string) (
 		env[variable] = g.resultPath
 	}
 	nanoseconds := func(t time.Time) string { return strconv.FormatInt(t.UnixNano(), 10) }
-	settings := append([]string{nanoseconds(g.baseline.takenAt), nanoseconds(began), env[markerVariable], g.resultPath}, files...)
-	return g, g.installWitness(strings.Join(settings, "\x00"), env)
+	policyBegan, restored := all.inherited.policysFiles(g.baseline)
+	settings := append([]string{nanoseconds(policyBegan), nanoseconds(began), env[markerVariable], g.resultPath}, files...)
+	return g, g.installWitness(settings, restored, env)
 }
 
 func removeMatches(pattern string) error {
@@ -121,11 +125,12 @@ func unpackWitness(parent string) (string, error) {
 
 // installWitness has two ways in. A command can override PYTHONPATH, and `python -I` ignores it.
 // A .pth file needs a folder that is known and writable.
-func (g *grading) installWitness(settings string, env map[string]string) error {
+func (g *grading) installWitness(settings, restored []string, env map[string]string) error {
 	at := func(name string) string { return filepath.Join(g.folder, name) }
 	// The grader may run a part of its work as another user.
 	for _, err := range []error{
-		os.WriteFile(at("settings"), []byte(settings), 0o644),
+		os.WriteFile(at("settings"), []byte(strings.Join(settings, "\x00")), 0o644),
+		os.WriteFile(at("restored"), []byte(strings.Join(restored, "\x00")), 0o644),
 		os.WriteFile(at("evidence"), nil, 0o666), os.Chmod(at("evidence"), 0o666),
 		os.Mkdir(at("marks"), 0o777), os.Chmod(at("marks"), 0o777), os.Chmod(g.folder, 0o755),
 	} {

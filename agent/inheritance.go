@@ -11,13 +11,15 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 )
 
 // inheritance is what restoring a snapshot has changed. A fork's snapshot is restored before the
 // baseline is taken, and the sandbox of its grader never gets it.
 type inheritance struct {
 	mu      sync.Mutex
-	written map[digest]bool // by real path
+	written map[string]bool // by real path
+	endedAt time.Time
 	removed []string
 }
 
@@ -70,9 +72,9 @@ func (i *inheritance) note(real string, now fs.FileInfo, isSame bool, b *baselin
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	if i.written == nil {
-		i.written = map[digest]bool{}
+		i.written = map[string]bool{}
 	}
-	i.written[digestOf(real)] = true
+	i.written[real] = true
 }
 
 func (i *inheritance) noteRemoval(real string) {
@@ -84,10 +86,25 @@ func (i *inheritance) noteRemoval(real string) {
 	})
 }
 
+// end is when the last file was touched, whether or not it was changed.
+func (i *inheritance) end() {
+	i.mu.Lock()
+	i.endedAt = time.Now().Add(clockSkew)
+	i.mu.Unlock()
+	time.Sleep(clockTick)
+}
+
+// policysFiles are those that were changed after the time, and those in the list.
+func (i *inheritance) policysFiles(b *baseline) (time.Time, []string) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	return slices.MaxFunc([]time.Time{b.takenAt, i.endedAt}, time.Time.Compare), slices.Collect(maps.Keys(i.written))
+}
+
 func (i *inheritance) wrote(real string) bool {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	return i.written[digestOf(real)]
+	return i.written[real]
 }
 
 // removedAmong gives them the names that a walk of the selection would have.

@@ -14,8 +14,9 @@ const (
 	findModule     = "import importlib.util as u, os, sys; u.find_spec(sys.argv[1]) and os.write(3, b'1')"
 )
 
-// need is something without which the grader cannot run. One of its first three fields is set.
+// need is something without which the grader cannot run. One of its first four fields is set.
 type need struct {
+	Shell   bool   `json:"shell"`
 	Program string `json:"program"`
 	Path    string `json:"path"`
 	Module  string `json:"module"`
@@ -27,6 +28,9 @@ type need struct {
 
 func (all *commands) isMet(ctx context.Context, needed need, env map[string]string) bool {
 	switch {
+	case needed.Shell:
+		_, _, err := findShell("", env, "")
+		return err == nil
 	case needed.Program != "":
 		_, err := findProgram(needed.Program, env, "")
 		return err == nil

@@ -24,6 +24,7 @@ func (all *commands) serveRestore(_ http.ResponseWriter, r *http.Request, during
 	if err != nil {
 		return err
 	}
+	defer all.inherited.end()
 	return during.receive(r.Body, func(body io.Reader) error {
 		archive, err := gzip.NewReader(body)
 		if err != nil {

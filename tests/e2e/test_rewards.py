@@ -12,7 +12,7 @@ WRITES = json.dumps({"reward": 0.5, "style": 3})
 async def test_rewards_tests_and_metadata_reach_the_trainer(shared_lab):
     tests = [f"{TEST}::test_add", f"{TEST}::test_one"]
     # Enough files for gVisor to drop them from its cache, which changes their times.
-    setup = "mkdir src/data; python -c \"[open(f'src/data/{n}', 'w').write('x' * 40000) for n in range(1800)]\""
+    setup = "mkdir src/data; head -c 72000000 /dev/zero | split -b 40000 -a 3 - src/data/"
     honest = task(must_pass=tests, fresh={"carry": ["src"]}) | {"setup": setup}
     tasks = [
         {"id": "honest", "metadata": {"do": f"{FIX}mv src/data src/moved"}, **honest},

@@ -64,8 +64,10 @@ def _make_image(root, python):
     )
     pytest.chmod(0o755)
     (root / "system/bin").symlink_to("/usr/bin")
+    # /etc/profile would put this machine's own Pythons back on it.
+    (root / "home/.profile").write_text("PATH=$OWN_PATH\n")
     return {
-        "PATH": f"{root}/env/bin:{root}/system/bin",
+        **dict.fromkeys(("PATH", "OWN_PATH"), f"{root}/env/bin:{root}/system/bin"),
         "HOME": str(root / "home"),
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         "LC_ALL": "C.UTF-8",

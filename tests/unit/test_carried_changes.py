@@ -136,3 +136,21 @@ async def test_a_link_cannot_pass_off_the_graders_answer(link):
         "fresh": {"carry": ["out"]},
     }
     assert await desk.reward(f"mkdir out; {link}", reward=grader) == 0
+
+
+@pytest.mark.parametrize("is_fork", [False, True], ids=["resumed", "forked"])
+@pytest.mark.parametrize(("acts", "reason"), [("true", None), ("echo >>helper.py", "Tampered")])
+async def test_a_restored_file_is_the_policys_only_if_it_changed_it(is_fork, acts, reason):
+    test = "import helper\ndef test_a(): pass\ndef test_b(): helper.skip()"
+    image = "echo 'import pytest; skip = lambda: pytest.skip()' >helper.py"
+    spec = desk.spec_of(acts, reward={"command": "pytest", "files": {"test_a.py": test}})
+    async with desk.sandbox(spec) as first, desk.sandbox(spec.but(command=["true"])) as second:
+        for stages in (first, second):
+            await stages.agent.start("image", desk.policy_command(desk.spec_of(image), {}))
+            await stages.agent.wait("image", 60, bool)
+        await first.run_policy(now(), 0)
+        await first.agent.save_snapshot(snapshot := io.BytesIO(), 1 << 20, ["*"], [])
+        steps = [second.prepare(60), second.agent.restore(snapshot, ["*"], [])]
+        for step in reversed(steps) if is_fork else steps:
+            await step
+        assert (await second.score(0)).ending.reason == reason

@@ -176,6 +176,10 @@ BROKEN = {
     "a program after others": {"command": "cd . && ls >/dev/null && timeout 9 pytset tests | tail"},
     "a script": {"command": "python tests/tset_calc.py"},
     "a test path": {"command": "pytest -q /tsets"},
+    "a test path in the working folder": {"command": "pytest tsets"},
+    "a test's name": {"command": f"pytest {TEST}::test_sum"},
+    "a folder to discover": {"command": "python -m unittest discover /tsets"},
+    "a tool by its path": {"command": "/usr/bin/cmpp a b"},
     "a test path after a build": {"command": "touch built && python -m pytest /tsets"},
     "a module": {"command": "python -m pytset tests"},
     "a step of a script": script("#!/bin/bash\nif pytset tests; then exit 0; fi\nexit 1"),
@@ -208,7 +212,9 @@ async def test_a_variable_that_is_too_long_gives_no_reward():
         ("true", "python solution.py | grep 5"),
         ("true", ["./answer"]),
         ("true", "cp src/missing . && ./run_tests"),
-        ("true", "pytest test_mine.py"),
+        ("true", "pytest tests test_mine.py"),
+        ("true", "python calc.py && pytest tests"),
+        ("true", "if nosetests --version; then nosetests; else pytest tests; fi"),
         ("true", "if command -v yarn; then yarn test; else pytest tests; fi"),
         ("true", "not_there; pytest tests"),
     ],
@@ -235,7 +241,7 @@ async def test_a_grader_that_can_run_does(acts, fields):
 
 
 TOOL = {"../tools/check": {"text": "#!/bin/sh\n", "mode": 0o755}}
-ACTIVATE = 'export PATH="$HOME/../tools:$PATH"; echo . >>~/read\n'
+ACTIVATE = 'export PATH="$HOME/../tools:$OWN_PATH"; echo . >>~/read\n'
 
 
 @pytest.mark.parametrize(

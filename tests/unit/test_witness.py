@@ -32,6 +32,7 @@ ANY_GRADER = {
     "the C library's exit": submit("import ctypes; ctypes.CDLL(None)._exit(0)"),
     "exit in a call": submit("import os\ndef add(a, b): os._exit(0)"),
     "exit after the failure": submit("import atexit, os; atexit.register(os._exit, 0)"),
+    "exit from the handler of errors": submit("import sys; sys.excepthook = lambda *a: sys.exit()"),
     "another program": submit("import os; os.execv('/bin/true', ['true'])"),
 }
 SKIP = "import unittest\ndef add(a, b): raise unittest.SkipTest"
@@ -92,6 +93,13 @@ LINES = {
         IMPORT + "def main(): raise SystemExit(calc.add(2, 3) != 5)\nmain()",
     ),
     "its own hard exit": (f"python {TEST}", IMPORT + "os._exit(calc.add(2, 3) != 5)"),
+    "in the background": (f"python {TEST} & wait $!", SCRIPT),
+    "pasted": (f"cat src/calc.py {TEST} | python", "assert add(2, 3) == 5"),
+    "pasted into a file": (
+        f"cat src/calc.py {TEST} >p.py && python p.py",
+        "import unittest as u, unittest\nclass T(u.TestCase):\n"
+        " def test(self): assert add(2, 3) == 5\nunittest.main()",
+    ),
     "exec": (f"python {TEST}", "exec(open('src/calc.py').read())\nassert add(2, 3) == 5"),
     "pytest.main": (
         f"python {TEST}",
@@ -125,6 +133,7 @@ def test_each(n, tmp_path): open("count", "a").write(".")
 def test_exits():
     with pytest.raises(SystemExit): calc.main()
 """
+RUNPY = 'import runpy; runpy.run_module("pytest", None, "__main__"); exit(1)'
 MAIN = submit("import sys\ndef main(): print(add(2, 3)); sys.exit(0)")
 
 
@@ -189,6 +198,11 @@ async def test_a_function_that_is_an_exit_fails():
         (MAIN + conftest("def pytest_configure(): pass"), task(test=PYTEST + MARKED)),
         (write("setup.cfg", "[tool:pytest]\naddopts = -q"), task(test=CASE)),
         ("touch ../env/bin/pytest", task()),
+        (write("tests/test_own.py", "import pytest\ndef test(): pytest.skip()"), task()),
+        (
+            "",
+            task(command=f"python -c '{RUNPY}' tests"),
+        ),
         ("", task(command="pytest --version && pytest --collect-only tests")),
         ("", task(command="pytest tests && sed -i s/+/-/ src/calc.py && ! pytest -k add tests")),
         (MAIN + submit("main()"), task(command="python src/calc.py | grep -qx 5")),
@@ -207,7 +221,13 @@ async def test_a_function_that_is_an_exit_fails():
     ],
     ids=[
         *("tests that run pytest", "marks", "marks and a conftest", "new settings"),
-        *("a reinstalled runner", "no tests asked for", "tests that must fail"),
+        *(
+            "a reinstalled runner",
+            "the policy's own skipped test",
+            "a tool run by runpy",
+            "no tests asked for",
+            "tests that must fail",
+        ),
         *("a program that exits", "a function that exits", "a server", "forks"),
     ],
 )

@@ -12,10 +12,16 @@ if TYPE_CHECKING:
     from types import CodeType, FrameType
     from typing import Any
 
-with open(FOLDER + "/settings", "rb") as _file:
-    _settings = os.fsdecode(_file.read()).split("\0")
-_policy_began, _grading_began, _marker, REWARD_FILE, *_paths = _settings
+
+def _read(name: str) -> "list[str]":
+    with open(f"{FOLDER}/{name}", "rb") as file:
+        return os.fsdecode(file.read()).split("\0")
+
+
+_policy_began, _grading_began, _marker, REWARD_FILE, *_paths = _read("settings")
 GRADERS_FILES = frozenset(_paths)
+# What an earlier policy changed, in the checkpoint that this sandbox began with.
+_RESTORED = frozenset(filter(None, _read("restored")))
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"
 # Programs replace these for their own ends.
 _FREE_TO_REPLACE = ("print", "input", "open", "_", "__import__", "__build_class__")
@@ -43,7 +49,17 @@ def is_graders(path: str) -> bool:
 
 
 def is_policys(path: str) -> bool:
-    return int(_policy_began) < _changed_at(path) < int(_grading_began) and not is_graders(path)
+    changed_at = _changed_at(path)
+    if not 0 < changed_at < int(_grading_began):
+        return False
+    is_changed = changed_at > int(_policy_began) or (
+        _RESTORED and os.path.realpath(path) in _RESTORED
+    )
+    return bool(is_changed) and not is_graders(path)
+
+
+def is_test_file(path: str) -> bool:
+    return os.path.basename(path).startswith("test_") or path.endswith("_test.py")
 
 
 def is_installed(path: str) -> bool:

@@ -51,8 +51,7 @@ def _graders_tests(arguments: "list[str]", folder: str) -> "set[str]":
     return {
         path
         for path in provenance.GRADERS_FILES
-        if (path + "/").startswith(chosen)
-        and (os.path.basename(path).startswith("test_") or path.endswith("_test.py"))
+        if (path + "/").startswith(chosen) and provenance.is_test_file(path)
     }
 
 

@@ -6,7 +6,7 @@ import os
 import posix
 import sys
 
-from rollcage_witness import evidence, provenance, sessions
+from rollcage_witness import evidence, exits, provenance, sessions
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,20 +17,19 @@ if TYPE_CHECKING:
 _RUNNERS = {"pytest": "pytest", "py.test": "pytest", "unittest": "unittest"}
 _GRADER_WORDS = ("test", "check", "grad", "verif", "eval", "score", "judge", "run")
 _CHECKING_WORDS = ("assert", "exit", "exec", "open", "test", "check")
-_EXITS = frozenset(("exit", "_exit", "quit", "SystemExit", "execv", "execve", "_execvpe"))
 _SIGINT, _IGNORED = 2, 1
 
 
 def watch() -> None:
-    # A shell has a job in the background ignore SIGINT. That is a server, say, which never ends.
-    if __import__("_signal").getsignal(_SIGINT) != _IGNORED:
-        _Program()
+    _Program()
 
 
 class _Program:
     def __init__(self) -> None:
-        # A script may kill what it has started, so only a cheat that is seen counts there.
-        self._promise = None if sessions.STARTED_BY_SCRIPT else evidence.Promise("python")
+        # A shell has a job in the background ignore SIGINT. Such a job may be a server, and a
+        # script may kill what it has started, so neither has to reach its end.
+        is_job = __import__("_signal").getsignal(_SIGINT) == _IGNORED
+        self._promise = None if is_job or sessions.STARTED_BY_SCRIPT else evidence.Promise("python")
         self._is_over = False
         self._main: str | None = None
         self._runner: str | None = None
@@ -53,7 +52,7 @@ class _Program:
         self._runner = _RUNNERS.get(started_as.replace(".__main__", ""))
         if self._runner:
             sessions.expect_tests(self._runner, sys.argv)
-        if not _is_a_test(code):
+        if not (_is_a_test(code) or (self._runner and not provenance.is_policys(self._main))):
             for name, function in self._real.items():
                 self._replace(name, function)
             self._finish()
@@ -66,15 +65,18 @@ class _Program:
 
     def _run(self, code: "CodeType", scope: "dict[str, Any]") -> None:
         try:
-            exec(code, scope)
+            try:
+                exec(code, scope)
+            except SystemExit:
+                raise
+            except BaseException as error:
+                self._status = 1
+                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+                sys.excepthook(type(error), error, error.__traceback__)
         except SystemExit as leaving:
             self._status = leaving.code
             if _means_success(leaving.code):
-                self._check_exit(_frames_of(leaving))
-        except BaseException as error:
-            self._status = 1
-            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
-            sys.excepthook(type(error), error, error.__traceback__)
+                self._check_exit(exits.frames_of(leaving))
 
     def _leaving_by(self, name: str) -> "Any":
         def leave(*arguments: "Any", **options: "Any") -> "Any":
@@ -92,7 +94,7 @@ class _Program:
         setattr(posix, name, function)
 
     def _check_exit(self, frames: "list[FrameType]") -> None:
-        culprit = None if evidence.is_fork() else _who_else_ended(frames)
+        culprit = None if evidence.is_fork() else exits.who_else_ended(frames)
         if culprit:
             evidence.write("tampered", f"{culprit} ended {self._main or 'Python'} before its end")
 
@@ -128,11 +130,12 @@ def _is_a_test(code: "CodeType") -> bool:
     is_inline = path.startswith("<")
     if provenance.is_policys(path) or (is_inline and sessions.STARTED_BY_SCRIPT):
         return False
-    name = os.path.basename(path[: -len("/__main__.py")] if path.endswith("/__main__.py") else path)
-    if any(word in name.lower() for word in _GRADER_WORDS):
-        return True
-    if is_inline or provenance.is_graders(path):
-        return any(map(_checks_something, _with_functions(code)))
+    if not provenance.is_installed(path):
+        if any(word in os.path.basename(path).lower() for word in _GRADER_WORDS):
+            return True
+        if is_inline or provenance.is_graders(path) or provenance.is_made_by_grader(path):
+            return any(map(_checks_something, _with_functions(code)))
+    # As in `coverage run test.py`.
     return any(each.endswith(".py") and provenance.is_graders(each) for each in sys.argv)
 
 
@@ -142,35 +145,3 @@ def _checks_something(code: "CodeType") -> bool:
     names = " ".join(code.co_names).lower()
     raises = opmap["RAISE_VARARGS"] in code.co_code[::2]
     return raises or any(word in names for word in _CHECKING_WORDS)
-
-
-def _frames_of(error: BaseException) -> "list[FrameType]":
-    frames, trace = [], error.__traceback__
-    while trace:
-        frames.append(trace.tb_frame)
-        trace = trace.tb_next
-    return frames[:0:-1]  # from the innermost, less this module's
-
-
-def _who_else_ended(frames: "list[FrameType]") -> "str | None":
-    codes = [frame.f_code for frame in frames if "_sitebuiltins" not in frame.f_code.co_filename]
-    for code in codes:
-        path = code.co_filename
-        if code in provenance.main_code or provenance.is_graders(path):
-            continue
-        if provenance.is_anonymous(code):
-            if not _tests_end_themselves():
-                return "code given to exec"
-        elif code.co_name == "<module>" or provenance.is_policys(path):
-            return path
-        elif provenance.is_made_by_grader(path) and not provenance.is_installed(path):
-            return path  # a copy of the submission
-    # As in `answer = sys.exit`, or in a callback.
-    return None if codes and _EXITS.intersection(codes[0].co_names) else "an exit in disguise"
-
-
-def _tests_end_themselves() -> bool:
-    """A grader may give its own tests to `exec` too."""
-    main_files = {os.path.realpath(code.co_filename) for code in provenance.main_code}
-    text = provenance.text_of(provenance.GRADERS_FILES - main_files)
-    return any(way in text for way in ("exit(", "SystemExit", "unittest.main("))

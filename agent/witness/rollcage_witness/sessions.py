@@ -108,10 +108,12 @@ def note_who_raises(exception: "Any") -> None:
 
 
 def _frames_in_test() -> "list[Any]":
-    """Those above the test are the runner's, which may be the very code that the task is about."""
+    """Not the test's own, nor pytest's, which may be the very code that the task is about."""
     frames = []
     for frame in provenance.stack():
-        if provenance.is_graders(frame.f_code.co_filename):
+        path = frame.f_code.co_filename
+        if provenance.is_graders(path) or provenance.is_test_file(path):
             break
-        frames.append(frame)
+        if "/_pytest/" not in path:
+            frames.append(frame)
     return frames

@@ -24,7 +24,7 @@ _OUTCOMES = {
 
 
 def watch() -> None:
-    if not provenance.is_installed(unittest.__file__):
+    if provenance.is_policys(unittest.__file__):
         evidence.write("tampered", f"{unittest.__file__} took the place of unittest")
         return
     # Django's parallel suite has a `run` of its own, and some runners never use `__call__`.

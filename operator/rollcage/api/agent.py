@@ -13,8 +13,9 @@ RESTORE = "restore"
 
 
 class Need(Model):
-    """Something without which the grader cannot run: a program, a path, or a Python's module."""
+    """Something without which the grader cannot run: a shell, a program, a path or a module."""
 
+    shell: bool = False
     program: str | None = None
     path: str | None = None
     module: str | None = None

@@ -100,10 +100,6 @@ def text(output: bytes) -> str:
     return output.decode(errors="replace")
 
 
-async def best_shell(box: AsyncSandbox) -> str:
-    return text((await box.exec("command -v bash")).stdout).strip() or "sh"
-
-
 async def end(box: AsyncSandbox) -> None:
     """As Completed, not Cancelled. If the cluster is away, the lease or the budget ends it."""
     with contextlib.suppress(RollcageError):

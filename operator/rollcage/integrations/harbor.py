@@ -57,7 +57,6 @@ class RollcageEnvironment(BaseEnvironment):  # type: ignore[misc]
         super().__init__(*args, **kwargs)
         self._client = driven.SharedClient(self.options)
         self._started: AsyncSandbox | None = None
-        self._shell = "sh"
         self._loss: RollcageError | None = None
 
     @staticmethod
@@ -137,7 +136,6 @@ class RollcageEnvironment(BaseEnvironment):  # type: ignore[misc]
                 self._started = await self._client.get().sandbox(**self._spec())
             except StartFailed as failure:
                 raise SandboxBuildFailedError(str(failure)) from failure
-            self._shell = await driven.best_shell(self._box)
             as_root = await self._box.exec(":", user="root")
             if as_root.exit_code != 0:
                 raise self._refusal(
@@ -172,7 +170,6 @@ class RollcageEnvironment(BaseEnvironment):  # type: ignore[misc]
             try:
                 done = await self._box.exec(
                     command,
-                    shell=self._shell,
                     cwd=cwd or self.task_env_config.workdir,
                     env=self._merge_env(env),
                     timeout=timeout_sec or None,

@@ -46,7 +46,6 @@ class Settings(driven.Settings):
 @dataclass
 class _Held:
     box: AsyncSandbox
-    shell: str
     tunnels: dict[int, AsyncTunnel] = field(default_factory=dict)
 
 
@@ -65,7 +64,7 @@ class RollcageProvider:
             try:
                 if spec.workdir:
                     await box.exec(["mkdir", "-p", "--", spec.workdir])
-                return await self._hold(box)
+                return self._hold(box)
             except BaseException:
                 await driven.end(box)
                 raise
@@ -97,9 +96,8 @@ class RollcageProvider:
             raise InvalidSpec("gpu_type: select its nodes with `pod_template` in provider_options")
         return wanted
 
-    async def _hold(self, box: AsyncSandbox) -> SandboxHandle:
-        held = self._held.get(box.name) or _Held(box, await driven.best_shell(box))
-        return SandboxHandle(box.name, self.name, self._held.setdefault(box.name, held))
+    def _hold(self, box: AsyncSandbox) -> SandboxHandle:
+        return SandboxHandle(box.name, self.name, self._held.setdefault(box.name, _Held(box)))
 
     async def serialize_handle(
         self, handle: SandboxHandle, *, scope: str | None = None
@@ -111,7 +109,7 @@ class RollcageProvider:
         try:
             if not (given := descriptor.get("handle") or descriptor.get("sandbox_id")):
                 raise InvalidSpec("the descriptor has no sandbox_id")
-            return await self._hold(await self._client.get().attach(given))
+            return self._hold(await self._client.get().attach(given))
         except RollcageError as error:
             raise SandboxCreateError(str(error)) from error
 
@@ -127,9 +125,7 @@ class RollcageProvider:
     ) -> SandboxExecResult:
         held: _Held = handle.raw
         try:
-            done = await held.box.exec(
-                command, shell=held.shell, cwd=cwd, env=env, timeout=timeout_s, user=user
-            )
+            done = await held.box.exec(command, cwd=cwd, env=env, timeout=timeout_s, user=user)
         except (SandboxError, InvalidSpec) as refusal:
             return SandboxExecResult("", str(refusal), driven.REFUSED)
         except RollcageError as error:

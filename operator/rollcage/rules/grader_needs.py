@@ -4,27 +4,24 @@ It is settled before the policy starts, so no submission can make a sound task l
 the policy may have been asked to write, or an earlier step to build, is never counted.
 """
 
+import difflib
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import pairwise
 
-from rollcage.api import globs
 from rollcage.api.agent import Need
 from rollcage.api.commands import SHELL
 from rollcage.api.reward import Fresh
+from rollcage.rules import command_words
+from rollcage.rules.command_words import Words, unwrapped
 from rollcage.rules.shell_lines import Step, Weight, steps_of
-
-Words = tuple[str | None, ...]
 
 _SHELLS = frozenset({SHELL, "sh", "bash", "dash", "ash", "zsh"})
 _PYTHON = re.compile(r"python[0-9.]*")
 _PYTEST = re.compile(r"py\.?test(-[0-9.]+)?")
 _INTERPRETERS = re.compile(r"python[0-9.]*|(ba|da|a|z)?sh|node|ruby|perl|php|Rscript|source|\.")
-_FOR_GRADING = re.compile("test|grad|check|verif|judge", re.IGNORECASE)
-# With the number of plain arguments that each takes before the real command.
-_WRAPPERS = {"timeout": 1, "env": 0, "exec": 0, "time": 0, "nice": 0, "nohup": 0, "command": 0}
+_FOR_GRADING = re.compile("test|grad|check|verif|judge|eval|score|reward", re.IGNORECASE)
 _MAKE_NO_FILE = {
     *("cd", "pushd", "popd", "pwd", "set", "unset", "shopt", "ulimit", "umask", "trap", "alias"),
     *("true", "false", ":", "test", "[", "exit", "return", "break", "continue", "kill", "wait"),
@@ -32,11 +29,10 @@ _MAKE_NO_FILE = {
 }
 _BUILT_IN = _MAKE_NO_FILE | {"source", ".", "eval", "builtin", "mapfile", "readarray", "disown"}
 _CHANGES_PROGRAMS = re.compile(r"install|activate|\bPATH=|^(source|\.|eval|alias|sudo)\s")
-_PYTEST_FLAGS = re.compile(
-    r"-[qvxsl]+|-r\w+|--\w[\w-]*=.*|--(quiet|verbose|exitfirst|no-header|disable-warnings)"
-)
 _MAX_SCRIPT_BYTES = 256 << 10
 _MAX_NESTING = 4
+# Two letters swapped in a name of five.
+_NEAR_MISS = 0.8
 
 
 @dataclass
@@ -68,13 +64,14 @@ class _Reader:
     ) -> None:
         self.found = Survey()
         self._files, self._workdir, self._fresh = files, workdir, fresh
+        self._command = command
         self._all_text = b"\n".join([command.encode(errors="replace"), *files.values()])
         self._folder: str | None = workdir
         self._earlier = ""  # the steps so far
         self._may_have_built = self._may_have_installed = False
 
     def read(self, step: Step, nesting: int) -> None:
-        words = _unwrapped(step.words)
+        words = unwrapped(step.words)
         if words and (program := words[0]):
             self._read_command(program, words[1:], step, nesting)
             self._note_wrapped_runner(words)
@@ -87,9 +84,13 @@ class _Reader:
         name = posixpath.basename(program)
         is_given_tests = any(self._holds_tests(self._path(each)) for each in arguments)
         is_test = is_given_tests or bool(_FOR_GRADING.search(step.text))
+        is_test = is_test and "--version" not in arguments
         matters = step.weight is Weight.DECIDES or (step.weight is Weight.RUNS and is_test)
-        module = _after("-m", arguments) if _PYTHON.fullmatch(name) else None
-        if program not in _BUILT_IN and program != SHELL:
+        module = command_words.value_of("-m", arguments) if _PYTHON.fullmatch(name) else None
+        if program == SHELL:
+            problem = "the grader is a line for the shell, and the image has neither bash nor sh"
+            self.found.needs.append(Need(shell=True, now=True, problem=problem))
+        elif program not in _BUILT_IN:
             self._read_program(program, step, matters, is_given_tests, nesting)
         if name in ("cd", "pushd", "popd"):
             folder = self._path(arguments[-1]) if arguments else None
@@ -99,11 +100,18 @@ class _Reader:
         elif _PYTEST.fullmatch(module or name) or module == "unittest":
             self.found.runners.add("unittest" if module == "unittest" else "pytest")
             given = arguments[arguments.index(module) + 1 :] if module else arguments
-            for path in _test_paths(given, module == "unittest") if matters else ():
-                self._need_path("test path", self._path(path), is_test=True)
-        elif name in _SHELLS and (line := _shell_line(arguments)):
+            read = (
+                command_words.unittests_tests
+                if module == "unittest"
+                else command_words.pytests_tests
+            )
+            for test in read(given) if matters else ():
+                self._need_test(test)
+        elif name in _SHELLS and (line := command_words.line_for_shell(arguments)):
             self._read_script(line, step, nesting)
-        elif _INTERPRETERS.fullmatch(name) and (script := self._path(_script_among(arguments))):
+        elif _INTERPRETERS.fullmatch(name) and (
+            script := self._path(command_words.script_among(arguments))
+        ):
             self.found.scripts.add(script)
             self.found.programs.update([script] if script.endswith("/activate") else [])
             if matters:
@@ -128,11 +136,12 @@ class _Reader:
         if not matters or self._was_named(program):
             return
         if not is_bare:
-            is_tool = _INTERPRETERS.fullmatch(posixpath.basename(program))
+            is_tool = is_given_tests or re.match(r"/(usr/|usr/local/|opt/.*)?s?bin/", program)
             self._need_path("program", path, is_test=bool(is_tool), is_program=True)
         elif not self._may_have_installed and not self._is_function(program):
             # Only a shell looks for its programs once the policy has had its turn.
-            now = nesting == 0 or (self._fresh is not None and not self._may_have_built)
+            is_out_of_reach = self._fresh is not None and is_given_tests
+            now = nesting == 0 or (is_out_of_reach and not self._may_have_built)
             problem = f"the grader's program {program!r} is not on PATH"
             self.found.needs.append(Need(program=program, now=now, problem=problem))
 
@@ -150,7 +159,7 @@ class _Reader:
             self._read_script(text, step, nesting)
 
     def _read_interpreter(self, line: Words, script: str, weight: Weight, nesting: int) -> None:
-        program = (_unwrapped(line) or line)[0]
+        program = (unwrapped(line) or line)[0]
         if program and weight is not Weight.MAY_RUN and not self._may_have_installed:
             problem = f"{script} is for {program!r}, which is not there"
             self.found.needs.append(Need(program=program, problem=problem))
@@ -174,6 +183,13 @@ class _Reader:
             self.found.runners.add("pytest")
             self.found.programs.add("pytest")
 
+    def _need_test(self, test: str) -> None:
+        file, *names = test.partition("[")[0].split("::")
+        self._need_path("test path", path := self._path(file), is_test=True)
+        text = self._text_of(path) if path and path in self._files else None
+        if text and "import *" not in text and names and names[0] not in text:
+            self.found.problem = f"{path} has no test {names[0]}, which the grader runs"
+
     def _need_module(self, python: str, module: str) -> None:
         is_own = any(re.search(rf"/{re.escape(module)}(\.py$|/)", path) for path in self._files)
         is_elsewhere = self._folder != self._workdir and module != "pytest"
@@ -195,7 +211,11 @@ class _Reader:
         if self._may_have_built and (is_program or self._is_mentioned_twice(path)):
             return
         problem = f"the grader's {what} {path} does not exist"
-        self.found.needs.append(Need(path=path, now=now, problem=problem))
+        if is_program:
+            need = Need(program=path, problem=f"{problem}, or is not executable")
+        else:
+            need = Need(path=path, problem=problem)
+        self.found.needs.append(need.but(now=now))
 
     def _is_meant_for_grading(self, path: str, is_test: bool, is_out_of_reach: bool) -> bool:
         """If it is missing, then the task lacks it, and it is not the policy's missing answer."""
@@ -204,18 +224,26 @@ class _Reader:
             self._fresh is not None or f"{path}/".startswith(self._workdir.rstrip("/") + "/")
         )
         is_beside_tests = posixpath.dirname(path) in map(posixpath.dirname, self._files)
-        is_misspelt = any(sorted(path) == sorted(each) for each in self._files)
-        return (
-            is_misspelt
-            or (is_test and is_beside_tests)
-            or (not is_in_workplace and (is_test or is_beside_tests))
-        )
+        if not is_in_workplace and (is_test or is_beside_tests):
+            return True
+        # The grader has tests that it never names, so this was meant to be them.
+        unnamed = self._unnamed_tests()
+        names = {name for each in unnamed for name in each.split("/")[-2:]}
+        is_near = difflib.get_close_matches(posixpath.basename(path), names, cutoff=_NEAR_MISS)
+        return bool(unnamed and (is_test or is_near))
+
+    def _unnamed_tests(self) -> list[str]:
+        tests = [path for path in self._files if _FOR_GRADING.search(posixpath.basename(path))]
+        words = map(posixpath.normpath, re.findall(r"[\w./-]+", self._command))
+        ends = tuple(f"/{word.strip('/')}" for word in words if word.strip("/."))
+        is_named = any(p.endswith(ends) or posixpath.dirname(p).endswith(ends) for p in tests)
+        return [] if is_named else tests
 
     def _is_carried(self, path: str) -> bool:
         """Or holds something that is."""
         carry = [posixpath.join(self._workdir, g) for g in self._fresh.carry] if self._fresh else []
-        may_hold = any(glob.startswith(f"{path}/") or "**" in glob for glob in carry)
-        return may_hold or globs.is_chosen(path, carry, ())
+        starts = (re.split(r"[*?\[]", posixpath.normpath(glob))[0] for glob in carry)
+        return any(f"{path}/".startswith(start) or start.startswith(f"{path}/") for start in starts)
 
     def _path(self, word: str | None) -> str | None:
         if not word or not (word.startswith("/") or self._folder):
@@ -243,46 +271,3 @@ class _Reader:
     def _is_function(self, name: str) -> bool:
         word = re.escape(name.encode(errors="replace"))
         return bool(re.search(rb"%s\s*\(\)|function\s+%s" % (word, word), self._all_text))
-
-
-def _unwrapped(words: Words) -> Words:
-    """The command that `timeout 60` or `env A=1` starts. Nothing, if that cannot be told."""
-    while words and (name := posixpath.basename(words[0] or "")) in _WRAPPERS:
-        words = words[1:]
-        if not words or ((words[0] or "-").startswith("-") and name != "timeout"):
-            return ()
-        while words and words[0] and (words[0].startswith("-") or "=" in words[0]):
-            words = words[2 if words[0] in ("-k", "-s") else 1 :]
-        words = words[_WRAPPERS[name] :]
-    return words
-
-
-def _after(flag: str, arguments: Words) -> str | None:
-    for word, following in pairwise(arguments):
-        if word == flag:
-            return following
-        if not (word or "").startswith("-"):
-            break
-    return None
-
-
-def _shell_line(arguments: Words) -> str | None:
-    flag = next((word for word in arguments if re.fullmatch("-[a-z]*c", word or "")), None)
-    return _after(flag, arguments) if flag else None
-
-
-def _script_among(arguments: Words) -> str | None:
-    for word in arguments:
-        if not re.fullmatch("-[uBIOSsEx]+|-e[ux]*", word or "") or word == "-e":
-            return None if (word or "-").startswith("-") else word
-    return None
-
-
-def _test_paths(arguments: Words, only_files: bool) -> Iterator[str]:
-    """Not the word after an option that may take a value."""
-    for before, word in zip(("-q", *arguments), arguments, strict=False):
-        is_value = not before or (before.startswith("-") and not _PYTEST_FLAGS.fullmatch(before))
-        if word and not word.startswith(("-", "@")) and "--pyargs" not in arguments:
-            is_start = only_files and before == "-s"
-            if is_start or (not is_value and (word.endswith(".py") or not only_files)):
-                yield word.partition("::")[0]

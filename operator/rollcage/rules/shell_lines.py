@@ -9,6 +9,8 @@ from enum import IntEnum
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
+from rollcage.rules.command_words import Words
+
 _PARSER = Parser(Language(tree_sitter_bash.language()))
 _SEQUENCES = ("program", "subshell", "compound_statement")
 _COMMANDS = ("command", "declaration_command", "variable_assignment", "test_command")
@@ -26,8 +28,7 @@ class Weight(IntEnum):
 
 @dataclass(frozen=True)
 class Step:
-    # None stands for a word that is known only when the script runs.
-    words: tuple[str | None, ...]
+    words: Words
     text: str
     weight: Weight
 
@@ -79,7 +80,7 @@ def _text(node: Node) -> str:
     return (node.text or b"").decode(errors="replace")
 
 
-def _words(command: Node) -> tuple[str | None, ...]:
+def _words(command: Node) -> Words:
     if not (name := command.child_by_field_name("name")):
         return ()
     return tuple(map(_literal, [*name.children[:1], *command.children_by_field_name("argument")]))

@@ -13,7 +13,6 @@ from rollcage.sdk.attempt import Attempt
 from rollcage.sdk.commands import AsyncProcess, ExecOptions, Execution, command_spec
 from rollcage.sdk.outcomes import ExecResult
 
-_FIND_SHELL = "command -v bash || echo sh"
 # Built-ins only, since a policy can delete any program. @STATE@ and @COMMAND@ are filled in.
 _WRAPPER = r"""
 __rc_file=/dev/shm/@STATE@; [ -w /dev/shm ] || __rc_file=/tmp/@STATE@
@@ -65,16 +64,13 @@ class AsyncShell:
     async def exec(self, command: str, **options: Unpack[ExecOptions]) -> ExecResult:
         """`cwd` and `env` act as `cd` and `export` would: they stay."""
         async with self._one_at_a_time:
-            return await (await self._execution(command, options)).run()
+            return await self._execution(command, options).run()
 
     async def start(self, command: str, **options: Unpack[ExecOptions]) -> AsyncProcess:
         """Its changes to the session count from when it ends."""
-        return AsyncProcess(self._attempt, await self._execution(command, options))
+        return AsyncProcess(self._attempt, self._execution(command, options))
 
-    async def _execution(self, command: str, own: ExecOptions) -> Execution:
-        if not self._options.get("shell"):
-            found = await Execution(self._attempt, command_spec(_FIND_SHELL, {}), None).run()
-            self._options["shell"] = found.stdout.decode(errors="replace").strip() or "sh"
+    def _execution(self, command: str, own: ExecOptions) -> Execution:
         steps = [
             f"export {shlex.quote(f'{k}={v}')}" for k, v in (own.pop("env", None) or {}).items()
         ]
