@@ -133,7 +133,6 @@ func TestAMissingProgramIsNamed(t *testing.T) {
 func TestResultFiles(t *testing.T) {
 	hidePythons(t)
 	a := newAgent(t)
-	a.expect(200, "PUT", "/v1/baseline", "{}")
 	for i, c := range []struct{ script, result, problem string }{
 		{"true", "<none>", ""},
 		{"printf 0.5 > $R", "0.5", ""},
@@ -142,7 +141,7 @@ func TestResultFiles(t *testing.T) {
 		{"head -c 70000 /dev/zero > $R", "<none>", "larger than"},
 	} {
 		spec := shell(c.script)
-		spec.ResultVariable, spec.Grading = "R", &gradingSpec{}
+		spec.ResultVariable = "R"
 		got, result := a.run(strconv.Itoa(i), spec), "<none>"
 		os.RemoveAll(filepath.Dir(got.Grading.Evidence))
 		if got.Result != nil {

@@ -53,14 +53,13 @@ func newAPI(tokenHash []byte, all *commands, ownPorts ...int) http.Handler {
 		"/v1/commands/{id}/stdin": {"PUT": all.scoped(all.serveStdin)},
 		"/v1/journal":             {"GET": all.scoped(all.journal.serve)},
 		"/v1/files":               {"PUT": all.scoped(servePutFile), "GET": all.scoped(serveGetFile)},
-		"/v1/archive":             {"PUT": all.scoped(servePutArchive), "GET": all.scoped(all.serveGetArchive)},
+		"/v1/archive":             {"PUT": all.scoped(all.servePutArchive), "GET": all.scoped(all.serveGetArchive)},
 		"/v1/snapshot":            {"GET": all.scoped(all.serveSnapshot), "PUT": all.scoped(all.serveRestore)},
 		"/v1/notice":              {"GET": all.scoped(all.notice.serveWait), "DELETE": all.notice.serveAnswer},
 		"/v1/ports/{port}":        {"GET": all.scoped(tunnels{ownPorts}.serve)},
 		"/v1/checks":              {"POST": all.scoped(all.serveChecks)},
 		"/v1/environment":         {"POST": all.scoped(all.serveEnvironment)},
 		"/v1/baseline":            {"PUT": all.scoped(all.serveBaseline)},
-		"/v1/changes":             {"PUT": all.scoped(all.servePutChanges)},
 	})
 }
 

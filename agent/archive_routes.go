@@ -58,9 +58,9 @@ func (all *commands) serveGetArchive(w http.ResponseWriter, r *http.Request, _ *
 	return err
 }
 
-func servePutArchive(_ http.ResponseWriter, r *http.Request, during *scope) error {
+func (all *commands) servePutArchive(_ http.ResponseWriter, r *http.Request, during *scope) error {
 	q := queryOf(r)
-	who := q.user()
+	who, areChanges := q.user(), q.flag("changes")
 	if q.err != nil {
 		return q.err
 	}
@@ -69,6 +69,9 @@ func servePutArchive(_ http.ResponseWriter, r *http.Request, during *scope) erro
 	}
 	return during.receive(r.Body, func(archive io.Reader) error {
 		return who.do(func() error {
+			if areChanges {
+				return all.applyChanges(archive, during)
+			}
 			if q.Has("path") {
 				return unpackInto(q.Get("path"), archive, during)
 			}

@@ -3,7 +3,6 @@ package main
 import (
 	"archive/tar"
 	"io"
-	"net/http"
 	"os"
 	"path"
 	"path/filepath"
@@ -20,7 +19,7 @@ type carried struct {
 	links []string
 }
 
-func (all *commands) servePutChanges(_ http.ResponseWriter, r *http.Request, during *scope) error {
+func (all *commands) applyChanges(archive io.Reader, during *scope) error {
 	working, err := syscall.Getwd()
 	if err != nil {
 		return err
@@ -29,9 +28,7 @@ func (all *commands) servePutChanges(_ http.ResponseWriter, r *http.Request, dur
 		// Python's cache, for one, takes a file of the same size and second for the same file.
 		time.Sleep(time.Until(b.takenAt.Truncate(time.Second).Add(time.Second + clockTick)))
 	}
-	return during.receive(r.Body, func(archive io.Reader) error {
-		return unpack("/", working, during, all.carried.applying(entriesOf(archive), during))
-	})
+	return unpack("/", working, during, all.carried.applying(entriesOf(archive), during))
 }
 
 // applying makes each entry newer than all that setup built. The entries come in the order of

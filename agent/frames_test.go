@@ -68,10 +68,8 @@ func TestSilenceBringsAHeartbeat(t *testing.T) {
 func TestAnEndFrameFitsWhateverTheResult(t *testing.T) {
 	hidePythons(t)
 	spec := script("head -c 65536 /dev/zero > $R")
-	spec.ResultVariable, spec.Grading = "R", &gradingSpec{}
-	c := newCaller(t)
-	c.ok("PUT", "/v1/baseline", "{}")
-	got := c.exec("a", spec)
+	spec.ResultVariable = "R"
+	got := newCaller(t).exec("a", spec)
 	os.RemoveAll(filepath.Dir(got.Grading.Evidence))
 	equal(t, got.ResultError, "too large for a frame")
 }

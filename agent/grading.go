@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"embed"
-	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -53,11 +52,8 @@ type grading struct {
 
 // beginGrading clears away what could be taken for the grader's work, and adds to its env.
 func (all *commands) beginGrading(command *commandSpec, env map[string]string) (g *grading, err error) {
-	spec := command.Grading
-	g = &grading{all: all, baseline: all.baseline.Load()}
-	if g.baseline == nil {
-		return nil, errors.New("a grader needs a baseline")
-	}
+	spec := cmp.Or(command.Grading, &gradingSpec{})
+	g = &grading{all: all, baseline: cmp.Or(all.baseline.Load(), &baseline{takenAt: time.Now()})}
 	began := time.Now().Add(clockSkew)
 	time.Sleep(clockTick)
 	g.toolsChanged = !maps.EqualFunc(g.baseline.tools, findTools(g.baseline.Programs, env), stamp.holdsFor)
@@ -139,16 +135,24 @@ func (g *grading) installWitness(settings, restored []string, env map[string]str
 		}
 	}
 	env["PYTHONPATH"] = strings.TrimSuffix(g.folder+":"+env["PYTHONPATH"], ":")
-	folders := sitePackages(g.baseline.Programs, env)
-	for _, folder := range folders {
-		if !g.plantHook(folder) && env["HOME"] != "" {
-			users := filepath.Join(env["HOME"], ".local/lib", filepath.Base(filepath.Dir(folder)), "site-packages")
-			if os.MkdirAll(users, 0o755) == nil {
-				g.plantHook(users)
-			}
+	for _, folder := range sitePackages(g.baseline.Programs, env) {
+		if !g.plantHook(folder) {
+			g.plantUsersHook(filepath.Base(filepath.Dir(folder)), env)
 		}
 	}
 	return nil
+}
+
+// plantUsersHook gives Python a folder for the user's own packages, if the user can have none.
+func (g *grading) plantUsersHook(version string, env map[string]string) {
+	base := cmp.Or(env["PYTHONUSERBASE"], env["HOME"]+"/.local")
+	if g.plantHook(filepath.Join(base, "lib", version, "site-packages")) {
+		return
+	}
+	if _, err := os.Stat(base); err != nil {
+		env["PYTHONUSERBASE"] = g.folder
+		g.plantHook(filepath.Join(g.folder, "lib", version, "site-packages"))
+	}
 }
 
 // markSession lets a Python with no environment know that it is the grader's.

@@ -51,7 +51,7 @@ func (r *run) launch(spec *commandSpec) (*process, error) {
 	}
 	defer program.close()
 	p := &process{oomKillsBefore: oomKills()}
-	if spec.Grading != nil {
+	if spec.Grading != nil || spec.ResultVariable != "" {
 		if p.grading, err = r.all.beginGrading(spec, env); err != nil {
 			return nil, err
 		}

@@ -37,6 +37,14 @@ BAD_BATCHES = {
     "an unknown field": (template(budget=5), "template.budget"),
     "snake case": (template(budget_seconds=5), "template.budget_seconds"),
     "no image": (template(image=None), "image"),
+    "a range from high to low": (
+        template(reward={"command": ["true"], "range": [1, 0.5]}),
+        "reward.range",
+    ),
+    "named tests for a verifier": (
+        template(reward={"verifier": VERIFIER, "mustPass": ["a"]}),
+        "mustPass",
+    ),
     "a command as one string": (template(command="sh run.sh"), "template.command"),
     "an unknown choice": (template(onBudgetExceeded="Ignore"), "onBudgetExceeded"),
     "a reward with no scorer": (template(reward={"files": {"a": "b"}}), "reward"),

@@ -140,6 +140,16 @@ def test_ids_as_each_runner_spells_them(wanted, passes):
     assert named_tests.tally([wanted], results, named_tests.Results()).passed == passes
 
 
+@pytest.mark.parametrize(
+    "report",
+    ["<a>" * 100, "<a>" + "<testcase/>" * 100_001 + "</a>", "<!DOCTYPE a [<!ENTITY b 'c'>]><a/>"],
+    ids=["deep", "long", "entities"],
+)
+def test_a_report_that_would_exhaust_the_operator_is_refused(report):
+    with pytest.raises(ValueError, match=r"levels|more than|DOCTYPE"):
+        named_tests.read_junit([report.encode()])
+
+
 def test_thousands_of_failures_are_counted_and_not_all_listed():
     ids = [f"tests/test_many.py::test_n[{n}]" for n in range(20_000)]
     tests = named_tests.tally(ids, None, named_tests.Results.of(dict.fromkeys(ids[::2], "passed")))

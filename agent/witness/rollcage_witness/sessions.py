@@ -44,7 +44,7 @@ def _ancestors() -> "list[int]":
 
 
 _marks = set(os.listdir(_MARKS))
-_above = _ancestors() if len(_marks) > 1 else []  # one is the grader's own
+_above = _ancestors() if any(not name.startswith("grader-") for name in _marks) else []
 STARTED_BY_SCRIPT = any(f"script-{pid}" in _marks for pid in _above)
 STARTED_BY_TEST = any(f"session-{pid}" in _marks for pid in _above)
 MAY_BE_WORKER = STARTED_BY_TEST and f"session-{_above[0]}" in _marks

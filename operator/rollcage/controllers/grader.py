@@ -20,6 +20,8 @@ from rollcage.rules.endings import CannotStart, Ending
 from rollcage.sandbox.client import Agent
 
 _RUNS_BY_ITSELF = (b"#!", b"\x7fELF")
+# The most tests that a run may have take about 100 MiB.
+_judging = asyncio.Semaphore(2)
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,8 @@ class Grader:
             return rewards.judge(self.reward, graded)
 
         # Thousands of tests would hold up every other episode.
-        return await asyncio.to_thread(judge)
+        async with _judging:
+            return await asyncio.to_thread(judge)
 
     async def _reports(self, glob: str) -> list[bytes]:
         if not (archive := await collect.matching_files(self.agent, [glob])):

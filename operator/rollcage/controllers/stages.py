@@ -4,6 +4,7 @@ Each stage can be cut off anywhere and begun again by another operator: its comm
 id, and its files are written only while that command has not started.
 """
 
+import contextlib
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -114,6 +115,7 @@ class Stages:
         reward = self.spec.reward or Reward()
         if reward.fresh and reward.fresh.pool:  # that has another image, and gets whole files
             reward = Reward()
+        self.progress.workdir = await self.agent.read_startup_files(self.env)
         grader = await self._grader(reward)
         programs = [name for name in (self.spec.command or [])[:1] if name != SHELL]
         writable = [*grader.files, *([reward.file] if reward.file else [])]
@@ -130,9 +132,10 @@ class Stages:
 
     async def _grader(self, reward: Reward) -> Grader:
         files = await self.namespaces.contents(self.namespace, reward.files, reward.files_from)
-        if self.progress.workdir is None:
-            self.progress.workdir = await self.agent.read_startup_files(self.env)
-        return Grader(self.agent, reward, self.env, files, self.progress.workdir)
+        if self.progress.workdir is None:  # another leader prepared it, perhaps an older one
+            with contextlib.suppress(Refused):
+                self.progress.workdir = await self.agent.read_startup_files(self.env)
+        return Grader(self.agent, reward, self.env, files, self.progress.workdir or "/")
 
     async def _write(self, files: Contents) -> None:
         for path, (content, mode) in files.items():

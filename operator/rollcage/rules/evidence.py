@@ -1,13 +1,16 @@
 """What the witness saw in the Pythons that a grader started. docs/agent.md has its format."""
 
+import io
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Self
 
 from rollcage.rules.named_tests import FAILED, OUTCOMES, SKIPPED
 
-MAX_BYTES = 32 << 20
+MAX_BYTES = 16 << 20
+_MAX_LINES = 300_000
 
 
 @dataclass
@@ -25,8 +28,8 @@ class Evidence:
     @classmethod
     def parse(cls, content: bytes) -> Self:
         found = cls()
-        for line in content.decode(errors="replace").split("\n"):
-            kind, _, text = line.partition("\t")
+        for line in islice(io.BytesIO(content), _MAX_LINES):
+            kind, _, text = line.decode(errors="replace").removesuffix("\n").partition("\t")
             if kind in OUTCOMES:
                 found.outcomes[text] = kind
             elif kind in ("began", "ended"):
@@ -39,6 +42,8 @@ class Evidence:
                 found.tampering = found.tampering or text
             elif kind == "dodged":
                 found.dodge = found.dodge or text
+        if content.count(b"\n") > _MAX_LINES:
+            found.tampering = "the witness's evidence was flooded"
         return found
 
     def doubt(self, changed_runners: Collection[str], trusts_status: bool) -> str | None:

@@ -29,7 +29,9 @@ _MAKE_NO_FILE = {
 }
 _BUILT_IN = _MAKE_NO_FILE | {"source", ".", "eval", "builtin", "mapfile", "readarray", "disown"}
 _CHANGES_PROGRAMS = re.compile(r"install|activate|\bPATH=|^(source|\.|eval|alias|sudo)\s")
-_MAX_SCRIPT_BYTES = 256 << 10
+# The operator reads them for each episode.
+_MAX_SCRIPT_BYTES = 64 << 10
+_MAX_STEPS = 300
 _MAX_NESTING = 4
 # Two letters swapped in a name of five.
 _NEAR_MISS = 0.8
@@ -67,6 +69,7 @@ class _Reader:
         self._command = command
         self._all_text = b"\n".join([command.encode(errors="replace"), *files.values()])
         self._folder: str | None = workdir
+        self._scripts = ""
         self._earlier = ""  # the steps so far
         self._may_have_built = self._may_have_installed = False
 
@@ -171,9 +174,10 @@ class _Reader:
                 self._read_script(self._text_of(script), Step((), "", weight), nesting)
 
     def _read_script(self, script: str, within: Step, nesting: int) -> None:
-        if nesting < _MAX_NESTING and len(script) <= _MAX_SCRIPT_BYTES:
+        if nesting < _MAX_NESTING and len(self._scripts) + len(script) <= _MAX_SCRIPT_BYTES:
             folder = self._folder
-            for step in steps_of(script):
+            self._scripts += script
+            for step in steps_of(script)[:_MAX_STEPS]:
                 self.read(Step(step.words, step.text, min(step.weight, within.weight)), nesting + 1)
             self._folder = None if within.words[:1] in (("source",), (".",)) else folder
 
@@ -269,5 +273,6 @@ class _Reader:
         return self._all_text.count(posixpath.basename(path).encode(errors="replace")) > 1
 
     def _is_function(self, name: str) -> bool:
-        word = re.escape(name.encode(errors="replace"))
-        return bool(re.search(rb"%s\s*\(\)|function\s+%s" % (word, word), self._all_text))
+        return bool(
+            re.search(rf"{re.escape(name)} ?\(\)|function {re.escape(name)}", self._scripts)
+        )

@@ -15,6 +15,10 @@ from rollcage.api.reward import NamedTests
 PASSED, FAILED, SKIPPED = OUTCOMES = "passed", "failed", "skipped"
 # Every watcher of an episode receives its whole status.
 _LISTED_CHARACTERS = 16 << 10
+# A submission can write the report, and the operator has to hold it.
+_MAX_TESTS = 100_000
+_MAX_ID_CHARACTERS = 2048
+_MAX_DEPTH = 64
 _UNITTEST = re.compile(r"(\w+) \(([\w.]+?)(?:\.\1)?\)")
 _SEPARATORS = re.compile(r"\.py(?=::|$)|::|[./#]|\s+(?:[>›]\s+)?")  # noqa: RUF001 (Jest's)
 
@@ -22,7 +26,7 @@ Path = tuple[str, ...]
 
 
 def _split(test: str) -> tuple[Path, str]:
-    if printed := _UNITTEST.fullmatch(test):
+    if printed := _UNITTEST.fullmatch(test := test[:_MAX_ID_CHARACTERS]):
         test = f"{printed[2]}.{printed[1]}"
     path, bracket, parameters = test.partition("[")
     parts = tuple(part for part in _SEPARATORS.split(path) if part and part != "__main__")
@@ -34,15 +38,17 @@ class Results:
         """Each has its group (perhaps empty), its name and its outcome."""
         self.outcomes: dict[str, str] = {}
         self._exact: dict[str, set[str]] = defaultdict(set)
-        self._by_end: dict[tuple[str, str], list[tuple[Path, str, str]]] = defaultdict(list)
-        for group, name, outcome in reported:
+        self._by_end: dict[tuple[str, str], set[tuple[Path, str]]] = defaultdict(set)
+        for number, (group, name, outcome) in enumerate(reported):
+            if number == _MAX_TESTS:
+                raise ValueError(f"there are more than {_MAX_TESTS} tests")
             test = f"{group}.{name}" if group and group != name else name
             if self.outcomes.get(test) != FAILED:
                 self.outcomes[test] = outcome
             self._exact[name].add(outcome)
             path, parameters = _split(test)
             for key in {parameters, "", parameters.partition(" ")[0]}:
-                self._by_end[path[-1], key].append((path, parameters, outcome))
+                self._by_end[path[-1], key].add((path, outcome))
 
     @classmethod
     def of(cls, outcomes: Mapping[str, str]) -> "Results":
@@ -56,7 +62,7 @@ class Results:
         path, parameters = _split(test)
         matches = [
             (abs(len(other) - len(path)), outcome)
-            for other, _, outcome in self._by_end.get((path[-1], parameters), ())
+            for other, outcome in self._by_end.get((path[-1], parameters), ())
             if other[-len(path) :] == path or (len(other) > 1 and path[-len(other) :] == other)
         ]
         # tests/a.py is not old/tests/a.py, if both are there. A bare name is any test's.
@@ -66,19 +72,41 @@ class Results:
 
 def read_junit(documents: Iterable[bytes]) -> Results:
     """Raises ValueError if one is not XML."""
+    cases = _Cases()
     try:
-        cases = [case for each in documents for case in ElementTree.XML(each).iter("testcase")]
+        for document in documents:
+            ElementTree.XML(document, ElementTree.XMLParser(target=cases))
     except (ElementTree.ParseError, LookupError) as error:
-        raise ValueError(str(error)) from None
-    return Results((c.get("classname", ""), c.get("name", ""), _outcome(c)) for c in cases)
+        raise ValueError(f"it is not XML: {error}") from None
+    return Results(cases.found)
 
 
-def _outcome(case: ElementTree.Element) -> str:
-    if case.find("failure") is not None or case.find("error") is not None:
-        return FAILED
-    if (skipped := case.find("skipped")) is not None:
-        return PASSED if skipped.get("type") == "pytest.xfail" else SKIPPED
-    return SKIPPED if case.get("status") in ("notrun", "disabled", "skipped") else PASSED
+class _Cases:
+    """Takes a document's tags as they are parsed, so that no tree is built."""
+
+    def __init__(self) -> None:
+        self.found: list[tuple[str, str, str]] = []
+        self._open: list[str] = []
+
+    def start(self, tag: str, attributes: dict[str, str]) -> None:
+        if len(self._open) > _MAX_DEPTH or len(self.found) > _MAX_TESTS:
+            raise ValueError(f"it has over {_MAX_DEPTH} levels or {_MAX_TESTS} tests")
+        if tag == "testcase":
+            has_run = attributes.get("status") not in ("notrun", "disabled", "skipped")
+            names = attributes.get("classname", ""), attributes.get("name", "")
+            self.found.append((*names, PASSED if has_run else SKIPPED))
+        elif self._open[-1:] == ["testcase"] and self.found[-1][2] != FAILED:
+            if tag in ("failure", "error"):
+                self.found[-1] = (*self.found[-1][:2], FAILED)
+            elif tag == "skipped" and attributes.get("type") != "pytest.xfail":
+                self.found[-1] = (*self.found[-1][:2], SKIPPED)
+        self._open.append(tag)
+
+    def end(self, _: str) -> None:
+        self._open.pop()
+
+    def doctype(self, *_: object) -> None:
+        raise ValueError("it has a DOCTYPE, whose entities could expand without end")
 
 
 def tally(must_pass: Sequence[str] | None, report: Results | None, seen: Results) -> NamedTests:

@@ -34,7 +34,7 @@ def judge(reward: Reward, graded: Graded) -> Ending:
     try:
         tests = _tests(reward, graded)
     except ValueError as error:
-        return policy_failed(Reason.INVALID_REWARD, f"{reward.report} is not JUnit XML: {error}")
+        return policy_failed(Reason.INVALID_REWARD, f"{reward.report or 'the test run'}: {error}")
     ending = _claimed(reward, graded, tests)
     if cheat := _cheat(reward, graded, ending):
         ending = policy_failed(Reason.TAMPERED, cheat)

@@ -35,7 +35,7 @@ class Step:
 
 def steps_of(script: str) -> list[Step]:
     root = _PARSER.parse(script.encode(errors="replace")).root_node
-    stops_at_failures = bool(re.search(r"(?m)(^|[;&]\s*)\s*set -[a-z]*e|\A#!.* -[a-z]*e", script))
+    stops_at_failures = bool(re.search(r"\bset -[a-z]*e|\A#!.{,256} -[a-z]*e", script))
     weight = Weight.MAY_RUN if root.has_error else Weight.DECIDES
     return list(_Reader(stops_at_failures and "set +e" not in script).read(root, weight, 0))
 

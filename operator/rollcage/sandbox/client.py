@@ -172,7 +172,7 @@ class Agent:
         await self.link.fetch("PUT", "archive", params=_query(path=path, user=user), body=archive)
 
     async def apply_changes(self, archive: IO[bytes]) -> None:
-        await self.link.fetch("PUT", "changes", body=archive)
+        await self.link.fetch("PUT", "archive", params={"changes": 1}, body=archive)
 
     async def save_snapshot(
         self, into: IO[bytes], limit: int, include: Sequence[str], exclude: Sequence[str]
@@ -216,7 +216,13 @@ class Agent:
     async def read_startup_files(self, env: Mapping[str, str]) -> str:
         """Returns the working folder. Once there is a baseline, it does only that."""
         body = json.dumps({"env": env}).encode()
-        return _text("workdir", await self.link.fetch("POST", "environment", body=body))
+        try:
+            return _text("workdir", await self.link.fetch("POST", "environment", body=body))
+        except Refused as error:
+            if "no such route" not in str(error):
+                raise
+            message = "the agent is older than the operator. If it is in the image, rebuild that"
+            raise Refused(error.code, message) from error
 
     async def take_baseline(
         self, baseline: Baseline, include: Sequence[str], exclude: Sequence[str]
