@@ -158,6 +158,8 @@ def test_a_flag_is_not_applied_to_one_of_several_batches():
         ("run - --budget 0s", "1s or more"),
         ("run - --map id=a", "--tasks"),
         ("run - --tasks -", "not both"),
+        ("run - --preset swe-bench", "--tasks"),
+        ("run --tasks t", "Give a manifest"),
         ("run - --tasks t --map id", "FIELD=COLUMN"),
         ("results b -n Team_A", "lower-case"),
         ("--context prod demo", "own cluster"),

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from rollcage.api.base import MAX_OBJECT_BYTES, Json, explain
 from rollcage.api.crd import RESOURCES
+from rollcage.api.names import API_VERSION
 from rollcage.cli import output
 from rollcage.errors import RollcageError
 from rollcage.tasks import json_files, yaml_files
@@ -36,6 +37,18 @@ def read(file: Path, change: Callable[[list[Json]], bool] = lambda _: False) -> 
         raise RollcageError(f"{source.label} has none of {', '.join(RESOURCES)}.")
     each(_check, " with the flags that change it" if change(list(found.values())) else "")
     return list(found.values())
+
+
+def bare_batch(name: str, change: Callable[[list[Json]], bool]) -> list[Json]:
+    """In place of a manifest, for tasks that say all there is to say."""
+    metadata = {"generateName": f"{name}-"}
+    batch = {"apiVersion": API_VERSION, "kind": "RolloutBatch", "metadata": metadata}
+    change([batch])
+    try:
+        return [_check(batch)]
+    except ValueError as error:
+        problem = explain(error) if isinstance(error, ValidationError) else error
+        raise RollcageError(f"The batch is not valid:\n{problem}") from None
 
 
 def show(documents: list[Json], form: str) -> None:

@@ -51,5 +51,12 @@ def apply(documents: list[Json], flags: Mapping[str, Any]) -> bool:
     return bool(given)
 
 
+def template_of(documents: list[Json]) -> Json:
+    """That of the first batch. Empty if it is malformed, which is reported later."""
+    spec = next((each.get("spec") for each in documents if each["kind"] == "RolloutBatch"), None)
+    template = spec.get("template") if isinstance(spec, dict) else None
+    return template if isinstance(template, dict) else {}
+
+
 def _spelled(flag: str) -> str:
     return "--" + flag.replace("_", "-")

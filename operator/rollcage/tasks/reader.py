@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from rollcage.api.base import MAX_OBJECT_BYTES, Json, explain
 from rollcage.api.batch import MAX_TASKS, Task
-from rollcage.tasks import csv_files, json_files, parquet_files, yaml_files
+from rollcage.tasks import csv_files, json_files, parquet_files, presets, yaml_files
 from rollcage.tasks.columns import Columns, listed
 from rollcage.tasks.source import Record, Source
 
@@ -31,41 +31,53 @@ def read_tasks(
     file: str | os.PathLike[str],
     columns: Mapping[str, str] | None = None,
     *,
+    preset: str | None = None,
+    template: Json | None = None,
     first: int | None = None,
     note: Callable[[str], None] = _log.warning,
 ) -> list[Json]:
     """The tasks of one batch, for `client.batch(tasks=...)` or a manifest's `spec.tasks`.
 
     `columns` maps a task's fields to the file's columns: {"files./work/prompt.txt": "prompt"}.
-    `first` stops after that many. `note` is told of columns that were not used. Raises InvalidSpec,
-    with the file, line and cause.
+    `preset` names a data set whose rows need no mapping: "swe-bench". Its defaults give way to
+    what the batch's `template` sets. `first` stops after that many. `note` is told of columns that
+    were not used. Raises InvalidSpec, with the file, line and cause.
     """
     source, mapping = Source.of(Path(file)), Columns(columns or {})
     tasks: list[Json] = []
-    for place, task in itertools.islice(_tasks(source, mapping), first):
+    for place, task in itertools.islice(_tasks(source, mapping, preset, template), first):
         if len(tasks) == MAX_TASKS:
             cause = f"a batch may have {MAX_TASKS:,} tasks. Split the file, or take only the first."
             raise source.error(place, cause)
         tasks.append(task)
     if not tasks:
         raise source.error(None, "has no tasks.")
-    if mapping.unused:
+    if mapping.unused and preset is None:
         note(f"{source.label} has columns that fill no field: {listed(mapping.unused)}.")
     return tasks
 
 
 def iter_tasks(
-    file: str | os.PathLike[str], columns: Mapping[str, str] | None = None
+    file: str | os.PathLike[str],
+    columns: Mapping[str, str] | None = None,
+    *,
+    preset: str | None = None,
+    template: Json | None = None,
 ) -> Iterator[Json]:
     """As `read_tasks`, for a data set of any number of tasks, from which a trainer draws."""
-    return (task for _, task in _tasks(Source.of(Path(file)), Columns(columns or {})))
+    found = _tasks(Source.of(Path(file)), Columns(columns or {}), preset, template)
+    return (task for _, task in found)
 
 
-def _tasks(source: Source, columns: Columns) -> Iterator[tuple[str, Json]]:
+def _tasks(
+    source: Source, columns: Columns, preset: str | None, template: Json | None
+) -> Iterator[tuple[str, Json]]:
+    from_row = None if preset is None else presets.named(preset)
     places: dict[str, str] = {}
     for number, record in enumerate(_records(source)):
         try:
-            task = _checked(columns.task(record, number))
+            given = from_row(record.values, template or {}) if from_row else {}
+            task = _checked(given | columns.task(record, number))
         except (ValueError, RecursionError) as error:
             cause = explain(error) if isinstance(error, ValidationError) else str(error)
             raise source.error(record.place, cause) from None

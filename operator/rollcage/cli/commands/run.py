@@ -16,12 +16,23 @@ def _instead(text: str, **limits: Any) -> Any:
 
 
 def run(
-    file: Annotated[Path, typer.Argument(help="A manifest in YAML or JSON, or - for stdin.")],
+    file: Annotated[
+        Path | None,
+        typer.Argument(help="A manifest in YAML or JSON, or - for stdin. --preset needs none."),
+    ] = None,
     tasks: Annotated[
         Path | None,
         typer.Option(
             help="JSON Lines, JSON, YAML, CSV or Parquet, or - for stdin. "
             "They replace the batch's tasks.",
+            rich_help_panel=_TASKS,
+        ),
+    ] = None,
+    preset: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="The data set that the rows are from: swe-bench.",
             rich_help_panel=_TASKS,
         ),
     ] = None,
@@ -71,8 +82,10 @@ def run(
     spend limit stopped a batch.
     """
     flags = dict(locals())
-    if tasks is None and (columns or first):
-        raise typer.BadParameter("--map and --first are for the file that --tasks names.")
+    if tasks is None and (preset or columns or first):
+        raise typer.BadParameter("--preset, --map and --first are for the file that --tasks names.")
+    if file is None and not preset:
+        raise typer.BadParameter("Give a manifest, or --tasks and --preset.")
     if str(file) == str(tasks) == "-":
         raise typer.BadParameter("stdin can hold the manifest or the tasks, not both.")
     mapping = _mapping(columns or [])
@@ -80,8 +93,18 @@ def run(
     from rollcage.cli import display, manifests, overrides
     from rollcage.tasks import read_tasks
 
-    flags["tasks"] = tasks and read_tasks(tasks, mapping, first=first, note=display.say)
-    documents = manifests.read(file, lambda found: overrides.apply(found, flags))
+    def change(found: list[dict[str, Any]]) -> bool:
+        # The other flags go first, because a preset's defaults give way to the template.
+        is_changed = overrides.apply(found, flags | {"tasks": None})
+        if tasks is None:
+            return is_changed
+        template = overrides.template_of(found)
+        read = read_tasks(
+            tasks, mapping, preset=preset, template=template, first=first, note=display.say
+        )
+        return overrides.apply(found, {"tasks": read})
+
+    documents = manifests.read(file, change) if file else manifests.bare_batch(str(preset), change)
     if dry_run:
         manifests.show(documents, output)
     else:
