@@ -11,6 +11,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack
 
 from rollcage.errors import InvalidSpec, RollcageError
 from rollcage.sdk import specs
+from rollcage.sdk.check import CheckReport
 from rollcage.sdk.client import AsyncClient
 from rollcage.sdk.commands import AsyncProcess, Command, ExecOptions
 from rollcage.sdk.connection import Route
@@ -257,6 +258,9 @@ class Client(_Closing[AsyncClient]):
 
     def batch(self, tasks: Iterable[specs.Task], **spec: Any) -> Step:
         return Step(self._loop, self._loop.run(lambda: self._inner.batch(tasks, **spec)))
+
+    def check(self, tasks: Iterable[specs.Task], **spec: Any) -> CheckReport:
+        return self._loop.run(lambda: self._inner.check(tasks, **spec))
 
     def steps(
         self, batches: Iterable[Iterable[specs.Task]], *, prefetch: int = 1, **spec: Any

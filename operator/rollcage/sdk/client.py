@@ -5,19 +5,22 @@ import contextlib
 import json
 import logging
 import secrets
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
 from rollcage.api.base import Json
+from rollcage.api.batch import BatchSpec
 from rollcage.api.episode import EpisodePhase
 from rollcage.api.verdicts import Reason
 from rollcage.errors import InvalidSpec, RollcageError, Unreachable
 from rollcage.kube import kinds
 from rollcage.kube.credentials import Credentials
 from rollcage.results import task_lists
+from rollcage.rules.trials import DEFAULT_REPEATS, TrialBatch
 from rollcage.sdk import specs
 from rollcage.sdk.attempt import Attempt, last_attempt, loss_of, verdict_as_loss
+from rollcage.sdk.check import CheckReport, check
 from rollcage.sdk.connection import Connection, Options, Route
 from rollcage.sdk.errors import SandboxLost
 from rollcage.sdk.opening import Opening
@@ -30,6 +33,9 @@ from rollcage.sdk.stream import AsyncStream, Tasks
 from rollcage.sdk.verifier import AsyncVerifier
 
 logger = logging.getLogger(__name__)
+
+# Leaves room in a batch's name for its trial's.
+_CHECK_NAME_CHARACTERS = 32
 
 
 class AsyncClient:
@@ -126,21 +132,33 @@ class AsyncClient:
     ) -> Opening[AsyncStep]:
         """Starts a step. `spec` has a RolloutBatch's fields, and its template's, in snake case."""
         wanted = specs.batch_spec(tasks, spec)
-        fitted, task_list = task_lists.fit(wanted.to_json())
-        specs.check_size(fitted)
+        number = "" if wanted.step is None else f"{wanted.step}-"
+        return self._open(wanted, name or f"step-{number}{secrets.token_hex(4)}", detached)
 
-        async def start() -> AsyncStep:
-            connection = await self._connect()
-            number = "" if wanted.step is None else f"{wanted.step}-"
-            given = name or f"step-{number}{secrets.token_hex(4)}"
-            batch = await connection.create(kinds.BATCH, given, fitted, detached)
-            if task_list:
-                await task_lists.upload(connection.kube, task_list, self._options.gateway_url)
-            return AsyncStep(
-                connection, batch, wanted, self.run(wanted.run) if wanted.run else None
-            )
+    async def check(
+        self,
+        tasks: Iterable[specs.Task],
+        *,
+        name: str | None = None,
+        repeats: int = DEFAULT_REPEATS,
+        labels: Mapping[str, str] | None = None,
+        note: Callable[[str], None] = logger.info,
+        **spec: Any,
+    ) -> CheckReport:
+        """Runs each task with no policy, `repeats` times with its `solution`, and with cheats.
 
-        return Opening(start())
+        `spec` is as for `batch`. The batches get `labels`, such as Kueue's, and belong to no run.
+        `note` is told of progress.
+        """
+        if spec.pop("detached", False):
+            raise InvalidSpec("detached: a check ends with its client")
+        prefix = (name or "check")[:_CHECK_NAME_CHARACTERS].rstrip("-.")
+
+        def start(batch: TrialBatch) -> Opening[AsyncStep]:
+            given = f"{prefix}-{batch.policy}-{secrets.token_hex(4)}"
+            return self._open(batch.spec, given, False, {"labels": dict(labels or {})})
+
+        return await check(start, specs.batch_spec(tasks, spec), repeats, note)
 
     async def steps(
         self,
@@ -193,6 +211,21 @@ class AsyncClient:
         """The log and the advice of the batches whose `run` is this name."""
         run = AsyncRun(self._connect, name)
         return self._runs.setdefault(run.name, run)
+
+    def _open(
+        self, spec: BatchSpec, name: str, detached: bool, metadata: Json | None = None
+    ) -> Opening[AsyncStep]:
+        fitted, task_list = task_lists.fit(spec.to_json())
+        specs.check_size(fitted)
+
+        async def start() -> AsyncStep:
+            connection = await self._connect()
+            batch = await connection.create(kinds.BATCH, name, fitted, detached, metadata)
+            if task_list:
+                await task_lists.upload(connection.kube, task_list, self._options.gateway_url)
+            return AsyncStep(connection, batch, spec, self.run(spec.run) if spec.run else None)
+
+        return Opening(start())
 
     async def _connect(self) -> Connection:
         async with self._connecting:

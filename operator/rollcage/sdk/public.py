@@ -3,6 +3,7 @@
 from rollcage.errors import AccessDenied, InvalidSpec, RollcageError, Unreachable
 from rollcage.reports.stopping import Advice
 from rollcage.rules.groups import TaskCut
+from rollcage.rules.soundness import Soundness, TaskCheck, Trial
 from rollcage.sdk.blocking import (
     Client,
     Process,
@@ -14,6 +15,7 @@ from rollcage.sdk.blocking import (
     Tunnel,
     Verifier,
 )
+from rollcage.sdk.check import CheckReport
 from rollcage.sdk.client import AsyncClient
 from rollcage.sdk.commands import AsyncProcess
 from rollcage.sdk.errors import (
@@ -38,9 +40,9 @@ from rollcage.sdk.verifier import AsyncVerifier
 
 __all__ = [
     "AccessDenied", "Advice", "AsyncClient", "AsyncProcess", "AsyncRun", "AsyncSandbox",
-    "AsyncShell", "AsyncStep", "AsyncStream", "AsyncTunnel", "AsyncVerifier", "Client",
-    "ExecResult", "FileNotFound", "Group", "InvalidSpec", "IsADirectory", "LimitExceeded",
+    "AsyncShell", "AsyncStep", "AsyncStream", "AsyncTunnel", "AsyncVerifier", "CheckReport",
+    "Client", "ExecResult", "FileNotFound", "Group", "InvalidSpec", "IsADirectory", "LimitExceeded",
     "NotADirectory", "Output", "PermissionDenied", "Process", "Result", "RollcageError", "Run",
-    "Sandbox", "SandboxError", "SandboxLost", "Shell", "StartFailed", "Step", "Stream", "TaskCut",
-    "Tunnel", "Unreachable", "UnsafeArchive", "Verifier",
+    "Sandbox", "SandboxError", "SandboxLost", "Shell", "Soundness", "StartFailed", "Step", "Stream",
+    "TaskCheck", "TaskCut", "Trial", "Tunnel", "Unreachable", "UnsafeArchive", "Verifier",
 ]  # fmt: skip
