@@ -2,11 +2,13 @@
 
 import json
 import random
+import shlex
 from collections.abc import Callable
 from enum import StrEnum
 from importlib.resources import files
 
 from rollcage.api.base import Json
+from rollcage.api.commands import for_shell
 from rollcage.api.names import API_VERSION
 from rollcage.local import libraries
 
@@ -59,7 +61,7 @@ def batch(
                 "budgetSeconds": budget_seconds,
                 "reward": {
                     "files": {"/tests/grade.py": (scripts / "grade.py").read_text()},
-                    "command": ["python", "-IS", "/tests/grade.py"],
+                    "command": ["python", "/tests/grade.py"],
                 },
             },
         },
@@ -81,8 +83,10 @@ def _task(problem: Json, acts: list[Act]) -> Json:
         solution = problem["prompt"] + bodies.get(act, problem["canonical_solution"])
         script.append({"act": act, "solution": solution})
     test = f"{problem['test']}\ncheck({problem['entry_point']})\n"
+    reference = shlex.quote(problem["prompt"] + problem["canonical_solution"])
     return {
         "id": problem["task_id"],
         "files": {"/work/script.json": json.dumps(script)},
         "reward": {"files": {"/tests/test.py": test}},
+        "solution": for_shell(f"printf %s {reference} >/work/solution.py"),
     }
