@@ -11,6 +11,7 @@ from typer.core import TyperGroup
 
 from rollcage import __version__
 from rollcage.cli.commands import cluster, episodes, pods
+from rollcage.cli.commands.check import check
 from rollcage.cli.commands.run import run
 from rollcage.cli.options import Context, Kubeconfig, Namespace
 from rollcage.cli.plan import plan
@@ -94,6 +95,7 @@ def version() -> None:
 
 
 app.command()(run)
+app.command()(check)
 app.command()(episodes.results)
 app.command()(episodes.logs)
 app.command()(episodes.artifacts)

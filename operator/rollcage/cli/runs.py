@@ -23,20 +23,14 @@ _READING_SECONDS = 60
 
 
 def run(target: Target, documents: list[Json], form: str = "table", wait: bool = True) -> int:
-    for document in documents:
-        own = document["metadata"].get("namespace")
-        if target.namespace and own not in (None, target.namespace):
-            raise RollcageError(f"The manifest's namespace is {own}, not {target.namespace}.")
-
+    refuse_other_namespaces(target, documents)
     applied: list[Json] = []
 
     async def apply_and_follow() -> list[Json]:
         async with target.connect() as kube, contextlib.AsyncExitStack() as afterwards:
             # Batches go last, after the Secrets and pools that they name.
-            ordered = [*map(_fitted, sorted(documents, key=_is_runnable))]
-            # All or nothing: a changed ConfigMap would reach a batch that is already running.
-            for document, _ in ordered:
-                await _send(kube, document, dry_run=True)
+            ordered = [*map(_fitted, sorted(documents, key=is_runnable))]
+            await rehearse(kube, [document for document, _ in ordered])
             for each, tasks in ordered:
                 sending = _submit_and_keep(kube, each, afterwards) if wait else submit(kube, each)
                 obj = await sending
@@ -45,14 +39,14 @@ def run(target: Target, documents: list[Json], form: str = "table", wait: bool =
                 applied.append(obj)
             return [
                 row
-                for obj in filter(_is_runnable, applied if wait else [])
+                for obj in filter(is_runnable, applied if wait else [])
                 for row in await watch(kube, obj, summarize=form == "table")
             ]
 
     try:
         rows = asyncio.run(apply_and_follow())
     except KeyboardInterrupt:
-        for obj in filter(_is_runnable, applied):
+        for obj in filter(is_runnable, applied):
             name = "{name} -n {namespace}".format_map(obj["metadata"])
             display.say(f"Stopped watching. It runs on: see `rollcage results {name}`,")
             display.say(f"or end it with `rollcage cancel {name}`.")
@@ -63,6 +57,19 @@ def run(target: Target, documents: list[Json], form: str = "table", wait: bool =
         for obj in applied:
             print(f"{obj['kind'].lower()}/{obj['metadata']['name']}")
     return exit_status(rows)
+
+
+def refuse_other_namespaces(target: Target, documents: list[Json]) -> None:
+    for document in documents:
+        own = document["metadata"].get("namespace")
+        if target.namespace and own not in (None, target.namespace):
+            raise RollcageError(f"The manifest's namespace is {own}, not {target.namespace}.")
+
+
+async def rehearse(kube: Kube, documents: list[Json]) -> None:
+    """All or nothing: a changed ConfigMap would reach a batch that is already running."""
+    for document in documents:
+        await _send(kube, document, dry_run=True)
 
 
 def exit_status(rows: list[Json]) -> int:
@@ -150,5 +157,5 @@ async def watch(
     return rows
 
 
-def _is_runnable(obj: Json) -> bool:
+def is_runnable(obj: Json) -> bool:
     return kinds.BY_NAME[obj["kind"]] in RUNNABLE
