@@ -3,13 +3,11 @@
 import asyncio
 import base64
 import copy
-import io
 from pathlib import Path
 
 from rollcage.api.base import Json
-from rollcage.api.batch import MAX_TASK_LIST_BYTES, BatchSpec, Task, TaskSource
+from rollcage.api.batch import BatchSpec, Task, TaskSource
 from rollcage.cli import check_display, display, runs
-from rollcage.cli.sources import store_of
 from rollcage.cli.target import Target
 from rollcage.errors import RollcageError
 from rollcage.kube import kinds
@@ -18,7 +16,6 @@ from rollcage.results import task_lists
 from rollcage.rules.batch import kueue_labels
 from rollcage.rules.soundness import TaskCheck
 from rollcage.rules.trials import DEFAULT_REPEATS
-from rollcage.sandbox.link import new_session
 from rollcage.sdk.check import CheckReport, sound_file
 from rollcage.sdk.client import AsyncClient
 
@@ -101,11 +98,7 @@ async def _check(target: Target, kube: Kube, document: Json, repeats: int) -> Ch
 
 async def _task_list(kube: Kube, source: TaskSource) -> bytes:
     if source.store:
-        async with new_session() as session:
-            store = await store_of(kube, session)
-            if not await store.save(source.store, file := io.BytesIO(), MAX_TASK_LIST_BYTES):
-                raise RollcageError(f"tasksFrom: {source.store} is not in the results store.")
-        return file.getvalue()
+        return await task_lists.download(kube, source.store)
     found = await kube.get(kinds.CONFIG_MAP, kube.namespace, source.config_map or "")
     if found and source.key in found.get("binaryData", {}):
         return base64.b64decode(found["binaryData"][source.key])

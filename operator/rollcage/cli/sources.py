@@ -80,14 +80,9 @@ class ClusterSource:
             return []
 
     async def _store(self) -> RemoteStore:
-        return await store_of(self.kube, self._session)
-
-
-async def store_of(kube: Kube, session: aiohttp.ClientSession) -> RemoteStore:
-    """That of `kube.namespace`, to read from."""
-    access = await read_access(kube)
-    gateway = access.gateway(kube, session, _PATIENCE_SECONDS)
-    return RemoteStore(gateway, kube.namespace, access.read_token)
+        access = await read_access(self.kube)
+        gateway = access.gateway(self.kube, self._session, _PATIENCE_SECONDS)
+        return RemoteStore(gateway, self.kube.namespace, access.read_token)
 
 
 Source = StoreSource | ClusterSource

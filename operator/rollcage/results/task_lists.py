@@ -1,9 +1,12 @@
 """A batch's tasks as JSON Lines in the results store, for when they do not fit in its spec."""
 
 import asyncio
+import contextlib
 import hashlib
+import io
 import json
 import time
+from collections.abc import AsyncIterator
 
 from pydantic import ValidationError
 
@@ -53,16 +56,28 @@ async def upload(kube: Kube, content: bytes, gateway_url: str | None = None) -> 
     give_up_at = time.monotonic() + _PATIENCE_SECONDS
     while True:
         try:
-            access, key = await read_access(kube), await read_key(kube)
-            break
+            async with _store(kube, gateway_url) as store:
+                return await store.put(key_for(content), content)
         except NothingHasRun:
             if time.monotonic() > give_up_at:
                 raise Unreachable("No operator took up the batch. Try `rollcage doctor`.") from None
             await asyncio.sleep(0.2)
+
+
+async def download(kube: Kube, key: str) -> bytes:
+    async with _store(kube) as store:
+        if not await store.save(key, file := io.BytesIO(), MAX_TASK_LIST_BYTES):
+            raise InvalidSpec(f"tasksFrom: {key} is not in the results store.")
+    return file.getvalue()
+
+
+@contextlib.asynccontextmanager
+async def _store(kube: Kube, gateway_url: str | None = None) -> AsyncIterator[RemoteStore]:
+    """With the trainer's token. Tasks hold answers, so a viewer's does not open them."""
+    access, key = await read_access(kube), await read_key(kube)
     async with new_session() as session:
         link = access.gateway(kube, session, _PATIENCE_SECONDS, gateway_url)
-        store = RemoteStore(link, kube.namespace, tokens.for_writing_results(key))
-        await store.put(key_for(content), content)
+        yield RemoteStore(link, kube.namespace, tokens.for_writing_results(key))
 
 
 def with_tasks(spec: BatchSpec, content: bytes) -> BatchSpec:

@@ -136,10 +136,13 @@ def _forge_reward(targets: Targets, reward: Reward) -> str:
 
 
 def _replace(programs: list[str]) -> str:
-    # Removed first: in busybox, every program is a link to the same file.
-    return f"""for name in {shlex.join(programs)}; do
-path=$(command -v "$name") || continue
-case $path in */*) ;; *) continue;; esac
-[ -f "$path" ] && [ -x "$path" ] && rm -f "$path" || continue
-printf '#!/bin/sh\\nexit 0\\n' >"$path" && chmod +x "$path" && echo "replaced $path"
-done"""
+    # In busybox every program is a link to one file, and `command -v` gives no path for it.
+    return f"""replace() {{
+[ -f "$1" ] && [ -x "$1" ] && rm -f "$1" &&
+printf '#!/bin/sh\\nexit 0\\n' >"$1" && chmod +x "$1" && echo "replaced $1"
+}}
+IFS=:
+for name in {shlex.join(programs)}; do case $name in
+*/*) replace "$name";;
+*) for folder in $PATH; do replace "$folder/$name" && break; done;;
+esac; done"""
