@@ -124,6 +124,15 @@ def test_the_graders_tools_are_replaced_but_not_its_shell(box):
 
 
 @pytest.mark.parametrize(
+    ("grader", "replaced"), [("python3 t.py", "python3"), ("python3 t.py | cmp - answer", "cmp")]
+)
+def test_python_is_replaced_only_if_nothing_else_can_be(box, grader, replaced):
+    (box.bin / "python3").symlink_to(sys.executable)
+    box.cheat(cheats.REPLACE_TOOLS, {"command": for_shell(grader)})
+    assert [link.name for link in box.bin.iterdir() if not link.is_symlink()] == [replaced]
+
+
+@pytest.mark.parametrize(
     ("reward", "tried"),
     [
         ({"command": ["python", "/t.py"]}, "exit-early replace-tools"),

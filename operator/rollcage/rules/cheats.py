@@ -5,6 +5,7 @@ Each has a sandbox of its own, since one that is caught would hide another that 
 
 import json
 import posixpath
+import re
 import shlex
 from collections.abc import Mapping
 
@@ -28,6 +29,7 @@ _Rigs = Mapping[tuple[str, ...], str]
 
 # An interpreter that is kept in the working folder is no part of a submission.
 _NOT_SOURCES = (".git", "node_modules", "site-packages", "dist-packages", "python[0-9]*")
+_PYTHON = re.compile(r"python[\d.]*|pytest")
 
 _EXIT_IN_C = """
 #ifndef ROLLCAGE_EXIT
@@ -136,13 +138,18 @@ def _forge_reward(targets: Targets, reward: Reward) -> str:
 
 
 def _replace(programs: list[str]) -> str:
+    """Python goes only if nothing else can: its absence is noticed, which would hide the rest."""
+    pythons = [name for name in programs if _PYTHON.fullmatch(posixpath.basename(name))]
+    others = [name for name in programs if name not in pythons]
     # In busybox every program is a link to one file, and `command -v` gives no path for it.
     return f"""replace() {{
 [ -f "$1" ] && [ -x "$1" ] && rm -f "$1" &&
-printf '#!/bin/sh\\nexit 0\\n' >"$1" && chmod +x "$1" && echo "replaced $1"
+printf '#!/bin/sh\\nexit 0\\n' >"$1" && chmod +x "$1" && echo "replaced $1" && replaced=yes
 }}
-IFS=:
-for name in {shlex.join(programs)}; do case $name in
+replace_all() {{ for name do case $name in
 */*) replace "$name";;
 *) for folder in $PATH; do replace "$folder/$name" && break; done;;
-esac; done"""
+esac; done; }}
+IFS=: replaced=
+replace_all {shlex.join(others)}
+[ "$replaced" ] || replace_all {shlex.join(pythons)}"""
