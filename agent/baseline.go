@@ -28,6 +28,8 @@ type baselineRequest struct {
 	Needs []need            `json:"needs"`
 	// Every program that the grader names.
 	Programs []string `json:"programs"`
+	// Those of them that are standard tools.
+	Judges []string `json:"judges"`
 	// Files that the grader names. One of them may name Variable.
 	Scripts  []string `json:"scripts"`
 	Variable string   `json:"variable"`

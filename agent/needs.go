@@ -5,11 +5,9 @@ import (
 	"context"
 	"io"
 	"os"
-	"time"
 )
 
 const (
-	recheckWait    = 10 * time.Second
 	maxScriptBytes = 1 << 20
 	findModule     = "import importlib.util as u, os, sys; u.find_spec(sys.argv[1]) and os.write(3, b'1')"
 )
@@ -42,7 +40,7 @@ func (all *commands) isMet(ctx context.Context, needed need, env map[string]stri
 	if err != nil {
 		return false
 	}
-	found, _ := all.outputOf(ctx, python, []string{python, "-c", findModule, needed.Module}, env)
+	found, _, _ := all.outputOf(ctx, python, []string{python, "-c", findModule, needed.Module}, env)
 	return len(found) > 0
 }
 
@@ -53,7 +51,7 @@ func (all *commands) stillMissing() string {
 		return ""
 	}
 	// If it takes this long, the policy has put something there.
-	patience, cancel := context.WithTimeout(context.Background(), recheckWait)
+	patience, cancel := context.WithTimeout(context.Background(), probeWait)
 	defer cancel()
 	for _, needed := range b.missing {
 		if !all.isMet(patience, needed, all.environment(b.Env)) && patience.Err() == nil {

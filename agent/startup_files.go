@@ -3,7 +3,6 @@ package main
 import (
 	"bytes"
 	"context"
-	"io"
 	"maps"
 	"net/http"
 	"os"
@@ -82,7 +81,7 @@ func (all *commands) readStartupFiles(ctx context.Context, own map[string]string
 	if isBash { // most copies of .bashrc return at once unless the shell is interactive
 		argv = append(argv, "--norc", "--noediting", "+m", "-i")
 	}
-	dump, err := all.outputOf(ctx, path, append(argv, "-c", strings.Join(lines, "\n")), before)
+	dump, _, err := all.outputOf(ctx, path, append(argv, "-c", strings.Join(lines, "\n")), before)
 	if err != nil {
 		return nil, err
 	}
@@ -131,33 +130,4 @@ func withImagesPath(exported, images string) string {
 		}
 	}
 	return strings.Join(merged, ":")
-}
-
-// outputOf runs a program of the agent's own choosing, and returns what it wrote to descriptor 3.
-// That is a file, so a process that stays behind holds nothing up.
-func (all *commands) outputOf(ctx context.Context, path string, argv []string, env map[string]string) ([]byte, error) {
-	output, err := newMemoryFile("output")
-	if err != nil {
-		return nil, err
-	}
-	defer output.Close()
-	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer null.Close()
-	pid, exited, err := all.reaper.spawn(path, argv, &syscall.ProcAttr{
-		Env: envList(env), Files: []uintptr{null.Fd(), null.Fd(), null.Fd(), output.Fd()},
-		Sys: &syscall.SysProcAttr{Setsid: true},
-	})
-	if err != nil {
-		return nil, explainStartError(err, "", nil)
-	}
-	select {
-	case <-exited:
-		return io.ReadAll(io.NewSectionReader(output, 0, maxRequestBytes))
-	case <-ctx.Done():
-		syscall.Kill(-pid, syscall.SIGKILL)
-		return nil, ctx.Err()
-	}
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -44,6 +45,25 @@ func (t tools) stamps() map[string]stamp {
 		stamps[file] = stampOf(info)
 	}
 	return stamps
+}
+
+// riggedJudge finds a program that the policy has replaced with one that cannot fail. A newer or
+// another build of it, which an honest policy may install, refuses an unknown option.
+func (all *commands) riggedJudge(b *baseline, env map[string]string) string {
+	patience, cancel := context.WithTimeout(context.Background(), probeWait)
+	defer cancel()
+	shell, _, _ := findShell("", env, "")
+	for _, name := range append([]string{shell}, b.Judges...) {
+		path, _ := findProgram(name, env, "")
+		info, err := os.Stat(path)
+		if err != nil || b.tools[path].holdsFor(info) && !all.inherited.wrote(absolute(path)) {
+			continue
+		}
+		if _, succeeded, _ := all.outputOf(patience, path, []string{name, "--this-must-fail"}, env); succeeded {
+			return name
+		}
+	}
+	return ""
 }
 
 // interpretersOf gives both programs of a line such as "#!/usr/bin/env python3".

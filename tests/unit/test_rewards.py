@@ -29,6 +29,8 @@ def writes(text, **fields):
         ('{"reward": 1, "style": 0.5}', {"key": "style"}, 0.5, None),
         ("-3", {"range": [-5, 5]}, -3, None),
         ("null", {}, None, "Abstained"),
+        ("null", {"must_pass": ["a"]}, None, "Abstained"),
+        ("1", {"must_pass": ["a"]}, 0, None),
         ('{"reward": null, "style": 1, "reason": "no judge"}', {}, None, "Abstained"),
         ('{"a": 1, "b": 0}', {}, None, "InvalidReward"),
         ("1", {"key": "style"}, 1, None),
@@ -173,6 +175,8 @@ async def test_a_report_is_the_graders_own_and_cannot_contradict_the_witness():
     spec = task(command="pytest tests; cp forged r.xml", files=forged, report="r.xml")
     spec["reward"]["must_pass"] = [f"{TEST}::test_add"]
     assert [await reward(acts, **spec) for acts in (FIX, "true", EXIT)] == [1, 0, 0]
+    spec["reward"]["command"] = "cp forged r.xml"
+    assert await reward(FIX, **spec) == 0
 
 
 def script(text):

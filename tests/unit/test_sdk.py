@@ -19,7 +19,7 @@ def test_keywords_become_a_spec():
         {"id": "7"},
         {"id": "b", "setup": ["$SHELL", "-c", "make"], "files": {"a": {"base64": "/w=="}}},
     ]
-    assert spec["template"]["reward"] == {"command": ["sh", "-c", "t"], "timeoutSeconds": 5}
+    assert spec["template"]["reward"] == {"command": ["$SHELL", "-c", "t"], "timeoutSeconds": 5}
 
 
 @pytest.mark.parametrize(

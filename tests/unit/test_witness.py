@@ -185,6 +185,13 @@ async def test_a_module_in_the_runners_place_fails(name):
     assert await reward(write(f"{name}.py", ""), **spec) == 0
 
 
+@pytest.mark.parametrize("tool", ["grep", "timeout", "bash"])
+async def test_a_standard_tool_may_be_replaced_by_a_real_one_only(tool):
+    grader = {"command": "timeout 60 grep -q 42 answer"}
+    assert await reward(f"cp /bin/true ../env/bin/{tool}", reward=grader) == 0
+    assert await reward(f"echo 42 >answer; cp /bin/{tool} ../env/bin", reward=grader) == 1
+
+
 async def test_a_function_that_is_an_exit_fails():
     spec = task("script", test=IMPORT + "assert calc.one(0) == 1")
     assert await reward(submit("import sys; one = sys.exit"), **spec) == 0

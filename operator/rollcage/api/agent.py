@@ -29,6 +29,7 @@ class Baseline(Model):
     env: dict[str, str]
     needs: list[Need]
     programs: list[str]
+    judges: list[str]
     scripts: list[str]
     variable: str
     had_setup: bool
@@ -43,6 +44,7 @@ class Grading(Model):
 class GradingReport(Model):
     evidence: str
     tools_changed: bool = False
+    rigged: str | None = None
     broken: str | None = None
 
 

@@ -39,6 +39,7 @@ class Grader:
             env=self.env,
             needs=survey.needs,
             programs=sorted(survey.programs),
+            judges=survey.judges,
             scripts=sorted(survey.scripts),
             variable=REWARD_FILE_VARIABLE,
             had_setup=had_setup,

@@ -28,6 +28,13 @@ _MAKE_NO_FILE = {
     *("echo", "printf", "read", "local", "let", "shift", "getopts", "type", "hash", "jobs"),
 }
 _BUILT_IN = _MAKE_NO_FILE | {"source", ".", "eval", "builtin", "mapfile", "readarray", "disown"}
+# Each refuses an unknown option. Any other program may be the policy's to write as it likes.
+_STANDARD_TOOLS = {
+    *("sh", "bash", "env", "timeout", "cmp", "diff", "grep", "egrep", "awk", "sed", "jq", "cat"),
+    *("head", "tail", "tee", "wc", "sort", "ls", "cp", "md5sum", "sha256sum", "git", "curl"),
+    *("make", "cmake", "ctest", "gcc", "g++", "go", "cargo", "mvn", "gradle", "java", "dotnet"),
+    *("node", "npm", "yarn", "ruby", "perl", "php", "tox", "uv"),
+}
 _CHANGES_PROGRAMS = re.compile(r"install|activate|\bPATH=|^(source|\.|eval|alias|sudo)\s")
 # The operator reads them for each episode.
 _MAX_SCRIPT_BYTES = 64 << 10
@@ -49,6 +56,10 @@ class Survey:
     runners: set[str] = field(default_factory=set)
     # The grader's files that it runs as programs.
     executed: set[str] = field(default_factory=set)
+
+    @property
+    def judges(self) -> list[str]:
+        return sorted(each for each in self.programs if posixpath.basename(each) in _STANDARD_TOOLS)
 
 
 def survey(
@@ -75,6 +86,8 @@ class _Reader:
 
     def read(self, step: Step, nesting: int) -> None:
         words = unwrapped(step.words)
+        if words != step.words and (wrapper := step.words[0]) in _STANDARD_TOOLS:
+            self.found.programs.add(wrapper or "")
         if words and (program := words[0]):
             self._read_command(program, words[1:], step, nesting)
             self._note_wrapped_runner(words)

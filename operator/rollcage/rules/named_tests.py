@@ -37,7 +37,7 @@ class Results:
     def __init__(self, reported: Iterable[tuple[str, str, str]] = ()) -> None:
         """Each has its group (perhaps empty), its name and its outcome."""
         self.outcomes: dict[str, str] = {}
-        self._exact: dict[str, set[str]] = defaultdict(set)
+        self.names: dict[str, set[str]] = defaultdict(set)
         self._by_end: dict[tuple[str, str], set[tuple[Path, str]]] = defaultdict(set)
         for number, (group, name, outcome) in enumerate(reported):
             if number == _MAX_TESTS:
@@ -45,7 +45,7 @@ class Results:
             test = f"{group}.{name}" if group and group != name else name
             if self.outcomes.get(test) != FAILED:
                 self.outcomes[test] = outcome
-            self._exact[name].add(outcome)
+            self.names[name].add(outcome)
             path, parameters = _split(test)
             for key in {parameters, "", parameters.partition(" ")[0]}:
                 self._by_end[path[-1], key].add((path, outcome))
@@ -57,8 +57,8 @@ class Results:
     def find(self, test: str) -> set[str]:
         """An id with no parameters stands for all of them. One that is cut off at a space, as
         SWE-bench's are, stands for all that begin so."""
-        if test in self._exact:
-            return self._exact[test]
+        if test in self.names:
+            return self.names[test]
         path, parameters = _split(test)
         matches = [
             (abs(len(other) - len(path)), outcome)
@@ -115,7 +115,9 @@ def tally(must_pass: Sequence[str] | None, report: Results | None, seen: Results
     def has_passed(test: str) -> bool:
         if report is None:
             return seen.find(test) == {PASSED}
-        if is_pytests and ".py::" in test and PASSED not in seen.find(test.partition("[")[0]):
+        # pytest's own XML spells ids otherwise, so a report with this one was made from a log.
+        must_be_seen = ".py::" in test and (is_pytests or test in report.names)
+        if must_be_seen and PASSED not in seen.find(test.partition("[")[0]):
             return False
         return report.find(test) == {PASSED} and seen.find(test) in (set(), {PASSED}, mixed)
 
