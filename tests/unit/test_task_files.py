@@ -258,3 +258,64 @@ def test_the_limits(read, tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", ["one.jsonl", "one.yaml"])
 def test_one_row_with_a_list_named_data_is_one_task(read, name, column):
     assert read(name, json.dumps({column: "x", "data": [1, 2, 3]})) == [{"id": "x"}]
+
+
+def test_cells_fill_named_tests_resources_metadata_and_the_solution(read):
+    row = {
+        "id": "a",
+        "solution": "make fix",
+        "metadata.command": " [1] ",
+        "resources.memory": "2Gi",
+        "Budget Seconds": "90",
+        "reward.must_pass": '["a b", "c"]',
+        "reward.report": "/out/*.xml",
+        "reward.file": "/out/r.json",
+        "reward.key": "score",
+        "reward.range": "[-1, 5]",
+    }
+    reward = {"mustPass": ["a b", "c"], "report": "/out/*.xml", "file": "/out/r.json"}
+    task = {
+        "id": "a",
+        "solution": ["$SHELL", "-c", "make fix"],
+        "metadata": {"command": " [1] "},
+        "resources": {"memory": "2Gi"},
+        "budgetSeconds": 90,
+        "reward": reward | {"key": "score", "range": [-1, 5]},
+    }
+    assert read("t.csv", as_csv([row, row.values()])) == [task]
+    assert read("t.jsonl", json.dumps(task)) == [task]
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        {"solution": "x = 4"},
+        {"solution": ["x = 4"]},
+        {"metadata": {"answer": 4}},
+        {"metadata.answer": 4},
+        {"resources": {"book": "Algebra"}},
+    ],
+    ids=str,
+)
+def test_a_data_sets_own_solution_or_metadata_is_not_the_tasks(read, own):
+    notes, row = [], json.dumps({"task_id": 1, "problem": "2x = 8"} | own)
+    tasks = read("t.jsonl", row, {"files./q": "problem"}, note=notes.append)
+    assert tasks == [{"id": "1", "files": {"/q": "2x = 8"}}]
+    assert notes[0].endswith("map {0}={0}.".format(*own))
+
+
+def test_text_under_the_name_of_an_object_is_not_the_tasks(read):
+    assert read("t.csv", "id,metadata,resources\na,from 2019,a book\n") == [{"id": "a"}]
+
+
+def test_a_data_sets_columns_can_be_mapped_to_the_solution_and_metadata(read):
+    row = {"id": "a", "tags": ["x", 1], "solution": "make fix", "metadata": '{"level": 2}'}
+    columns = {"solution": "solution", "metadata": "metadata", "metadata.tags": "tags"}
+    [task] = read("t.jsonl", json.dumps(row), columns)
+    assert (task["solution"][-1], task["metadata"]) == ("make fix", {"level": 2, "tags": ["x", 1]})
+
+
+@pytest.mark.parametrize("cell", ["a b", "['a' 'b']", "[1]"])
+def test_named_tests_are_not_guessed(read, cell):
+    with pytest.raises(InvalidSpec, match=r"line 2: reward\.mustPass must be a list"):
+        read("t.csv", f"id,reward.mustPass\na,{cell}\n")

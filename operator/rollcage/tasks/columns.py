@@ -32,7 +32,7 @@ class Columns:
             if (field := fields.field_named(name)) is None:
                 raise InvalidSpec(
                     f"{name!r} is not a field of a task. Some that are: id, image, setup, command, "
-                    "env.NAME, files.PATH, reward.command, reward.files.PATH."
+                    "env.NAME, files.PATH, metadata.NAME, reward.command, reward.files.PATH."
                 )
             self._mapped[field] = column
         self._seen: dict[str, Field | None] = {}
@@ -42,6 +42,12 @@ class Columns:
     @property
     def unused(self) -> list[str]:
         return [name for name in self._seen if name not in self._used and name not in self._sources]
+
+    @property
+    def passed_over(self) -> list[str]:
+        """The unused columns that have a field's name, and were taken for the data set's own."""
+        named = {name: self._seen[name] for name in self.unused}
+        return [name for name, field in named.items() if field and field not in self._mapped]
 
     def task(self, record: Record, number: int) -> Json:
         """Raises ValueError, for the caller to say where."""
@@ -71,14 +77,18 @@ class Columns:
 
     def _by_name(self, row: Json, is_cells: bool) -> dict[Field, Any]:
         names: dict[Field, str] = {}
+        self._seen |= {name: fields.field_named(name) for name in row if name not in self._seen}
+        is_data_set = any(self._is_foreign(name) for name in row)
         for name in row:
-            if name not in self._seen:
-                self._seen[name] = fields.field_named(name)
             field = self._seen[name]
             if field is None or field in self._mapped:
                 continue
             # A data set's own `reward` or `image`, once it is mapped, is not also ours.
             if name in self._sources and field != ID:
+                continue
+            if fields.is_common_name(field) and (
+                is_data_set or not fields.has_form_of(field, row[name])
+            ):
                 continue
             if field in names:
                 raise ValueError(f"{names[field]!r} and {name!r} name the same field.")
@@ -86,6 +96,9 @@ class Columns:
         self._used.update(names.values())
         # An empty cell leaves the field to the template.
         return {f: None if is_cells and not row[n] else row[n] for f, n in names.items()}
+
+    def _is_foreign(self, name: str) -> bool:
+        return not is_id(name) and (self._seen[name] is None or name in self._sources)
 
     def _other_id(self, row: Json) -> str:
         names = [name for name in row if fields.folded(name) in _OTHER_IDS]

@@ -4,13 +4,14 @@ import ast
 import contextlib
 import json
 import math
+import re
 import warnings
 from typing import Any
 
 from pydantic.alias_generators import to_camel
 
 from rollcage.api.base import Json, Model
-from rollcage.api.batch import Task
+from rollcage.api.batch import Task, TaskResources
 from rollcage.api.commands import COMMAND_FIELDS, for_shell
 from rollcage.api.reward import Reward
 
@@ -19,7 +20,11 @@ Field = tuple[str, ...]
 
 ID: Field = ("id",)
 _KEYED = ("env", "secretEnv", "files")
-_STRUCTURED = (*_KEYED, "filesFrom", "reward", "fresh", "verifier")
+_NESTED: dict[str, type[Model]] = {"reward": Reward, "resources": TaskResources}
+_STRUCTURED = (*_KEYED, *_NESTED, "filesFrom", "fresh", "verifier", "range")
+# NumPy prints a list without commas, and Python would read its texts as one.
+_QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+_NO_COMMAS = re.compile(rf"""\s*\[\s*{_QUOTED}\s+['"]""")
 _FILE_FORMS = ({"text"}, {"base64"})
 # Above this, a float no longer holds every whole number.
 _EXACT_FLOATS = 2**53
@@ -37,15 +42,26 @@ def field_named(name: str, model: type[Model] = Task) -> Field | None:
         return None
     if not dot:
         return (field,)
-    if field in _KEYED and rest:
+    if field in (*_KEYED, "metadata") and rest:
         return field, rest
-    inner = field_named(rest, Reward) if field == "reward" else None
+    inner = field_named(rest, _NESTED[field]) if field in _NESTED else None
     return (field, *inner) if inner else None
 
 
 def is_text(field: Field) -> bool:
     """Whether the empty text is a value of it."""
-    return len(field) > 1 and field[-2] in ("env", "files")
+    return len(field) > 1 and field[-2] in ("env", "files", "metadata")
+
+
+def is_common_name(field: Field) -> bool:
+    """Whether data sets have such a column for ends of their own, often to hold the answer."""
+    return field[0] in ("solution", "metadata") or field == ("resources",)
+
+
+def has_form_of(field: Field, value: Any) -> bool:
+    """False for text or a list where the field is an object."""
+    is_object = field in (("metadata",), ("resources",))
+    return not is_object or is_absent(value) or value == "" or isinstance(_parsed(value), dict)
 
 
 def is_absent(value: Any) -> bool:
@@ -61,8 +77,21 @@ def as_text(value: Any) -> str:
     return str(value)
 
 
+def as_test_ids(name: str, value: Any) -> list[str]:
+    ids = None if isinstance(value, str) and _NO_COMMAS.match(value) else _parsed(value)
+    if not isinstance(ids, list) or not all(isinstance(each, str) and each for each in ids):
+        raise ValueError(
+            f'{name} must be a list of test ids, such as ["a", "b"], not {str(value)[:80]!r}.'
+        )
+    return ids
+
+
 def converted(field: Field, value: Any) -> Any:
     """What is not converted here is left for the model to accept or refuse."""
+    if field[0] == "metadata":
+        return _present(value if field[1:] else _parsed(value))
+    if field == ("reward", "mustPass"):
+        return as_test_ids("reward.mustPass", value)
     if is_text(field):
         is_file = isinstance(value, dict) and set(_present(value)) - {"mode"} in _FILE_FORMS
         if field[-2] == "files" and (is_file or isinstance(value, bytes)):

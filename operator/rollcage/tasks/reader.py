@@ -53,7 +53,8 @@ def read_tasks(
     if not tasks:
         raise source.error(None, "has no tasks.")
     if mapping.unused and preset is None:
-        note(f"{source.label} has columns that fill no field: {listed(mapping.unused)}.")
+        hint = "".join(f" If {n!r} is the task's, map {n}={n}." for n in mapping.passed_over[:1])
+        note(f"{source.label} has columns that fill no field: {listed(mapping.unused)}.{hint}")
     return tasks
 
 
@@ -72,12 +73,12 @@ def iter_tasks(
 def _tasks(
     source: Source, columns: Columns, preset: str | None, template: Json | None
 ) -> Iterator[tuple[str, Json]]:
-    from_row = None if preset is None else presets.named(preset)
+    known = None if preset is None else presets.Preset(preset, template or {})
     places: dict[str, str] = {}
     for number, record in enumerate(_records(source)):
         try:
-            given = from_row(record.values, template or {}) if from_row else {}
-            task = _checked(given | columns.task(record, number))
+            given = known.task(record.values) if known else {}
+            task = _checked(presets.merged(given, columns.task(record, number)))
         except (ValueError, RecursionError) as error:
             cause = explain(error) if isinstance(error, ValidationError) else str(error)
             raise source.error(record.place, cause) from None
