@@ -20,6 +20,7 @@ class Repository:
         self.folders = scripts.Folders(*(str(home / name) for name in ("it's", "conda", "grader")))
         self.root, programs = Path(self.folders.repository), Path(self.folders.conda, "bin")
         programs.mkdir(parents=True)
+        Path(self.folders.conda, "envs/testbed").mkdir(parents=True)
         (programs / "activate").write_text("conda() { :; }\n")
         (programs / "python").symlink_to(sys.executable)
         self._env = {

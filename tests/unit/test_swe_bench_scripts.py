@@ -4,7 +4,9 @@ import dataclasses
 
 import pytest
 
+from rollcage.tasks.swe_bench import scripts
 from rollcage.tasks.swe_bench.harness import Recipe
+from rollcage.tasks.swe_bench.rows import Row
 from tests.support.swe_repository import ADD, BUGGY, DOUBLE, NEW_TEST, OLD_TEST, Repository
 
 PARSER = """
@@ -79,8 +81,19 @@ def test_a_process_that_a_test_leaves_behind_is_not_waited_for(repository):
 def test_a_test_patch_that_does_not_apply_gives_no_report(repository):
     repository.row["test_patch"] = repository.row["patch"].replace("a - b", "a / b")
     assert repository.grade(RECIPE) is None
-    assert repository.grader.returncode == 127
+    assert repository.grader.returncode != 0
     assert "does not apply" in repository.grader.stderr
+
+
+def test_setup_refuses_the_image_of_another_row(repository):
+    def check(**changes):
+        line = scripts.image_check(Row.of(repository.row | changes), repository.folders)[-1]
+        return repository.run("sh", "-c", line)
+
+    assert check().returncode == 0
+    refusal = check(base_commit="ab" * 20, instance_id="it's $0")
+    assert refusal.returncode == 1
+    assert "This is not the image of it's $0." in refusal.stderr
 
 
 def test_a_long_gold_patch_full_of_shell_syntax_arrives_unchanged(repository):

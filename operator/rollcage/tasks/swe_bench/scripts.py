@@ -1,4 +1,4 @@
-"""What runs in a SWE-bench image: the grader, and the line that applies the gold patch."""
+"""What runs in a SWE-bench image: a check of it, the grader, and the gold patch."""
 
 import shlex
 from importlib import resources
@@ -21,14 +21,14 @@ class Folders(NamedTuple):
 _GRADER = """\
 #!/bin/bash
 set -o pipefail
-source {conda}/bin/activate && conda activate testbed && cd {repository} || exit 127
+source {conda}/bin/activate && conda activate testbed && cd {repository} || exit
 {preparation}
 git config --global --add safe.directory {repository}
 
 # The test patch goes into an index of its own, so nothing in the tree can keep it from applying.
 staged() {{ GIT_INDEX_FILE={grader}/index git "$@"; }}
 patched() {{ staged diff-index --cached --name-only -z --diff-filter="$1" {commit} --; }}
-staged read-tree {commit} && staged apply --cached {grader}/test.patch || exit 127
+staged read-tree {commit} && staged apply --cached {grader}/test.patch || exit
 # A test's id may only look like a path.
 others=()
 for file in {others}; do
@@ -46,6 +46,20 @@ done
   {test} "${{others[@]}}" 2>&1
 }} | {conda}/bin/python -I -S {grader}/log_to_junit.py {grader}/log_parser.py {grader}/report.xml
 """
+
+
+def image_check(row: Row, folders: Folders) -> list[str]:
+    """In another image no test could run, and every policy would be blamed."""
+    environment = shlex.quote(f"{folders.conda}/envs/testbed")
+    problem = (
+        f"This is not the image of {row.instance_id}. It needs git, conda's environment testbed "
+        f"in {folders.conda}, and the commit {row.base_commit} in {folders.repository}."
+    )
+    git_folder = shlex.quote(f"{folders.repository}/.git")
+    return for_shell(
+        f"[ -d {environment} ] && git --git-dir {git_folder} cat-file -e {row.base_commit} || "
+        f"{{ printf '%s\\n' {shlex.quote(problem)} >&2; exit 1; }}"
+    )
 
 
 def grader(row: Row, recipe: Recipe, folders: Folders) -> Json:

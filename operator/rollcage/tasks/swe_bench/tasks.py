@@ -39,6 +39,7 @@ def task(values: Json) -> tuple[Json, Json]:
     fresh = {"carry": [_FOLDERS.repository], "exclude": _left_behind(row)}
     defaults = {
         "image": recipe.image,
+        "setup": scripts.image_check(row, _FOLDERS),
         "resources": _RESOURCES,
         "budgetSeconds": _BUDGET_SECONDS,
         "reward": {"timeoutSeconds": _TEST_SECONDS, "fresh": fresh},
