@@ -51,6 +51,10 @@ func serve(args []string) error {
 		return err
 	}
 	runtime.GOMAXPROCS(min(runtime.NumCPU(), maxBusyThreads))
+	// Commands would inherit that, and the witness would take each for a job in the background.
+	if signal.Ignored(syscall.SIGINT) {
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGINT)
+	}
 	stopping, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
 	failed, api, err := startServers(stopping, s)

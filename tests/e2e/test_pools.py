@@ -57,7 +57,7 @@ async def test_a_custom_engine_scales_rolls_and_counts(lab):
         ("Completed", None, 4, 0),
         ("ScoringFailed", "InvalidScore", None, 0),
         ("Completed", None, 3, 0),
-        ("PolicyFailed", "InvalidSubmission", 0, 0),
+        ("PolicyFailed", "InvalidSubmission", -100, 0),
     ]
     await status_when(lab, pool, replicas=0, preemptions=0, restarts=0)
     await lab.until_no(kinds.POD)  # a replica that drains would answer, and nothing would wake

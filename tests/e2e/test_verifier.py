@@ -84,7 +84,7 @@ async def test_bad_submissions_are_the_fault_of_the_policy(served):
     episodes = {cause: await served.episode(s, **scored_by()) for s, cause in scripts.items()}
     for cause, episode in episodes.items():
         status = await served.verdict(episode)
-        assert told(status) == ("PolicyFailed", "InvalidSubmission", 0, 0)
+        assert told(status) == ("PolicyFailed", "InvalidSubmission", -100, 0)
         assert cause in status["message"]
 
 
