@@ -14,7 +14,7 @@ from tests.support.calc_task import EXIT, FIX, PYTEST, TEST, task
 
 PLUG_INS = [
     *("pytest-cov", "pytest-timeout", "pytest-rerunfailures", "pytest-asyncio", "pytest-mock"),
-    *("pytest-randomly", "pytest-forked", "pytest-json-ctrf", "pytest-raises", "hypothesis"),
+    *("pytest-randomly", "pytest-json-ctrf", "pytest-raises", "hypothesis"),
     "pyfakefs",
 ]
 USES_THEM = """
@@ -29,8 +29,6 @@ tries = []
 def test_flaky(): tries.append(1); assert len(tries) > 1
 @pytest.mark.raises(exception=KeyError)
 def test_raises(): raise KeyError
-@pytest.mark.forked
-def test_forked(): pass
 def test_mocks(mocker): mocker.patch("os._exit"); mocker.patch("builtins.open")
 def test_no_disk(fs): assert not os.path.exists("src")
 def test_subtests(subtests):
@@ -76,3 +74,10 @@ async def test_plug_ins(tmp_path):
         ]
     script = task("script", command=f"python -m coverage run {TEST}")
     assert [await desk.reward(acts, python, **script) for acts in (FIX, EXIT)] == [1, 0]
+
+
+async def test_each_test_in_a_fork(tmp_path):
+    """pytest-forked does not work with pytest 9.2."""
+    python = install(tmp_path / "e", "3.12", "pytest==8.3.5", "pytest-forked")
+    spec = task(command="pytest -p pytest_forked --forked tests")
+    assert [await desk.reward(acts, python, **spec) for acts in (FIX, "true")] == [1, 0]
