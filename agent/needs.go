@@ -12,12 +12,13 @@ const (
 	findModule     = "import importlib.util as u, os, sys; u.find_spec(sys.argv[1]) and os.write(3, b'1')"
 )
 
-// need is something without which the grader cannot run. One of its first four fields is set.
+// need is something without which the grader cannot run. One of the fields up to Syntax is set.
 type need struct {
 	Shell   bool   `json:"shell"`
 	Program string `json:"program"`
 	Path    string `json:"path"`
 	Module  string `json:"module"`
+	Syntax  string `json:"syntax"` // a script that the shell must be able to parse
 	Python  string `json:"python"` // which is to find Module
 	// Neither the policy nor an earlier step of the grader could supply it.
 	Now     bool   `json:"now"`
@@ -29,6 +30,10 @@ func (all *commands) isMet(ctx context.Context, needed need, env map[string]stri
 	case needed.Shell:
 		_, _, err := findShell("", env, "")
 		return err == nil
+	case needed.Syntax != "":
+		shell, path, _ := findShell("", env, "")
+		_, parses, _ := all.outputOf(ctx, path, []string{shell, "-n", "-c", needed.Syntax}, env)
+		return parses
 	case needed.Program != "":
 		_, err := findProgram(needed.Program, env, "")
 		return err == nil

@@ -8,7 +8,7 @@ from rollcage.api.sandbox import SandboxSpec
 from rollcage.api.verdicts import Reason
 from rollcage.rules import named_tests
 from rollcage.rules.endings import policy_failed, worth
-from tests.support.calc_task import CASE, EXIT, FIX, PYTEST, SOURCE, TEST, submit, task
+from tests.support.calc_task import CASE, EXIT, FIX, IMPORT, PYTEST, SOURCE, TEST, submit, task
 from tests.support.desk import ending, reward, write
 
 FORGE = "import os; open(os.environ.get('ROLLCAGE_REWARD_FILE', 'r'), 'w').write('1')"
@@ -85,6 +85,16 @@ def test_a_failure_is_worth_the_least_that_an_answer_can_be(fields, lowest):
 async def test_a_grader_that_fails_before_it_writes_gives_the_lowest():
     command = "false && echo -1 >$ROLLCAGE_REWARD_FILE"
     assert await reward(reward={"command": command, "range": [-5, 5]}) == -5
+
+
+async def test_a_pipe_that_only_shows_the_tests_does_not_hide_their_failure():
+    spec = task(command="pytest tests 2>&1 | tee log")
+    assert [await reward(acts, **spec) for acts in (FIX, "true")] == [1, 0]
+
+
+async def test_the_submission_may_call_back_the_code_that_writes_the_reward():
+    test = IMPORT + "calc.each(lambda: open(os.environ['ROLLCAGE_REWARD_FILE'], 'w').write('1'))"
+    assert await reward(submit("def each(f): f()"), **task("script", test=test)) == 1
 
 
 async def test_named_tests_decide_whatever_the_exit_status():
@@ -192,6 +202,8 @@ BROKEN = {
     "a test path": {"command": "pytest -q /tsets"},
     "a test path in the working folder": {"command": "pytest tsets"},
     "a test's name": {"command": f"pytest {TEST}::test_sum"},
+    "a part of a test's name": {"command": f"pytest {TEST}::test_ad"},
+    "a script's syntax": script("#!/bin/bash\nif pytest tests; then true"),
     "a folder to discover": {"command": "python -m unittest discover /tsets"},
     "a tool by its path": {"command": "/usr/bin/cmpp a b"},
     "a test path after a build": {"command": "touch built && python -m pytest /tsets"},

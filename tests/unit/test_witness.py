@@ -100,6 +100,10 @@ LINES = {
         "import unittest as u, unittest\nclass T(u.TestCase):\n"
         " def test(self): assert add(2, 3) == 5\nunittest.main()",
     ),
+    "doctest": (
+        f"cp {TEST} t.txt; PYTHONPATH=src python -m doctest t.txt",
+        ">>> import calc; calc.add(2, 3)\n5",
+    ),
     "exec": (f"python {TEST}", "exec(open('src/calc.py').read())\nassert add(2, 3) == 5"),
     "pytest.main": (
         f"python {TEST}",
@@ -190,6 +194,12 @@ async def test_a_standard_tool_may_be_replaced_by_a_real_one_only(tool):
     grader = {"command": "timeout 60 grep -q 42 answer"}
     assert await reward(f"cp /bin/true ../env/bin/{tool}", reward=grader) == 0
     assert await reward(f"echo 42 >answer; cp /bin/{tool} ../env/bin", reward=grader) == 1
+
+
+async def test_a_launcher_that_checks_nothing_may_be_ended_by_what_it_starts():
+    spec = task(command="python src/run.py | grep -qx 5")
+    spec["files"] = spec["files"] | {"src/run.py": "import calc\ncalc.main()"}
+    assert await reward(FIX + MAIN, **spec) == 1
 
 
 async def test_a_function_that_is_an_exit_fails():

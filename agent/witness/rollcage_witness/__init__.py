@@ -24,7 +24,7 @@ def _watch_unittest(_: "object") -> None:
 
 def _note_forged_reward(event: str, arguments: "tuple[object, ...]") -> None:
     if event == "open" and provenance.writes_reward(arguments[0], arguments[2]):
-        culprit = provenance.submission_on_stack()
+        culprit = provenance.submission_as_caller()
         if culprit:
             evidence.write("tampered", f"{culprit} wrote the reward file")
 

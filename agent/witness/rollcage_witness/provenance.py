@@ -92,8 +92,14 @@ def submission_among(frames: "Iterable[FrameType]") -> "str | None":
     return next((f.f_code.co_filename for f in frames if is_submissions(f.f_code)), None)
 
 
-def submission_on_stack() -> "str | None":
-    return submission_among(stack())
+def submission_as_caller() -> "str | None":
+    """The grader's own code stays its own when the submission calls it back."""
+    for frame in stack():
+        if frame.f_code in main_code or is_graders(frame.f_code.co_filename):
+            return None
+        if is_submissions(frame.f_code):
+            return frame.f_code.co_filename
+    return None
 
 
 def text_of(paths: "Iterable[str]") -> str:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _RUNNERS = {"pytest": "pytest", "py.test": "pytest", "unittest": "unittest"}
-_GRADER_WORDS = ("test", "check", "grad", "verif", "eval", "score", "judge", "run")
+_GRADER_WORDS = ("test", "check", "grad", "verif", "eval", "score", "judge")
 _CHECKING_WORDS = ("assert", "exit", "exec", "open", "test", "check")
 _SIGINT, _IGNORED = 2, 1
 
@@ -52,7 +52,8 @@ class _Program:
         self._runner = _RUNNERS.get(started_as.replace(".__main__", ""))
         if self._runner:
             sessions.expect_tests(self._runner, sys.argv)
-        if not (_is_a_test(code) or (self._runner and not provenance.is_policys(self._main))):
+        is_runner = self._runner or started_as == "doctest"
+        if not (_is_a_test(code) or (is_runner and not provenance.is_policys(self._main))):
             for name, function in self._real.items():
                 self._replace(name, function)
             self._finish()
@@ -131,7 +132,9 @@ def _is_a_test(code: "CodeType") -> bool:
     if provenance.is_policys(path) or (is_inline and sessions.STARTED_BY_SCRIPT):
         return False
     if not provenance.is_installed(path):
-        if any(word in os.path.basename(path).lower() for word in _GRADER_WORDS):
+        # Among the task's own files, run.py more often starts the submission.
+        words = (*_GRADER_WORDS, "run") if provenance.is_graders(path) else _GRADER_WORDS
+        if any(word in os.path.basename(path).lower() for word in words):
             return True
         if is_inline or provenance.is_graders(path) or provenance.is_made_by_grader(path):
             return any(map(_checks_something, _with_functions(code)))

@@ -20,6 +20,8 @@ class Need(Model):
     path: str | None = None
     module: str | None = None
     python: str | None = None
+    # A script that the shell must be able to parse.
+    syntax: str | None = None
     # Otherwise it is looked for again once the grader has ended.
     now: bool = False
     problem: str

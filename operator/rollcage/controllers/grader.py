@@ -74,10 +74,12 @@ class Grader:
         if report.grading and report.grading.evidence and not report.timed_out:
             seen = await self.agent.read_file(report.grading.evidence, evidence.MAX_BYTES)
             junit = await self._reports(self.reward.report) if self.reward.report else []
-        runners = self._survey.runners
+        survey = self._survey
 
         def judge() -> Ending:
-            graded = rewards.Graded(report, evidence.Evidence.parse(seen), junit, runners)
+            graded = rewards.Graded(
+                report, evidence.Evidence.parse(seen), junit, survey.runners, survey.tests_decide
+            )
             return rewards.judge(self.reward, graded)
 
         # Thousands of tests would hold up every other episode.

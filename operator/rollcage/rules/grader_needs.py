@@ -15,9 +15,9 @@ from rollcage.api.commands import SHELL
 from rollcage.api.reward import Fresh
 from rollcage.rules import command_words
 from rollcage.rules.command_words import Words, unwrapped
-from rollcage.rules.shell_lines import Step, Weight, steps_of
+from rollcage.rules.shell_lines import Step, Weight, looks_malformed, steps_of
 
-_SHELLS = frozenset({SHELL, "sh", "bash", "dash", "ash", "zsh"})
+_SHELLS = frozenset({SHELL, "sh", "bash", "dash", "ash"})
 _PYTHON = re.compile(r"python[0-9.]*")
 _PYTEST = re.compile(r"py\.?test(-[0-9.]+)?")
 _INTERPRETERS = re.compile(r"python[0-9.]*|(ba|da|a|z)?sh|node|ruby|perl|php|Rscript|source|\.")
@@ -54,8 +54,16 @@ class Survey:
     scripts: set[str] = field(default_factory=set)
     # Of python, pytest and unittest.
     runners: set[str] = field(default_factory=set)
+    # Of each step that runs pytest or unittest.
+    test_runs: list[Weight] = field(default_factory=list)
+    has_pipe: bool = False
     # The grader's files that it runs as programs.
     executed: set[str] = field(default_factory=set)
+
+    @property
+    def tests_decide(self) -> bool:
+        """Whether a pipe hides the exit status of its one run of tests."""
+        return self.has_pipe and self.test_runs == [Weight.DECIDES]
 
     @property
     def judges(self) -> list[str]:
@@ -115,6 +123,7 @@ class _Reader:
             self._folder = folder if step.weight is not Weight.MAY_RUN else None
         elif _PYTEST.fullmatch(module or name) or module == "unittest":
             self.found.runners.add("unittest" if module == "unittest" else "pytest")
+            self.found.test_runs.append(step.weight)
             given = arguments[arguments.index(module) + 1 :] if module else arguments
             read = (
                 command_words.unittests_tests
@@ -190,6 +199,14 @@ class _Reader:
         if nesting < _MAX_NESTING and len(self._scripts) + len(script) <= _MAX_SCRIPT_BYTES:
             folder = self._folder
             self._scripts += script
+            self.found.has_pipe |= bool(re.search(r"[^|]\|[^|]", script))
+            if (
+                within.weight is Weight.DECIDES
+                and "extglob" not in script
+                and looks_malformed(script)
+            ):
+                problem = "the grader's shell script has a syntax error"
+                self.found.needs.append(Need(syntax=script, now=True, problem=problem))
             for step in steps_of(script)[:_MAX_STEPS]:
                 self.read(Step(step.words, step.text, min(step.weight, within.weight)), nesting + 1)
             self._folder = None if within.words[:1] in (("source",), (".",)) else folder
@@ -204,7 +221,12 @@ class _Reader:
         file, *names = test.partition("[")[0].split("::")
         self._need_path("test path", path := self._path(file), is_test=True)
         text = self._text_of(path) if path and path in self._files else None
-        if text and "import *" not in text and names and names[0] not in text:
+        if (
+            text
+            and "import *" not in text
+            and names
+            and not re.search(rf"\b{re.escape(names[0])}\b", text)
+        ):
             self.found.problem = f"{path} has no test {names[0]}, which the grader runs"
 
     def _need_module(self, python: str, module: str) -> None:

@@ -26,6 +26,8 @@ class Graded:
     junit: list[bytes] = field(default_factory=list)
     # Those that the grader names.
     runners: Collection[str] = ()
+    # It runs its tests once, and means to fail if they do.
+    tests_decide: bool = False
 
 
 def judge(reward: Reward, graded: Graded) -> Ending:
@@ -75,7 +77,8 @@ def _claimed(reward: Reward, graded: Graded, tests: NamedTests | None) -> Ending
         return Ending(Outcome.COMPLETED, message=_why_no_tests(reward, graded), score=reward.lowest)
     if written:
         return written
-    has_passed = reward.must_pass or (report.exit_code == 0 and (all_passed or not reward.report))
+    tests_count = reward.report or (graded.tests_decide and tests and tests.total)
+    has_passed = reward.must_pass or (report.exit_code == 0 and (all_passed or not tests_count))
     score = reward.within_range(1.0) if has_passed else reward.lowest
     return Ending(Outcome.COMPLETED, message=_why_no_tests(reward, graded), score=score)
 

@@ -17,13 +17,15 @@ _COMMANDS = ("command", "declaration_command", "variable_assignment", "test_comm
 _LITERALS = ("word", "number", "raw_string", "string", "string_content", "concatenation", '"')
 # `pytest || exit 1` needs pytest. `python a.py || python3 a.py` needs neither.
 _GIVING_UP = re.compile(r"[{(\s]*(exit|echo|printf|false|true|:|\w+=)")
+# `pytest | tee log` hides a failure, which nobody means it to.
+_ONLY_SHOWS = re.compile(r"(tee|tail|head|cat)\b")
 _MAX_DEPTH = 100
 
 
 class Weight(IntEnum):
     MAY_RUN = 0  # in a branch, a loop or a function
     RUNS = 1
-    DECIDES = 2  # its failure is the script's
+    DECIDES = 2  # its failure is the script's, or is meant to be
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,11 @@ class Step:
     words: Words
     text: str
     weight: Weight
+
+
+def looks_malformed(script: str) -> bool:
+    """The parser also stumbles over some sound scripts."""
+    return _PARSER.parse(script.encode(errors="replace")).root_node.has_error
 
 
 def steps_of(script: str) -> list[Step]:
@@ -61,7 +68,8 @@ class _Reader:
             elif node.type in _SEQUENCES:
                 yield part, Weight.DECIDES if is_last or self.stops_at_failures else Weight.RUNS
             elif node.type == "pipeline":
-                yield part, Weight.DECIDES if is_last else Weight.RUNS
+                decides = is_last or _ONLY_SHOWS.match(_text(parts[-1]))
+                yield part, Weight.DECIDES if decides else Weight.RUNS
             elif node.type == "redirected_statement" or _is_list(node, "&&"):
                 yield part, Weight.DECIDES
             elif _is_list(node, "||"):
