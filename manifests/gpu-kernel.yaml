@@ -1,5 +1,5 @@
 # The policy compiles a CUDA kernel on a CPU, and a shared GPU checks it. This has not been run on a
-# GPU: see docs/gpus.md.
+# GPU: see docs/admin/gpus.md.
 apiVersion: rollcage.dev/v1alpha1
 kind: GPUVerifierPool
 metadata:

@@ -1,4 +1,4 @@
-# A reward model for real use. It needs a GPU with 24 GB, and has not been run: see docs/gpus.md.
+# A reward model for real use. It needs a GPU with 24 GB, and has not been run: see docs/admin/gpus.md.
 apiVersion: rollcage.dev/v1alpha1
 kind: GPUVerifierPool
 metadata:

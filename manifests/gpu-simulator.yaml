@@ -1,5 +1,5 @@
 # A simulator that needs a GPU for its whole episode. This has not been run on a GPU: see
-# docs/gpus.md.
+# docs/admin/gpus.md.
 apiVersion: rollcage.dev/v1alpha1
 kind: RolloutBatch
 metadata:

@@ -103,7 +103,7 @@ verifier:
   # Who else may reach pools, such as Prometheus or trainers elsewhere: NetworkPolicy peers.
   callers: []
 
-# What usage comes to: see docs/costs.md.
+# What usage comes to: see docs/guides/costs.md.
 costs:
   # As in manifests/rate-card.yaml. Empty gives hours and no money.
   rateCard: {}

@@ -19,20 +19,22 @@ from . import Files, notice, row
 
 _INTRODUCTION = """# Metrics
 
-[Operations](operations.md#monitoring) shows how to scrape them, and lists the alerts.
+[Operations](../admin/operations.md#monitoring) shows how to scrape them, and lists the alerts.
 """
 _SECTIONS = {
     "The operator": (
         "Each replica serves `/metrics` on port 8080. Counters move in the leader only, and start\n"
         "again with each process. The resources' statuses hold the exact counts. `source` is\n"
-        "`episodes`, `verifiers` or `spares`, and [Costs](costs.md) explains each `part`."
+        "`episodes`, `verifiers` or `spares`, and [Costs](../guides/costs.md) explains each `part`."
     ),
     "Verifiers": "Each replica of `engine: transformers` serves `/metrics` on port 8000.",
     "GPUs": (
         "Those replicas serve these for their own GPUs, and the GPU monitor for every GPU of its\n"
         "node. A number that the driver does not give is left out."
     ),
-    "The GPU monitor": "It serves `/metrics` on port 8080, with [these two](gpus.md#metrics) too.",
+    "The GPU monitor": (
+        "It serves `/metrics` on port 8080, with [these two](../admin/gpus.md#metrics) too."
+    ),
 }
 
 
@@ -65,7 +67,7 @@ def generated() -> Files:
         for name, kind, labels, meaning in metrics:
             lines.append(row(f"`{name}`", kind, ", ".join(f"`{n}`" for n in labels), meaning))
         lines.append("")
-    yield "docs/metrics.md", "\n".join(lines)
+    yield "docs/reference/metrics.md", "\n".join(lines)
 
 
 def _describe(*collectors: Collector) -> Iterator[Described]:

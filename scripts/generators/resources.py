@@ -30,7 +30,7 @@ def generated() -> Files:
         for part in ("spec", "status"):
             reference.extend(rows(part, schema["properties"][part], kind == "RolloutBatch"))
         reference.append("")
-    yield "docs/resources.md", "\n".join(reference)
+    yield "docs/reference/resources.md", "\n".join(reference)
 
 
 def rows(path: str, node: Json, in_batch: bool) -> Iterator[str]:

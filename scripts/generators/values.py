@@ -12,8 +12,8 @@ from . import CHART, Files, notice, row
 
 _INTRODUCTION = """# Chart values
 
-Set them with `--set` or `--values`, as [the install guide](install.md) shows. The chart refuses a
-value that it does not know."""
+Set them with `--set` or `--values`, as [the install guide](../install.md) shows. The chart refuses
+a value that it does not know."""
 _HEADER = "| value | default | meaning |\n| --- | --- | --- |"
 
 
@@ -30,7 +30,7 @@ def generated() -> Files:
         else:
             general += _rows("", [(key, node)], defaults, lines)
     head = f"<!-- {notice('charts/rollcage/values.yaml')} -->\n\n{_INTRODUCTION}"
-    yield "docs/values.md", "\n".join([head, *general, *sections, ""])
+    yield "docs/reference/values.md", "\n".join([head, *general, *sections, ""])
 
 
 def _rows(

@@ -51,7 +51,7 @@ def _unpack(target, folder):
 
 
 def _agent_layer(folder, path):
-    """What the line in docs/speed.md adds to an image."""
+    """What the line in docs/guides/speed.md adds to an image."""
     layers = _unpack("agent", folder)["Layers"]
     with tarfile.open(folder / layers[0]) as source, tarfile.open(path, "w") as layer:
         content = source.extractfile(binary := source.getmember("agent"))

@@ -60,7 +60,7 @@ def test_each_service_monitor_finds_its_service_and_has_the_users_labels():
         assert found["spec"]["ports"][0]["name"] == spec["endpoints"][0]["port"]
     for found in [*chart.monitors, *chart.of_kind("PrometheusRule"), *chart.of_kind("ConfigMap")]:
         assert found["metadata"]["labels"]["release"] == "p"
-    manual = (ROOT / "docs/operations.md").read_text()
+    manual = (ROOT / "docs/admin/operations.md").read_text()
     assert set(re.findall(r"`(Rollcage[A-Z]\w+)`", manual)) == set(chart.alerts)
 
 

@@ -2,7 +2,7 @@
 
 An exit status cannot say that, since the submission runs in the same process. This package runs
 in the task's own interpreter, from 3.6 on, so it uses only the standard library, and imports
-little of that. docs/agent.md describes what it writes.
+little of that. docs/development/agent.md describes what it writes.
 """
 
 import sys

@@ -41,7 +41,9 @@ SYSTEM_PACKAGES = {
     "nsenter": "util-linux",
     "openssl": "openssl",
 }
-_ELSEWHERE = "With Docker and kind, `rollcage demo` works without it: see docs/local-cluster.md."
+_ELSEWHERE = (
+    "With Docker and kind, `rollcage demo` works without it: see docs/admin/local-cluster.md."
+)
 
 
 def check_host() -> None:

@@ -1,4 +1,4 @@
-"""What the witness saw in the Pythons that a grader started. docs/agent.md has its format."""
+"""What the witness saw in the Pythons of a grader. docs/development/agent.md has its format."""
 
 import io
 from collections import Counter

@@ -1,4 +1,4 @@
-"""A whole plan, as `rollcage plan -o json` prints it. docs/planning.md gives the formulas."""
+"""A whole plan, as `rollcage plan -o json` prints it. docs/guides/planning.md has the formulas."""
 
 import math
 from collections.abc import Iterator
