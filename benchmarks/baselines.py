@@ -9,21 +9,21 @@ from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.bench import SANDBOXES, Stopwatch
+from rollcage.agent_client import tokens
+from rollcage.agent_client.agent import Agent
+from rollcage.agent_client.link import new_session
 from rollcage.api import names
 from rollcage.api.agent import CommandSpec
 from rollcage.api.base import Json
-from rollcage.api.sandbox import SandboxSpec
+from rollcage.api.sandbox.spec import SandboxSpec
 from rollcage.doctor.checks import settings_of
 from rollcage.kube import kinds
 from rollcage.kube.cache import Cache, key_of
 from rollcage.kube.kinds import Kind
 from rollcage.kube.mirror import Mirror
 from rollcage.local import chart
-from rollcage.rules import sandbox_pod
+from rollcage.rules.pods import sandbox_pod
 from rollcage.rules.views import Pod, holds
-from rollcage.sandbox import tokens
-from rollcage.sandbox.client import Agent
-from rollcage.sandbox.link import new_session
 from tests.support.lab import Lab, command, manifest
 
 _TOKEN = "bench"

@@ -17,7 +17,7 @@ from rollcage.api.base import Json
 from rollcage.kube import kinds
 from rollcage.kube.client import Kube
 from rollcage.local import layout
-from rollcage.rules import indexes
+from rollcage.rules.batch import indexes
 from tests.support import faults
 from tests.support.lab import Lab, sh, until
 

@@ -14,6 +14,7 @@ from datetime import UTC, datetime
 from aiohttp import web
 
 from benchmarks.bench import Leader, Stopwatch, clean_lab
+from rollcage.agent_client.link import ANSWER_HEADER, TOKEN_HEADER
 from rollcage.api import names
 from rollcage.api.base import Json
 from rollcage.kube import kinds
@@ -24,7 +25,6 @@ from rollcage.kube.mirror import Mirror
 from rollcage.kube.queue import WorkQueue
 from rollcage.local import processes
 from rollcage.rules.views import annotation, is_deleting
-from rollcage.sandbox.link import ANSWER_HEADER, TOKEN_HEADER
 from tests.support import operator
 from tests.support.lab import Lab, command, manifest, until
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from benchmarks.bench import Samples, Stopwatch, clean_lab, settle
 from rollcage import AsyncSandbox, Result
 from rollcage.kube.client import Kube
-from rollcage.rules.groups import policy_seconds
+from rollcage.rules.batch.groups import policy_seconds
 from tests.support import images
 
 _TASKS, _ROLLOUTS, _SPARES = 16, 8, 2

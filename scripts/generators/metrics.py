@@ -8,7 +8,7 @@ from prometheus_client import REGISTRY
 from prometheus_client.registry import Collector
 
 from rollcage.api.gpus import Gpu
-from rollcage.controllers import metrics as operator
+from rollcage.controllers.runtime import metrics as operator
 from rollcage.gpus.assignments import Assignments
 from rollcage.gpus.metrics import GpuCollector
 from rollcage.gpus.readings import Reading

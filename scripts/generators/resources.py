@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import yaml
 
-from rollcage.api import crd
 from rollcage.api.base import Json
+from rollcage.api.resources import crd
 
 from . import Files, notice
 

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from rollcage import Client
-from rollcage.api.commands import for_shell
+from rollcage.api.sandbox.commands import for_shell
 from rollcage.demos import humaneval
 from rollcage.kube import kinds
 from rollcage.tasks import read_tasks

@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from rollcage.api import names
-from rollcage.controllers import watches
-from rollcage.controllers.cluster import Cluster
+from rollcage.controllers.runtime import watches
+from rollcage.controllers.runtime.cluster import Cluster
 from rollcage.kube import kinds
 from rollcage.kube.cache import key_of
 from rollcage.kube.client import Kube

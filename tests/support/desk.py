@@ -15,18 +15,18 @@ from unittest.mock import AsyncMock, Mock
 
 from yarl import URL
 
+from rollcage.agent_client import tokens
+from rollcage.agent_client.agent import Agent
+from rollcage.agent_client.link import Link, new_session
 from rollcage.api.agent import POLICY
-from rollcage.controllers import collect
-from rollcage.controllers.cluster import now
-from rollcage.controllers.namespaces import Namespaces
-from rollcage.controllers.progress import Progress
-from rollcage.controllers.stages import Stages
-from rollcage.rules.commands import policy_command, variables
-from rollcage.rules.endings import worth
-from rollcage.sandbox import tokens
-from rollcage.sandbox.client import Agent
-from rollcage.sandbox.link import Link, new_session
-from rollcage.sdk.specs import episode_spec
+from rollcage.controllers.results import collect
+from rollcage.controllers.runtime.cluster import now
+from rollcage.controllers.runtime.namespaces import Namespaces
+from rollcage.controllers.stages.in_sandbox import Stages
+from rollcage.controllers.stages.progress import Progress
+from rollcage.rules.episode.commands import policy_command, variables
+from rollcage.rules.episode.endings import trainable_and_reward
+from rollcage.sdk._internal.specs import episode_spec
 
 _TOKEN = "token"
 _BUILT = tempfile.TemporaryDirectory()
@@ -126,7 +126,7 @@ async def hand_over(policy, grader):
 
 
 def graders_spec(spec):
-    return spec.but(command=None, reward=spec.reward.but(fresh=None))
+    return spec.replace(command=None, reward=spec.reward.replace(fresh=None))
 
 
 async def ending(acts="true", python=sys.executable, **fields):
@@ -149,7 +149,7 @@ async def reward(acts="true", python=sys.executable, **fields):
     """None if the episode is not trainable."""
     ended = await ending(acts, python, **fields)
     print(ended)
-    return worth(ended, spec_of(acts, **fields))[1]
+    return trainable_and_reward(ended, spec_of(acts, **fields))[1]
 
 
 def write(path, text):

@@ -57,7 +57,7 @@ async def evicted_step(namespace, tasks):
 
 async def cut_connections(namespace, count):
     """Must run where pod addresses can be reached."""
-    from rollcage.sdk import connection
+    from rollcage.sdk._internal import connection
 
     async with AsyncClient(namespace) as client, client.sandbox(**SANDBOX) as box:
         url = connection.pod_url(box._attempt.episode["status"]["attempts"][0]["address"])

@@ -6,11 +6,11 @@ from datetime import UTC, datetime, timedelta
 
 import yaml
 
-from rollcage.api.episode import EpisodeSpec
+from rollcage.api.resources.episode import EpisodeSpec
 from rollcage.api.settings import Settings
 from rollcage.local import layout
 from rollcage.local.shell import run
-from rollcage.rules.pod_template import merge
+from rollcage.rules.pods.pod_template import merge
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rollcage.api import globs
+from rollcage.agent_client import archives
+from rollcage.agent_client.link import Refused
+from rollcage.api.sandbox import globs
 from rollcage.results.redaction import Redactor
-from rollcage.sandbox import archives
-from rollcage.sandbox.link import Refused
 
 FILE, FOLDER, LINK = tarfile.REGTYPE, tarfile.DIRTYPE, tarfile.SYMTYPE
 

@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 
 from rollcage import ExecResult, InvalidSpec, LimitExceeded
 from rollcage.api import names
-from rollcage.api.checkpoints import Checkpoint
-from rollcage.api.episode import Attempt, EpisodeStatus
-from rollcage.controllers.checkpoints import Checkpoints
+from rollcage.api.resources.episode import Attempt, EpisodeStatus
+from rollcage.api.sandbox.checkpoints import Checkpoint
+from rollcage.controllers.stages.checkpoints import Checkpoints
 from rollcage.results import checkpoints
 from rollcage.results.checkpoint_format import Damaged, unseal
-from rollcage.rules.checkpoints import with_losses
-from rollcage.rules.endings import CannotStart
-from rollcage.sdk import state
+from rollcage.rules.episode.checkpoints import with_losses
+from rollcage.rules.episode.endings import CannotStart
+from rollcage.sdk.sandbox import state
 from tests.unit.builders import START, at, episode_spec
 
 EPISODE = {"metadata": {"name": "e", "uid": "u", "creationTimestamp": START.isoformat()}}

@@ -4,12 +4,12 @@ import pytest
 from aiohttp.test_utils import TestClient, TestServer
 from yarl import URL
 
+from rollcage.agent_client import tokens
+from rollcage.agent_client.access import Access
+from rollcage.agent_client.link import new_session
 from rollcage.gateway import main
 from rollcage.kube.cache import Cache
 from rollcage.results.store import Store
-from rollcage.sandbox import tokens
-from rollcage.sandbox.access import Access
-from rollcage.sandbox.link import new_session
 from tests.unit.builders import pod
 
 READ, WRITE = tokens.for_reading_results(b"a"), tokens.for_writing_results(b"a")

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 import rollcage
-from rollcage.api.crd import RESOURCES
+from rollcage.api.resources.crd import RESOURCES
 from rollcage.errors import RollcageError
 from rollcage.local import bundle, layout
 from rollcage.local.shell import run

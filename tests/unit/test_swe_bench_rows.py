@@ -8,11 +8,11 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from rollcage.api.globs import is_chosen
+from rollcage.api.sandbox.globs import is_chosen
 from rollcage.cli.main import app
 from rollcage.errors import InvalidSpec, RollcageError
 from rollcage.results import task_lists
-from rollcage.sdk.specs import batch_spec
+from rollcage.sdk._internal.specs import batch_spec
 from rollcage.tasks import iter_tasks, read_tasks
 from rollcage.tasks.swe_bench import harness
 from rollcage.tasks.swe_bench.rows import Row

@@ -12,10 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyarrow import parquet
 
-from rollcage.api.batch import MAX_TASKS
+from rollcage.api.resources.batch import MAX_TASKS
 from rollcage.errors import InvalidSpec
 from rollcage.local import layout
-from rollcage.sdk.specs import batch_spec
+from rollcage.sdk._internal.specs import batch_spec
 from rollcage.tasks import iter_tasks, read_tasks, source
 
 SAMPLES = layout.checkout() / "manifests/tasks"

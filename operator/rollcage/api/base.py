@@ -63,7 +63,10 @@ class Model(BaseModel):
     def to_json(self) -> Json:
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)
 
-    def but(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> Self:
+        """A changed copy, like `dataclasses.replace`. The values are not validated."""
+        if unknown := changes.keys() - type(self).__pydantic_fields__.keys():
+            raise TypeError(f"{type(self).__name__} has no field {', '.join(sorted(unknown))}")
         return self.model_copy(update=changes)
 
 

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from rollcage.api.base import Json
 from rollcage.api.usage import Amounts, Part, Usage
-from rollcage.rules.groups import cut_report
+from rollcage.rules.batch.groups import cut_report
 
 _SHOWN_TASKS = 32
 _SHOWN_DURATIONS = 8

@@ -8,8 +8,8 @@ from pydantic.alias_generators import to_camel
 
 from rollcage.api.base import Json
 from rollcage.cli import display, output
-from rollcage.rules.cheats import REMEDIES
-from rollcage.rules.soundness import NO_POLICY, SOLUTION, Soundness, TaskCheck, Trial
+from rollcage.rules.check.cheats import REMEDIES
+from rollcage.rules.check.soundness import NO_POLICY, SOLUTION, Soundness, TaskCheck, Trial
 
 _EXPLAINED_TASKS = 20
 _SHOWN_LINES = 12

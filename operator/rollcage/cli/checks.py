@@ -6,18 +6,18 @@ import copy
 from pathlib import Path
 
 from rollcage.api.base import Json
-from rollcage.api.batch import BatchSpec, Task, TaskSource
+from rollcage.api.resources.batch import BatchSpec, Task, TaskSource
 from rollcage.cli import check_display, display, runs
 from rollcage.cli.target import Target
 from rollcage.errors import RollcageError
 from rollcage.kube import kinds
 from rollcage.kube.client import Kube
 from rollcage.results import task_lists
-from rollcage.rules.batch import kueue_labels
-from rollcage.rules.soundness import TaskCheck
-from rollcage.rules.trials import DEFAULT_REPEATS
-from rollcage.sdk.check import CheckReport, sound_file
+from rollcage.rules.batch.state_machine import kueue_labels
+from rollcage.rules.check.soundness import TaskCheck
+from rollcage.rules.check.trials import DEFAULT_REPEATS
 from rollcage.sdk.client import AsyncClient
+from rollcage.sdk.training.check import CheckReport, sound_file
 
 EXIT_UNSOUND = 5
 

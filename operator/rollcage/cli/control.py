@@ -13,7 +13,7 @@ from rollcage.kube import kinds
 from rollcage.results.follow import is_complete
 from rollcage.results.rows import rows_of
 from rollcage.sdk.client import AsyncClient
-from rollcage.sdk.commands import ExecOptions
+from rollcage.sdk.sandbox.commands import ExecOptions
 
 # As timeout(1) has it.
 EXIT_TIMED_OUT = 124

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from rollcage.api.base import Json
-from rollcage.api.episode import EpisodePhase
+from rollcage.api.resources.episode import EpisodePhase
 from rollcage.cli import report_display, report_sources, runs
 from rollcage.cli.display import say
 from rollcage.cli.target import Target
@@ -18,7 +18,7 @@ from rollcage.kube.client import Kube
 from rollcage.local import cluster, kind, processes
 from rollcage.local.shell import docker_answers
 from rollcage.reports.stopping import Rule
-from rollcage.rules.pool import SERVING, STARTING, in_words
+from rollcage.rules.pools.verifier_pool import SERVING, STARTING, in_words
 from rollcage.rules.views import condition
 
 

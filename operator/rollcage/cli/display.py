@@ -14,10 +14,10 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from rollcage.api.base import Json
-from rollcage.api.batch import BatchPhase
+from rollcage.api.resources.batch import BatchPhase
 from rollcage.api.verdicts import Outcome
 from rollcage.cli import accounts
-from rollcage.rules import endings
+from rollcage.rules.episode import endings
 
 _PLAIN_PROGRESS_EVERY_SECONDS = 5
 _NO_OPERATOR_SECONDS = 20

@@ -9,8 +9,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from rollcage.api.base import MAX_OBJECT_BYTES, Json, explain
-from rollcage.api.crd import RESOURCES
 from rollcage.api.names import API_VERSION
+from rollcage.api.resources.crd import RESOURCES
 from rollcage.cli import output
 from rollcage.errors import RollcageError
 from rollcage.tasks import json_files, yaml_files

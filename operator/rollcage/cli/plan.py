@@ -73,7 +73,7 @@ def plan(
     options = dict(locals())
 
     from rollcage.cli import plan_display, plan_files, plan_sources
-    from rollcage.rules.plan import make
+    from rollcage.planning.plan import make
 
     plan_sources.check(options)
     inputs, sources = plan_sources.gather(options, file, measured or [])

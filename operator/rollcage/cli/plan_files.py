@@ -10,8 +10,8 @@ from rollcage.api.base import Model, explain
 from rollcage.api.rates import FormatVersion, RateCard
 from rollcage.cli import manifests
 from rollcage.errors import RollcageError
-from rollcage.rules.plan_inputs import Inputs
-from rollcage.rules.plan_measured import Row, measure
+from rollcage.planning.inputs import Inputs
+from rollcage.planning.measured import Row, measure
 
 _EXPECTED = "Expected an object on each line, as `rollcage results BATCH -o jsonl` prints."
 

@@ -6,12 +6,12 @@ from typing import Any
 from pydantic import ValidationError
 
 from rollcage.api.base import Json, Model
-from rollcage.api.batch import RolloutBatch, Task
-from rollcage.api.pool import GPUVerifierPool
-from rollcage.api.sandbox import Capacity, Workload
+from rollcage.api.resources.batch import RolloutBatch, Task
+from rollcage.api.resources.verifier_pool import GPUVerifierPool
+from rollcage.api.sandbox.spec import Capacity, Workload
 from rollcage.cli import manifests, plan_files
 from rollcage.errors import RollcageError
-from rollcage.rules.plan_inputs import Inputs
+from rollcage.planning.inputs import Inputs
 
 # Each input's value, and where it came from.
 Found = dict[str, tuple[Any, str]]

@@ -6,6 +6,8 @@ from collections.abc import AsyncIterator
 
 from pydantic import ValidationError
 
+from rollcage.agent_client.access import NothingHasRun, read_access
+from rollcage.agent_client.link import new_session
 from rollcage.api.base import Json
 from rollcage.cli.target import Target
 from rollcage.errors import RollcageError
@@ -14,8 +16,6 @@ from rollcage.reports.loading import Loader
 from rollcage.reports.stopping import Rule
 from rollcage.results.remote import RemoteStore
 from rollcage.results.store import Store, StoreInNamespace
-from rollcage.sandbox.access import NothingHasRun, read_access
-from rollcage.sandbox.link import new_session
 
 _PATIENCE_SECONDS = 20
 

@@ -9,9 +9,10 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from rollcage.agent_client import archives
 from rollcage.api import names
 from rollcage.api.base import Json
-from rollcage.api.batch import BatchPhase
+from rollcage.api.resources.batch import BatchPhase
 from rollcage.cli import accounts, display, output, sources
 from rollcage.cli.target import Target, bare
 from rollcage.errors import RollcageError
@@ -19,7 +20,6 @@ from rollcage.kube import kinds
 from rollcage.kube.client import ApiError, Kube
 from rollcage.results.follow import is_complete
 from rollcage.rules import store_keys
-from rollcage.sandbox import archives
 
 # Redaction can lengthen what the operator took in.
 _MAX_ARTIFACT_BYTES = 1 << 30

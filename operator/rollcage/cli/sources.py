@@ -7,6 +7,8 @@ from typing import IO
 
 import aiohttp
 
+from rollcage.agent_client.access import NothingHasRun, read_access
+from rollcage.agent_client.link import new_session
 from rollcage.api.base import Json
 from rollcage.cli.target import Target, bare, find, not_found, raise_if_refused, suggestion
 from rollcage.errors import RollcageError
@@ -14,8 +16,6 @@ from rollcage.kube.client import Kube
 from rollcage.results.remote import RemoteStore
 from rollcage.results.rows import rows_of
 from rollcage.results.store import Store
-from rollcage.sandbox.access import NothingHasRun, read_access
-from rollcage.sandbox.link import new_session
 
 _PATIENCE_SECONDS = 20
 _NAME = re.compile(r"[a-z0-9][-a-z0-9.]*")

@@ -12,23 +12,23 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, generate_latest
 
 from rollcage import __version__
+from rollcage.agent_client.link import new_session
 from rollcage.api.settings import Settings
-from rollcage.controllers import metrics
-from rollcage.controllers.batch import BatchController
-from rollcage.controllers.clients import ClientController
-from rollcage.controllers.cluster import Cluster
-from rollcage.controllers.episode import EpisodeController
-from rollcage.controllers.pool import PoolController
-from rollcage.controllers.process import lease_for
-from rollcage.controllers.pulls import PullController
+from rollcage.controllers.batch.controller import BatchController
+from rollcage.controllers.batch.image_pulls import PullController
+from rollcage.controllers.client_leases import ClientController
+from rollcage.controllers.episode.controller import EpisodeController
+from rollcage.controllers.pools.verifier_pool import PoolController
+from rollcage.controllers.pools.warm_pool import SparesController
+from rollcage.controllers.runtime import metrics
+from rollcage.controllers.runtime.cluster import Cluster
+from rollcage.controllers.runtime.process import lease_for
+from rollcage.controllers.runtime.watches import Watches
 from rollcage.controllers.services import Services
-from rollcage.controllers.spares import SparesController
-from rollcage.controllers.watches import Watches
 from rollcage.kube import kinds
 from rollcage.kube.client import Kube
 from rollcage.kube.credentials import Credentials
 from rollcage.kube.lease import Lease
-from rollcage.sandbox.link import new_session
 
 logger = logging.getLogger(__name__)
 

@@ -4,16 +4,16 @@ import asyncio
 
 import aiohttp
 
-from rollcage.controllers.archivist import Archivist
-from rollcage.controllers.cluster import Cluster
-from rollcage.controllers.events import Events
-from rollcage.controllers.images import Images
-from rollcage.controllers.jobs import Jobs
-from rollcage.controllers.launch import Launcher
-from rollcage.controllers.meter import Meter
-from rollcage.controllers.namespaces import Namespaces
-from rollcage.controllers.pacing import Pacer
-from rollcage.controllers.pool_meter import PoolMeter
+from rollcage.controllers.pods.images import Images
+from rollcage.controllers.pods.launch import Launcher
+from rollcage.controllers.pods.pacing import Pacer
+from rollcage.controllers.pools.jobs import Jobs
+from rollcage.controllers.results.uploader import Archivist
+from rollcage.controllers.runtime.cluster import Cluster
+from rollcage.controllers.runtime.events import Events
+from rollcage.controllers.runtime.namespaces import Namespaces
+from rollcage.controllers.usage.meter import Meter
+from rollcage.controllers.usage.pool_meter import PoolMeter
 
 _CHECKPOINTS_AT_ONCE = 32
 

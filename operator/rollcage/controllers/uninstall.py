@@ -9,7 +9,7 @@ import logging
 
 from rollcage.api import names
 from rollcage.api.settings import Settings
-from rollcage.controllers.process import lease_for
+from rollcage.controllers.runtime.process import lease_for
 from rollcage.kube import kinds
 from rollcage.kube.client import Kube
 from rollcage.kube.credentials import Credentials

@@ -8,8 +8,8 @@ from enum import StrEnum
 from importlib.resources import files
 
 from rollcage.api.base import Json
-from rollcage.api.commands import for_shell
 from rollcage.api.names import API_VERSION
+from rollcage.api.sandbox.commands import for_shell
 from rollcage.local import libraries
 
 IMAGE = "localhost/rollcage-python:dev"

@@ -14,7 +14,7 @@ from rollcage.kube import kinds
 from rollcage.kube.cache import key_of
 from rollcage.kube.client import Kube
 from rollcage.results.follow import is_complete
-from rollcage.rules.sandbox_pod import contained
+from rollcage.rules.pods.sandbox_pod import contained
 from rollcage.rules.views import Pod, condition
 
 _LABEL = f"{names.GROUP}/doctor"

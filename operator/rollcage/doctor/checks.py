@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Awaitable
 
 from rollcage.api import names
 from rollcage.api.base import Json
-from rollcage.api.crd import RESOURCES
+from rollcage.api.resources.crd import RESOURCES
 from rollcage.api.settings import SETTINGS_VARIABLE, Settings
 from rollcage.doctor.canaries import check_network_policy, check_runtime_class
 from rollcage.doctor.findings import Finding, Level, failed, ok, warning

@@ -2,8 +2,8 @@
 
 from aiohttp import web
 
-from rollcage.sandbox import tokens
-from rollcage.sandbox.link import ANSWER_HEADER, TOKEN_HEADER
+from rollcage.agent_client import tokens
+from rollcage.agent_client.link import ANSWER_HEADER, TOKEN_HEADER
 
 # Never a page: through the API server's proxy, a sandbox's HTML would have that server's origin.
 ANSWER = {

@@ -8,13 +8,13 @@ import aiohttp
 from aiohttp import WSMsgType, web
 from yarl import URL
 
+from rollcage.agent_client.agent import DURING_HEADER, MODE_HEADER, pod_url
+from rollcage.agent_client.link import ANSWER_HEADER, TOKEN_HEADER
 from rollcage.api import names
 from rollcage.gateway import answers
 from rollcage.kube.cache import Cache
-from rollcage.rules import pool
+from rollcage.rules.pools import verifier_pool
 from rollcage.rules.views import annotation
-from rollcage.sandbox.client import DURING_HEADER, MODE_HEADER, pod_url
-from rollcage.sandbox.link import ANSWER_HEADER, TOKEN_HEADER
 
 Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
@@ -45,7 +45,9 @@ class Forwarder:
 
     async def to_verifier(self, request: web.Request) -> web.Response:
         where = request.match_info
-        service = self._services.get((where["namespace"], pool.workload_name(where["name"])))
+        service = self._services.get(
+            (where["namespace"], verifier_pool.workload_name(where["name"]))
+        )
         token_hash = annotation(service, names.TOKEN_HASH_ANNOTATION) if service else None
         if not service or not answers.has_token(request, token_hash):
             return answers.unauthorized()

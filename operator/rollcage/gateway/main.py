@@ -6,6 +6,7 @@ import signal
 import aiohttp
 from aiohttp import web
 
+from rollcage.agent_client.link import new_session
 from rollcage.api import names
 from rollcage.api.base import Json
 from rollcage.api.settings import Settings
@@ -18,7 +19,6 @@ from rollcage.kube.credentials import Credentials
 from rollcage.kube.mirror import Mirror
 from rollcage.results.store import Store
 from rollcage.rules.views import Pod
-from rollcage.sandbox.link import new_session
 
 _MAX_SCORING_REQUEST_BYTES = 8 << 20
 # No segment starts with a dot, so none leads out of its namespace's folder.

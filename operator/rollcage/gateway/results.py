@@ -7,14 +7,14 @@ from collections.abc import AsyncIterator
 
 from aiohttp import web
 
+from rollcage.agent_client import tokens
+from rollcage.agent_client.access import Access
 from rollcage.api import names
 from rollcage.api.base import Json
 from rollcage.gateway import answers
 from rollcage.kube.cache import Cache
 from rollcage.results.store import Store, StoreUnavailable
 from rollcage.rules import store_keys
-from rollcage.sandbox import tokens
-from rollcage.sandbox.access import Access
 
 logger = logging.getLogger(__name__)
 

@@ -43,7 +43,9 @@ class _Device:
                 errors.append(error)
                 return None
 
-        self.identity = self.identity.but(name=self.identity.name or ask(pynvml.nvmlDeviceGetName))
+        self.identity = self.identity.replace(
+            name=self.identity.name or ask(pynvml.nvmlDeviceGetName)
+        )
         rates = ask(pynvml.nvmlDeviceGetUtilizationRates)
         memory = ask(pynvml.nvmlDeviceGetMemoryInfo)
         milliwatts = ask(pynvml.nvmlDeviceGetPowerUsage)
@@ -62,7 +64,7 @@ class _Device:
         if uncorrected is not None:
             self._memory_errors.update(uncorrected)
         damage = self._memory_errors.total
-        return self.identity.but(
+        return self.identity.replace(
             healthy=not damage,
             problem=f"uncorrected memory errors: {damage}" if damage else None,
             utilization_percent=None if rates is None else rates.gpu,

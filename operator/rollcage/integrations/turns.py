@@ -6,7 +6,7 @@ from typing import Any
 from pydantic.alias_generators import to_snake
 
 from rollcage import ExecResult, InvalidSpec, LimitExceeded, Sandbox, SandboxError, SandboxLost
-from rollcage.sdk.specs import episode_spec
+from rollcage.sdk._internal.specs import episode_spec
 
 # The budget also runs while the model thinks, and while it serves other rollouts.
 _BUDGET_SECONDS = 3600

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from rollcage.api.batch import RolloutBatch
-from rollcage.api.episode import EpisodeSandbox
 from rollcage.api.names import API_VERSION
-from rollcage.api.pool import GPUVerifierPool
-from rollcage.api.run import RolloutRun
-from rollcage.api.spares import SandboxPool
+from rollcage.api.resources.batch import RolloutBatch
+from rollcage.api.resources.episode import EpisodeSandbox
+from rollcage.api.resources.run import RolloutRun
+from rollcage.api.resources.verifier_pool import GPUVerifierPool
+from rollcage.api.resources.warm_pool import SandboxPool
 
 
 @dataclass(frozen=True)

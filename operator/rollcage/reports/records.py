@@ -8,12 +8,12 @@ from typing import Annotated
 from pydantic import AfterValidator, AwareDatetime, Field
 
 from rollcage.api.base import Json, Model
-from rollcage.api.batch import BatchStatus
 from rollcage.api.rates import FormatVersion
+from rollcage.api.resources.batch import BatchStatus
 from rollcage.api.usage import Amounts, Usage
 from rollcage.api.verdicts import Reason
+from rollcage.planning import measured as plan_measured
 from rollcage.reports.log import Entry
-from rollcage.rules import plan_measured
 
 # A policy can write any finite reward. Sums and squares of these stay finite.
 _LARGEST_REWARD = 1e100

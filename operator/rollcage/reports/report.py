@@ -7,10 +7,10 @@ from typing import Any
 
 from rollcage.api.base import Json
 from rollcage.api.verdicts import Outcome
+from rollcage.planning.measured import measure
 from rollcage.reports import bottleneck, curves, idle_gpus, stopping, timelines, wording
 from rollcage.reports.records import Batch, Episode, Run, episodes_of
 from rollcage.reports.spending import Spending, known_sum, ratio, usages_of
-from rollcage.rules.plan_measured import measure
 
 FORMAT_VERSION = 1
 

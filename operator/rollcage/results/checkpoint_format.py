@@ -11,9 +11,9 @@ from typing import IO, Literal
 
 from pydantic import ValidationError
 
+from rollcage.agent_client.archives import spool
+from rollcage.agent_client.link import CHUNK_BYTES
 from rollcage.api.base import Model
-from rollcage.sandbox.archives import spool
-from rollcage.sandbox.link import CHUNK_BYTES
 
 _DIGEST_BYTES = 32
 _MAX_HEADER_BYTES = 1 << 20

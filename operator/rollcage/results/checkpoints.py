@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Callable
 from typing import IO
 
+from rollcage.agent_client import archives
+from rollcage.agent_client.agent import Agent
 from rollcage.api.base import Json
-from rollcage.api.checkpoints import Checkpoint
+from rollcage.api.sandbox.checkpoints import Checkpoint
 from rollcage.results.checkpoint_format import Damaged, Header, Opened, content_digest, seal, unseal
 from rollcage.results.remote import RemoteStore
 from rollcage.rules import store_keys
-from rollcage.sandbox import archives
-from rollcage.sandbox.client import Agent
 
 _SLOTS = 2
 

@@ -5,8 +5,8 @@ import json
 from functools import partial
 from typing import IO
 
+from rollcage.agent_client.link import Link, Refused, copy_body, read_body
 from rollcage.api.base import Json
-from rollcage.sandbox.link import Link, Refused, copy_body, read_body
 
 _MAX_RECORDS_BYTES = 4 << 30
 

@@ -4,10 +4,10 @@ from rollcage.api import names
 from rollcage.api.base import Json
 from rollcage.kube import kinds
 from rollcage.kube.client import Kube
-from rollcage.rules.account import stored_usage
-from rollcage.rules.batch import episode_index
-from rollcage.rules.pod_template import short_hash
+from rollcage.rules.batch.state_machine import episode_index
+from rollcage.rules.pods.pod_template import short_hash
 from rollcage.rules.store_keys import folder_of
+from rollcage.rules.usage.account import stored_usage
 from rollcage.rules.views import annotation, condition, controller_of, label
 
 FORMAT_VERSION = 1

@@ -10,14 +10,14 @@ from collections.abc import AsyncIterator
 
 from pydantic import ValidationError
 
+from rollcage.agent_client import tokens
+from rollcage.agent_client.access import NothingHasRun, read_access, read_key
+from rollcage.agent_client.link import new_session
 from rollcage.api.base import MAX_OBJECT_BYTES, Json, explain
-from rollcage.api.batch import MAX_TASK_LIST_BYTES, BatchSpec, Task
+from rollcage.api.resources.batch import MAX_TASK_LIST_BYTES, BatchSpec, Task
 from rollcage.errors import InvalidSpec, Unreachable
 from rollcage.kube.client import Kube
 from rollcage.results.remote import RemoteStore
-from rollcage.sandbox import tokens
-from rollcage.sandbox.access import NothingHasRun, read_access, read_key
-from rollcage.sandbox.link import new_session
 
 _PATIENCE_SECONDS = 120
 # The API server records who set each field of each task, which can be larger than the tasks.

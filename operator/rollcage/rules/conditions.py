@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from rollcage.api.base import Condition
-from rollcage.rules.endings import shorten_message
+from rollcage.rules.episode.endings import shorten_message
 
 
 def with_condition(
@@ -19,5 +19,5 @@ def with_condition(
         last_transition_time=now.replace(microsecond=0),
     )
     if (old := by_type.get(kind)) and old.status == new.status:
-        new = new.but(last_transition_time=old.last_transition_time)
+        new = new.replace(last_transition_time=old.last_transition_time)
     return list((by_type | {kind: new}).values())

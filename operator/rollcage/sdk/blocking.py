@@ -10,19 +10,19 @@ from pathlib import Path
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack
 
 from rollcage.errors import InvalidSpec, RollcageError
-from rollcage.sdk import specs
-from rollcage.sdk.check import CheckReport
+from rollcage.sdk._internal import specs
+from rollcage.sdk._internal.connection import Route
 from rollcage.sdk.client import AsyncClient
-from rollcage.sdk.commands import AsyncProcess, Command, ExecOptions
-from rollcage.sdk.connection import Route
 from rollcage.sdk.outcomes import Group, Output
-from rollcage.sdk.ports import AsyncTunnel
-from rollcage.sdk.rollout import AsyncPolicy
-from rollcage.sdk.run import AsyncRun
-from rollcage.sdk.sandbox import AsyncSandbox, SandboxInfo
-from rollcage.sdk.shell import AsyncShell
-from rollcage.sdk.step import AsyncStep, OnError
-from rollcage.sdk.stream import AsyncStream
+from rollcage.sdk.sandbox.commands import AsyncProcess, Command, ExecOptions
+from rollcage.sdk.sandbox.ports import AsyncTunnel
+from rollcage.sdk.sandbox.sandbox import AsyncSandbox, SandboxInfo
+from rollcage.sdk.sandbox.shell import AsyncShell
+from rollcage.sdk.training.check import CheckReport
+from rollcage.sdk.training.rollout import AsyncPolicy
+from rollcage.sdk.training.run import AsyncRun
+from rollcage.sdk.training.step import AsyncStep, OnError
+from rollcage.sdk.training.stream import AsyncStream
 from rollcage.sdk.verifier import AsyncVerifier
 
 P = ParamSpec("P")

@@ -10,26 +10,26 @@ from pathlib import Path
 from typing import Any, Self
 
 from rollcage.api.base import Json
-from rollcage.api.batch import BatchSpec
-from rollcage.api.episode import EpisodePhase
+from rollcage.api.resources.batch import BatchSpec
+from rollcage.api.resources.episode import EpisodePhase
 from rollcage.api.verdicts import Reason
 from rollcage.errors import InvalidSpec, RollcageError, Unreachable
 from rollcage.kube import kinds
 from rollcage.kube.credentials import Credentials
 from rollcage.results import task_lists
-from rollcage.rules.trials import DEFAULT_REPEATS, TrialBatch
-from rollcage.sdk import specs
-from rollcage.sdk.attempt import Attempt, last_attempt, loss_of, verdict_as_loss
-from rollcage.sdk.check import CheckReport, check
-from rollcage.sdk.connection import Connection, Options, Route
+from rollcage.rules.check.trials import DEFAULT_REPEATS, TrialBatch
+from rollcage.sdk._internal import specs
+from rollcage.sdk._internal.connection import Connection, Options, Route
+from rollcage.sdk._internal.opening import Opening
 from rollcage.sdk.errors import SandboxLost
-from rollcage.sdk.opening import Opening
-from rollcage.sdk.rollout import AsyncPolicy
-from rollcage.sdk.run import AsyncRun
-from rollcage.sdk.sandbox import HANDLE_VERSION, AsyncSandbox
-from rollcage.sdk.step import AsyncStep, OnError
-from rollcage.sdk.steps import Backlog, steps
-from rollcage.sdk.stream import AsyncStream, Tasks
+from rollcage.sdk.sandbox.attempt import Attempt, last_attempt, loss_of, verdict_as_loss
+from rollcage.sdk.sandbox.sandbox import HANDLE_VERSION, AsyncSandbox
+from rollcage.sdk.training.check import CheckReport, check
+from rollcage.sdk.training.rollout import AsyncPolicy
+from rollcage.sdk.training.run import AsyncRun
+from rollcage.sdk.training.step import AsyncStep, OnError
+from rollcage.sdk.training.steps import Backlog, steps
+from rollcage.sdk.training.stream import AsyncStream, Tasks
 from rollcage.sdk.verifier import AsyncVerifier
 
 logger = logging.getLogger(__name__)

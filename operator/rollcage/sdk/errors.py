@@ -12,8 +12,8 @@ RollcageError
     └── UnsafeArchive
 """
 
+from rollcage.agent_client.link import Refused
 from rollcage.errors import RollcageError
-from rollcage.sandbox.link import Refused
 from rollcage.sdk.outcomes import Result
 
 

@@ -2,8 +2,8 @@
 
 from rollcage.errors import AccessDenied, InvalidSpec, RollcageError, Unreachable
 from rollcage.reports.stopping import Advice
-from rollcage.rules.groups import TaskCut
-from rollcage.rules.soundness import Soundness, TaskCheck, Trial
+from rollcage.rules.batch.groups import TaskCut
+from rollcage.rules.check.soundness import Soundness, TaskCheck, Trial
 from rollcage.sdk.blocking import (
     Client,
     Process,
@@ -15,9 +15,7 @@ from rollcage.sdk.blocking import (
     Tunnel,
     Verifier,
 )
-from rollcage.sdk.check import CheckReport
 from rollcage.sdk.client import AsyncClient
-from rollcage.sdk.commands import AsyncProcess
 from rollcage.sdk.errors import (
     FileNotFound,
     IsADirectory,
@@ -30,12 +28,14 @@ from rollcage.sdk.errors import (
     UnsafeArchive,
 )
 from rollcage.sdk.outcomes import ExecResult, Group, Output, Result
-from rollcage.sdk.ports import AsyncTunnel
-from rollcage.sdk.run import AsyncRun
-from rollcage.sdk.sandbox import AsyncSandbox
-from rollcage.sdk.shell import AsyncShell
-from rollcage.sdk.step import AsyncStep
-from rollcage.sdk.stream import AsyncStream
+from rollcage.sdk.sandbox.commands import AsyncProcess
+from rollcage.sdk.sandbox.ports import AsyncTunnel
+from rollcage.sdk.sandbox.sandbox import AsyncSandbox
+from rollcage.sdk.sandbox.shell import AsyncShell
+from rollcage.sdk.training.check import CheckReport
+from rollcage.sdk.training.run import AsyncRun
+from rollcage.sdk.training.step import AsyncStep
+from rollcage.sdk.training.stream import AsyncStream
 from rollcage.sdk.verifier import AsyncVerifier
 
 __all__ = [

@@ -8,14 +8,14 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import overload
 
+from rollcage.agent_client import tokens
+from rollcage.agent_client.link import Link, Refused
 from rollcage.api import names
 from rollcage.api.base import Json
 from rollcage.errors import InvalidSpec, RollcageError, Unreachable
 from rollcage.kube import kinds
-from rollcage.rules.pool import in_words
-from rollcage.sandbox import tokens
-from rollcage.sandbox.link import Link, Refused
-from rollcage.sdk.connection import Connection
+from rollcage.rules.pools.verifier_pool import in_words
+from rollcage.sdk._internal.connection import Connection
 
 Messages = Sequence[Mapping[str, str]]
 

@@ -11,9 +11,9 @@ from typing import Any
 from pydantic.alias_generators import to_camel
 
 from rollcage.api.base import Json, Model
-from rollcage.api.batch import Task, TaskResources
-from rollcage.api.commands import COMMAND_FIELDS, for_shell
-from rollcage.api.reward import Reward
+from rollcage.api.resources.batch import Task, TaskResources
+from rollcage.api.sandbox.commands import COMMAND_FIELDS, for_shell
+from rollcage.api.sandbox.reward import Reward
 
 # ("reward", "files", "/tests/test.py")
 Field = tuple[str, ...]

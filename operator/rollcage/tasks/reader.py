@@ -11,7 +11,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from rollcage.api.base import MAX_OBJECT_BYTES, Json, explain
-from rollcage.api.batch import MAX_TASKS, Task
+from rollcage.api.resources.batch import MAX_TASKS, Task
 from rollcage.tasks import csv_files, json_files, parquet_files, presets, yaml_files
 from rollcage.tasks.columns import Columns, listed
 from rollcage.tasks.source import Record, Source

@@ -11,7 +11,8 @@ def operator(host: str = "0.0.0.0", port: int = 8080, log_level: str = "info") -
     """Run the operator."""
     import asyncio
 
-    from rollcage.controllers import main, process
+    from rollcage.controllers import main
+    from rollcage.controllers.runtime import process
 
     process.log_as_json(log_level)
     process.allow_deepest_objects()
@@ -27,7 +28,7 @@ def gateway(
     """Run the gateway."""
     import asyncio
 
-    from rollcage.controllers import process
+    from rollcage.controllers.runtime import process
     from rollcage.gateway import main
 
     process.log_as_json(log_level)
@@ -58,7 +59,7 @@ def gpu_monitor(
     """Serve the metrics of this node's GPUs, and say which episode has each."""
     import asyncio
 
-    from rollcage.controllers import gpu_monitor
+    from rollcage.controllers.usage import gpu_monitor
 
     asyncio.run(gpu_monitor.run(node, namespace or [], checkpoint, host, port))
 
@@ -67,7 +68,8 @@ def release_finalizers() -> None:
     """Delete Rollcage's pods and remove Rollcage's finalizers, once the operator is gone."""
     import asyncio
 
-    from rollcage.controllers import process, uninstall
+    from rollcage.controllers import uninstall
+    from rollcage.controllers.runtime import process
 
     process.log_as_json("info")
     process.allow_deepest_objects()

@@ -5,7 +5,7 @@ from importlib import resources
 from typing import NamedTuple
 
 from rollcage.api.base import Json
-from rollcage.api.commands import for_shell
+from rollcage.api.sandbox.commands import for_shell
 from rollcage.tasks.swe_bench.harness import Recipe
 from rollcage.tasks.swe_bench.rows import Row
 

@@ -1,7 +1,7 @@
 """A row of SWE-bench as a task."""
 
 from rollcage.api.base import Json
-from rollcage.api.globs import is_chosen
+from rollcage.api.sandbox.globs import is_chosen
 from rollcage.tasks.swe_bench import harness, scripts
 from rollcage.tasks.swe_bench.rows import Row
 

@@ -1,0 +1,1 @@
+"""The five custom resources, a module each. The CRDs are generated from these models."""

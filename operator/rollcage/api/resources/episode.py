@@ -1,0 +1,166 @@
+"""EpisodeSandbox: one episode, with one pod for each attempt."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated, ClassVar, Self
+
+from pydantic import Field, model_validator
+
+from rollcage.api.base import Conditions, Model, ObjectName, Resource, rule, with_rules
+from rollcage.api.sandbox.reward import NamedTests
+from rollcage.api.sandbox.spec import SandboxSpec, Ttl, what_is_missing
+from rollcage.api.usage import UncheckedUsage
+from rollcage.api.verdicts import Outcome
+
+TaskId = Annotated[str, Field(min_length=1, max_length=256, pattern=r"^[^\x00]*$")]
+Seed = Annotated[int, Field(ge=0, le=2**53)]
+
+
+class EpisodePhase(StrEnum):
+    PENDING = "Pending"
+    READY = "Ready"
+    RUNNING = "Running"
+    SCORING = "Scoring"
+    FINISHED = "Finished"
+
+
+class EpisodeSpec(SandboxSpec):
+    """What runs in the sandbox, and how it is scored. It cannot be changed."""
+
+    model_config = with_rules(
+        rule("has(self.image)", "is required", "image"),
+        rule(
+            "!has(self.reward) || has(self.reward.command) || has(self.reward.verifier)",
+            "needs one of command and verifier",
+            "reward",
+        ),
+        rule("self == oldSelf", "cannot be changed; create a new resource instead"),
+    )
+
+    task_id: TaskId | None = None
+    """$ROLLCAGE_TASK_ID. The episode's name if omitted."""
+    rollout: Annotated[int, Field(ge=0)] = 0
+    """$ROLLCAGE_ROLLOUT: which of its task's rollouts this is, from 0."""
+    seed: Seed = 0
+    """$ROLLCAGE_SEED, the same on every attempt."""
+    ttl_seconds_after_finished: Ttl | None = None
+    """Delete the episode this long after its verdict, but not before that has been stored."""
+
+    @model_validator(mode="after")
+    def _can_run(self) -> Self:
+        if missing := what_is_missing(self):
+            raise ValueError(missing)
+        return self
+
+
+class Attempt(Model):
+    pod: ObjectName
+    """The pod's name."""
+    pod_uid: str | None = None
+    """The pod's UID, once it is known to have existed."""
+    node: str | None = None
+    """Where it ran."""
+    address: str | None = None
+    """The pod's IP address."""
+    nonce: str | None = None
+    """Gives the pod's token, together with the namespace's key. No secret by itself."""
+    pool: str | None = None
+    """The SandboxPool that had the pod warm."""
+    image_digest: str | None = None
+    """The task's image, as the node resolved it."""
+    created_at: datetime | None = None
+    """When the pod was created."""
+    replaced_at: datetime | None = None
+    """When this attempt's last held pod was given up."""
+    ready_at: datetime | None = None
+    """When the pod was set up, if it was then held."""
+    started_at: datetime | None = None
+    """When the policy, and its budget, started."""
+    policy_ended_at: datetime | None = None
+    """When the policy was seen to have ended."""
+    ended_at: datetime | None = None
+    """When the attempt ended."""
+    resumed_from: str | None = None
+    """The checkpoint that it began with, by its key in the results store."""
+    resumed_digest: str | None = None
+    """That checkpoint's SHA-256."""
+    resumed_seconds: float | None = None
+    """How much of the budget had been spent at that checkpoint."""
+    afresh: bool | None = None
+    """No checkpoint could be restored, so it starts without one, in another pod."""
+    lost_seconds: float | None = None
+    """If it was disrupted: its time since the policy started, less what a checkpoint saved."""
+    exit_code: int | None = None
+    """The policy's exit status."""
+    over_budget: bool | None = None
+    """Whether the policy was stopped at the end of its budget."""
+    submission_stored: bool | None = None
+    """What is to be scored is in the results store, so the pod has been let go."""
+    grader_preemptions: int | None = None
+    """Pods for `reward.fresh` that the cluster took away."""
+    outcome: Outcome | None = None
+    """How the attempt ended."""
+    reason: str | None = None
+    """Why, in one word."""
+    message: str | None = None
+    """Why, in a sentence."""
+    output: str | None = None
+    """The end of what setup or the policy printed. Untrusted text."""
+    reward_output: str | None = None
+    """The end of what the grader printed. Untrusted text."""
+
+
+class EpisodeStatus(Model):
+    """Where the episode stands, and its verdict."""
+
+    phase: EpisodePhase = EpisodePhase.PENDING
+    """Where the current attempt stands."""
+    outcome: Outcome | None = None
+    """The verdict, once Finished. It never changes."""
+    reason: str | None = None
+    """The verdict's cause, or what a Pending episode waits for, in one word."""
+    message: str | None = None
+    """The same in a sentence."""
+    reward: float | None = None
+    """Present only if the episode is trainable."""
+    rewards: dict[str, float] | None = None
+    """Every named reward, if the grader's file had several."""
+    tests: NamedTests | None = None
+    """How the tests went, if the grader ran pytest or unittest, or has `mustPass` or `report`."""
+    trainable: bool | None = None
+    """Whether the verdict is the policy's own doing, and may be trained on."""
+    preemptions: int = 0
+    """Pods that the cluster took away."""
+    restarts: int = 0
+    """Attempts after the first."""
+    replacements: int = 0
+    """Pods given up before a policy ran in them, such as held ones that were lost or grew too old.
+    They are neither attempts nor preemptions."""
+    attempts: list[Attempt] = []
+    """One entry for each pod, oldest first."""
+    usage: UncheckedUsage | None = None
+    """What its pods and graders used, each from when it has ended. It has a batch's fields."""
+    conditions: Conditions = []
+    """Ready: a sandbox is up. Complete: there is a verdict. Stored, if it is in no batch: the
+    results store has it."""
+
+
+class EpisodeSandbox(Resource):
+    """One episode in a fresh sandbox. A RolloutBatch creates them, and one also works alone."""
+
+    plural: ClassVar[str] = "episodesandboxes"
+    short_name: ClassVar[str] = "episode"
+    columns: ClassVar[list[tuple[str, str, str]]] = [
+        ("Task", "string", ".spec.taskId"),
+        ("Phase", "string", ".status.phase"),
+        ("Outcome", "string", ".status.outcome"),
+        ("Reason", "string", ".status.reason"),
+        ("Reward", "number", ".status.reward"),
+        ("Restarts", "integer", ".status.restarts"),
+        ("Trainable+", "boolean", ".status.trainable"),
+        ("Preemptions+", "integer", ".status.preemptions"),
+        ("Message+", "string", ".status.message"),
+    ]
+
+    spec: EpisodeSpec
+    status: EpisodeStatus = EpisodeStatus()

@@ -1,0 +1,1 @@
+"""The RolloutBatch controller, with its spend limits and image pulls."""

@@ -1,0 +1,1 @@
+"""The EpisodeSandbox controller. Start at controller.py."""

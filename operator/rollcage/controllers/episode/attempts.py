@@ -1,0 +1,81 @@
+"""What this process holds in memory for one attempt: its clock, and the stage that is running."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Coroutine
+
+from rollcage.agent_client.link import Refused
+from rollcage.api.agent import POLICY, REWARD, SETUP
+from rollcage.api.resources.episode import EpisodeSpec, EpisodeStatus
+from rollcage.controllers.stages.in_sandbox import Stages
+from rollcage.controllers.stages.progress import Progress
+from rollcage.rules.episode.commands import StageResult
+from rollcage.rules.episode.endings import Ending
+from rollcage.rules.episode.state_machine import Step
+from rollcage.rules.pods.starting import Wait
+
+_COMMANDS = {Step.PREPARE: SETUP, Step.RUN_POLICY: POLICY, Step.SCORE: REWARD}
+# The pod is being taken away, and its restart should not wait on it.
+_LAST_OUTPUT_SECONDS = 0.5
+
+
+class LiveAttempt:
+    def __init__(self, episode_uid: str, number: int, spec: EpisodeSpec) -> None:
+        self.identity, self.spec = (episode_uid, number), spec
+        self.progress = Progress()
+        self.stages: Stages | None = None
+        self.refusal: Wait | Ending | None = None
+        self.refusals = 0
+        # A status that has been decided, and is not worth a write unless it lasts.
+        self.unstored: EpisodeStatus | None = None
+        self.pod_uid: str | None = None
+        self._watched_since: float | None = None
+        self._running: tuple[Step, asyncio.Task[StageResult]] | None = None
+
+    def bind(self, pod_uid: str) -> None:
+        """Until its UID is stored, a pod can give way to another. Work done in it is then void."""
+        if self.pod_uid not in (None, pod_uid):
+            self.stop()
+            self.progress, self.stages = Progress(), None
+        self.pod_uid = pod_uid
+
+    def waited(self, is_starting: bool) -> float:
+        """Seconds since this process first saw the pod free to start."""
+        if not is_starting:
+            self._watched_since = None
+            return 0
+        if self._watched_since is None:
+            self._watched_since = time.monotonic()
+        return time.monotonic() - self._watched_since
+
+    def is_at(self, step: Step) -> bool:
+        return self._running is not None and self._running[0] is step
+
+    def begin(
+        self, step: Step, stage: Coroutine[None, None, StageResult], on_end: Callable[[], None]
+    ) -> None:
+        self.stop()
+        self.progress.output = b""
+        self._running = step, asyncio.create_task(stage)
+        self._running[1].add_done_callback(lambda _: on_end())
+
+    def result_of(self, step: Step) -> StageResult | None:
+        """A stage that raised is forgotten, so that the next reconcile begins it again."""
+        if self._running is None or not self.is_at(step) or not (task := self._running[1]).done():
+            return None
+        if task.exception():
+            self._running = None
+        return task.result()
+
+    async def fetch_last_output(self) -> None:
+        if self.stages and self._running:
+            with contextlib.suppress(TimeoutError, Refused):
+                async with asyncio.timeout(_LAST_OUTPUT_SECONDS):
+                    if report := await self.stages.agent.report(_COMMANDS[self._running[0]]):
+                        self.progress.output = report.output
+
+    def stop(self) -> None:
+        if self._running:
+            self._running[1].cancel()
+            self._running = None

@@ -1,0 +1,1 @@
+"""Creates sandbox pods, or claims warm ones, for the controllers that need them."""

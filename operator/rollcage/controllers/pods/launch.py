@@ -1,0 +1,159 @@
+"""Gives an attempt its pod, a spare or a new one, after all that must be in place before it."""
+
+import secrets
+from collections.abc import Sequence
+
+from rollcage.agent_client import tokens
+from rollcage.api import names
+from rollcage.api.base import Json
+from rollcage.api.resources.episode import EpisodeStatus
+from rollcage.api.sandbox.spec import SandboxSpec
+from rollcage.controllers.pods.images import Images
+from rollcage.controllers.pods.pacing import Pacer
+from rollcage.controllers.runtime.cluster import Cluster, now
+from rollcage.controllers.runtime.namespaces import Namespaces
+from rollcage.kube import kinds
+from rollcage.kube.cache import key_of
+from rollcage.kube.client import UNTRACKED, ApiError
+from rollcage.rules.episode.endings import CannotStart, Ending
+from rollcage.rules.episode.state_machine import current_attempt
+from rollcage.rules.pods import containment, deadlines, network, sandbox_pod
+from rollcage.rules.pods.sandbox_pod import Blueprint
+from rollcage.rules.pods.starting import Wait, judge_refusal
+from rollcage.rules.pools import warm_pool
+from rollcage.rules.views import Pod, controller_of, label
+
+
+def judge_error(error: ApiError) -> Wait | Ending:
+    """Raises what is only worth another try."""
+    if error.status not in (400, 403, 404, 422):
+        raise error
+    return judge_refusal(error.status, str(error))
+
+
+class Launcher:
+    def __init__(
+        self, cluster: Cluster, namespaces: Namespaces, images: Images, pacer: Pacer
+    ) -> None:
+        self._cluster, self._namespaces, self._images = cluster, namespaces, images
+        self._pacer = pacer
+        self._being_claimed: set[str] = set()
+
+    async def provide_pod(
+        self, episode: Json, spec: SandboxSpec, status: EpisodeStatus, held: bool
+    ) -> Wait | Ending | None:
+        """None once the pod exists, or if the pacer will wake the episode for it."""
+        sandbox, (namespace, name) = self._cluster.settings.sandbox, key_of(episode)
+        is_paced = False
+        try:
+            blueprint = await self.blueprint(episode, spec, status.preemptions)
+            if sandbox_pod.is_protected(spec, sandbox):
+                await self._namespaces.ensure(sandbox_pod.disruption_budget(namespace))
+            metadata = sandbox_pod.attempt_metadata(episode, spec, status, sandbox)
+            life = deadlines.life_to_claim(spec, sandbox.allowance_seconds)
+            if await self._claim(namespace, warm_pool.Need(blueprint.shape, life), metadata):
+                return None
+            if is_paced := self._pacer.must_wait(episode):
+                return self._pacer.worth_saying((namespace, name))
+            warm_seconds = sandbox.warm_seconds if held else None
+            wanted = await self.manifest(
+                blueprint,
+                metadata | {"name": current_attempt(name, status).pod, "namespace": namespace},
+                deadlines.at_creation(spec, sandbox.allowance_seconds, warm_seconds),
+                self._images.preferred_for(spec.image or ""),
+            )
+            pod = await self._cluster.create_once(wanted)
+        except CannotStart as refusal:
+            return refusal.ending
+        except ApiError as error:
+            return judge_error(error)
+        finally:
+            if not is_paced:
+                self._pacer.leave((namespace, name))
+        if controller_of(pod, episode["kind"]).get("uid") != episode["metadata"]["uid"]:
+            return Wait("NameTaken", f"the pod {key_of(pod)[1]} belongs to something else")
+        return None
+
+    async def blueprint(self, owner: Json, spec: SandboxSpec, preemptions: int = 0) -> Blueprint:
+        settings, namespace = self._cluster.settings, key_of(owner)[0]
+        containment.check_sandbox(spec, settings)
+        await self._check_references(namespace, spec)
+        egress_label = await self._ensure_network(namespace, spec)
+        plan = sandbox_pod.blueprint(owner, spec, settings, egress_label, preemptions)
+        used = sorted(containment.secrets_of(spec))
+        found = [await self._namespaces.read(kinds.SECRET, namespace, name) for name in used]
+        if versions := [secret["metadata"]["resourceVersion"] for secret in found if secret]:
+            plan.annotations[names.SECRETS_ANNOTATION] = ",".join(versions)
+        return plan
+
+    async def manifest(
+        self, blueprint: Blueprint, metadata: Json, seconds: int, nodes: Sequence[str] = ()
+    ) -> Json:
+        key, nonce = await self._namespaces.token_key(metadata["namespace"]), secrets.token_hex(12)
+        return sandbox_pod.manifest(
+            blueprint,
+            metadata,
+            nonce=nonce,
+            token_hash=tokens.digest(tokens.for_pod(key, nonce)),
+            deadline_seconds=seconds,
+            preferred_nodes=nodes,
+        )
+
+    async def _claim(self, namespace: str, need: warm_pool.Need, metadata: Json) -> bool:
+        """One write, guarded by the spare's version, so no spare is given out twice."""
+        pods = self._cluster[kinds.POD]
+        for listed in pods.where("shape", (namespace, need.shape)):
+            pod = Pod(pods.get(key_of(listed)) or listed)
+            if pod.uid in self._being_claimed or not self._can_serve(pod, need):
+                continue
+            marks = {
+                names.SPARE_LABEL: None,
+                names.SHAPE_LABEL: None,
+                names.CLAIMED_LABEL: label(pod.json, names.SPARE_LABEL),
+            }
+            version = pod.json["metadata"]["resourceVersion"]
+            claimed_at = {names.HANDED_OVER_ANNOTATION: now().isoformat()}
+            claim = (
+                metadata
+                | UNTRACKED
+                | {"labels": metadata["labels"] | marks, "resourceVersion": version}
+                | {"annotations": metadata["annotations"] | claimed_at}
+            )
+            self._being_claimed.add(pod.uid)
+            try:
+                self._cluster.remember(
+                    await self._cluster.kube.merge(pod.json, {"metadata": claim})
+                )
+                return True
+            except ApiError as error:
+                if error.status not in (404, 409):
+                    raise
+            finally:
+                self._being_claimed.discard(pod.uid)
+        return False
+
+    def _can_serve(self, pod: Pod, need: warm_pool.Need) -> bool:
+        is_alive = pod.is_usable and self._cluster.is_on_healthy_node(pod)
+        return is_alive and warm_pool.suits(pod, need, now())
+
+    async def _check_references(self, namespace: str, spec: SandboxSpec) -> None:
+        await self._namespaces.check_secrets(namespace, containment.secrets_of(spec))
+        for key in (spec.secret_env or {}).values():
+            await self._namespaces.value(kinds.SECRET, namespace, key.name, key.key)
+
+    async def _ensure_network(self, namespace: str, spec: SandboxSpec) -> str | None:
+        settings = self._cluster.settings
+        if not settings.sandbox.network_policies:
+            return None
+        await self._namespaces.ensure(network.isolation_policy(namespace, settings))
+        if not spec.network or not spec.network.egress:
+            return None
+        services = {}
+        for service in (entry.service for entry in spec.network.egress if entry.service):
+            where = service.namespace or namespace
+            if settings.namespaces and where not in settings.namespaces:
+                raise network.unserved_namespace(where)
+            services[service] = await self._namespaces.read(kinds.SERVICE, where, service.name)
+        label, policy = network.egress_policy(namespace, spec.network.egress, services, settings)
+        await self._namespaces.ensure(policy)
+        return label

@@ -1,0 +1,113 @@
+"""Keeps the pods that start at once within the chart's `sandbox.maxStarting`.
+
+Pods that share too few cores all start late, and then starve each other's graders. Started a few at
+a time they take no longer in all, and an episode that waits here has no clock running.
+
+The line is only in memory. A new leader counts the pods that it finds, and forms the line again.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable, Hashable
+
+from rollcage.api import names
+from rollcage.api.base import Json
+from rollcage.controllers.runtime import metrics
+from rollcage.controllers.runtime.cluster import Cluster, now
+from rollcage.kube import kinds
+from rollcage.kube.cache import Key, key_of
+from rollcage.rules.pods.starting import Wait, takes_a_turn
+from rollcage.rules.views import Pod, label
+
+# A turn that is not used, because its episode's reconcile keeps failing, passes on.
+_TURN_KEPT_SECONDS = 10
+# For turns that end by time alone.
+_LOOK_AGAIN_SECONDS = 1
+# Saying that it waits costs a write. But the SDK takes a silent lone episode for one that no
+# operator serves.
+_SILENT_SECONDS = 60
+_PACED = Wait(
+    "Paced", "other pods are starting, and the chart's sandbox.maxStarting allows no more"
+)
+
+
+class Pacer:
+    def __init__(self, cluster: Cluster) -> None:
+        # Called with the key of each episode whose turn has come.
+        self.listeners: list[Callable[[Key], None]] = []
+        self._pods, self._limit = cluster[kinds.POD], cluster.settings.sandbox.max_starting
+        # The lines are served in rotation, from the first.
+        self._lines: dict[Hashable, dict[Key, None]] = {}
+        self._line_of: dict[Key, Hashable] = {}
+        self._silent_until: dict[Key, float] = {}
+        self._called_at: dict[Key, float] = {}
+        self._starting: dict[Key, Pod] = {}
+        self._timer: asyncio.TimerHandle | None = None
+        if self._limit:
+            self._pods.listeners.append(self._on_pod)
+
+    def must_wait(self, episode: Json) -> bool:
+        """If so it has joined a line. If not, `leave` must follow the creation of its pod."""
+        if not self._limit or label(episode, names.JOB_LABEL):  # a job's GPU would stand idle
+            return False
+        key = key_of(episode)
+        if key not in self._called_at and key not in self._line_of:
+            # A restart is already late, so it does not wait behind the rest of its batch.
+            line = key[0], label(episode, names.BATCH_LABEL), bool(episode["status"]["restarts"])
+            self._lines.setdefault(line, {})[key] = None
+            self._line_of[key] = line
+            if not label(episode, names.BATCH_LABEL):
+                self._silent_until[key] = time.monotonic() + _SILENT_SECONDS
+            self._call_next(present=key)
+        return key not in self._called_at
+
+    def worth_saying(self, key: Key) -> Wait | None:
+        return _PACED if time.monotonic() >= self._silent_until.get(key, math.inf) else None
+
+    def leave(self, key: Key) -> None:
+        """Gives up an episode's place or its turn, if it has either."""
+        if key in self._line_of or key in self._called_at:
+            self._take_out_of_line(key)
+            self._called_at.pop(key, None)
+            self._call_next()
+
+    def _on_pod(self, old: Json | None, new: Json | None) -> None:
+        key = key_of(new or old or {})
+        if new and takes_a_turn(Pod(new), now()):
+            self._starting[key] = Pod(new)
+        elif self._starting.pop(key, None):
+            self._call_next()
+
+    def _take_out_of_line(self, key: Key) -> None:
+        self._silent_until.pop(key, None)
+        if line := self._line_of.pop(key, None):
+            del self._lines[line][key]
+            if not self._lines[line]:
+                del self._lines[line]
+
+    def _call_next(self, present: Key | None = None) -> None:
+        while self._lines and len(self._starting) + len(self._called_at) < self._limit:
+            line = next(iter(self._lines))
+            self._lines[line] = self._lines.pop(line)
+            self._take_out_of_line(key := next(iter(self._lines[line])))
+            self._called_at[key] = time.monotonic()
+            if key != present:
+                self._wake(key)
+        metrics.PACED.set(len(self._line_of))
+        if (self._lines or self._called_at) and not self._timer:
+            self._timer = asyncio.get_running_loop().call_later(_LOOK_AGAIN_SECONDS, self._expire)
+
+    def _expire(self) -> None:
+        self._timer, oldest = None, time.monotonic() - _TURN_KEPT_SECONDS
+        self._called_at = {key: at for key, at in self._called_at.items() if at > oldest}
+        self._starting = {k: pod for k, pod in self._starting.items() if takes_a_turn(pod, now())}
+        self._call_next()
+        for key, until in self._silent_until.items():
+            if 0 < until <= time.monotonic():
+                self._silent_until[key] = 0
+                self._wake(key)
+
+    def _wake(self, key: Key) -> None:
+        for listener in self.listeners:
+            listener(key)

@@ -1,0 +1,1 @@
+"""The GPUVerifierPool and SandboxPool controllers."""

@@ -1,0 +1,1 @@
+"""Copies finished episodes and batches to the results store."""

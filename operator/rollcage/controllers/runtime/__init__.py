@@ -1,0 +1,1 @@
+"""What every controller runs on: watches, caches, Events, metrics and namespaces' secrets."""

@@ -1,0 +1,156 @@
+"""What the operator does in a sandbox: prepare it, run the policy, and score it.
+
+Each stage can be cut off anywhere and begun again by another operator: its command has a fixed
+id, and its files are written only while that command has not started.
+"""
+
+import contextlib
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from rollcage.agent_client.agent import Agent
+from rollcage.agent_client.link import Refused
+from rollcage.api.agent import POLICY, REWARD, SETUP, CommandReport, CommandSpec
+from rollcage.api.names import METADATA_FILE
+from rollcage.api.resources.episode import EpisodeSpec
+from rollcage.api.sandbox.commands import SHELL
+from rollcage.api.sandbox.files import DEFAULT_MODE
+from rollcage.api.sandbox.reward import Reward
+from rollcage.api.verdicts import Reason
+from rollcage.controllers.runtime.cluster import now
+from rollcage.controllers.runtime.namespaces import Contents, Namespaces
+from rollcage.controllers.stages.checkpoints import Checkpoints, Spoiled
+from rollcage.controllers.stages.grader import Grader
+from rollcage.controllers.stages.progress import Progress
+from rollcage.rules.episode.commands import (
+    StageResult,
+    command_for,
+    judge_policy,
+    judge_setup,
+    policy_command,
+    too_long,
+)
+from rollcage.rules.episode.endings import (
+    CannotStart,
+    Ending,
+    policy_failed,
+    scoring_failed,
+    start_failed,
+)
+
+
+@dataclass(frozen=True)
+class Stages:
+    agent: Agent
+    namespace: str
+    spec: EpisodeSpec
+    env: dict[str, str]
+    progress: Progress
+    namespaces: Namespaces
+    checkpoints: Checkpoints
+    # Has the episode reconciled, because its progress has changed.
+    wake: Callable[[], None]
+
+    async def prepare(self, seconds: float) -> StageResult:
+        try:
+            # With a policy's own files back, it could make a check fail, and so be masked.
+            if not await self.checkpoints.has_begun_to_resume():
+                if (result := await self._set_up(seconds)).ending:
+                    return result
+                await self._take_baseline()
+            resumed = await self.checkpoints.resume()
+        except Spoiled as spoiled:
+            return StageResult(spoiled=str(spoiled))
+        except CannotStart as refusal:
+            return StageResult(refusal.ending)
+        except Refused as error:
+            return StageResult(start_failed(Reason.SETUP_FAILED, str(error)))
+        self.progress.untouched = resumed is None or resumed.seconds is None
+        return StageResult(resumed=resumed)
+
+    async def _set_up(self, seconds: float) -> StageResult:
+        spec = self.spec
+        for argv in (spec.setup, spec.command, spec.reward and spec.reward.command):
+            if problem := too_long(argv or None, self.env):
+                raise CannotStart(Reason.INVALID_SPEC, problem)
+        has_begun = bool(spec.setup and await self.agent.report(SETUP))
+        await self.checkpoints.fork(unpack=not has_begun)
+        if not has_begun:
+            files = await self.namespaces.contents(self.namespace, spec.files, spec.files_from)
+            if spec.metadata is not None:
+                files[METADATA_FILE] = json.dumps(spec.metadata).encode(), DEFAULT_MODE
+            await self._write(files)
+        if not spec.setup:
+            return StageResult()
+        if not has_begun:
+            await self.agent.read_startup_files(self.env)
+        setup = command_for(spec.setup, self.env, seconds)
+        return judge_setup(await self._run(SETUP, setup))
+
+    async def run_policy(self, earliest_start: datetime, spent: float) -> StageResult:
+        spec, budget_began_at = self.spec, earliest_start - timedelta(seconds=spent)
+        try:
+            first = await self.agent.start(POLICY, policy_command(spec, self.env, spent))
+            if first.start_error and self.progress.untouched:
+                return StageResult(start_failed(Reason.SETUP_FAILED, first.start_error))
+            self.progress.untouched, self.progress.policy_started = False, True
+            self.wake()
+            left = spec.budget_seconds - spent
+            with self.checkpoints.being_taken(budget_began_at):
+                report = await self.agent.wait(POLICY, left, self._keep_output)
+        except Refused as error:
+            return StageResult(policy_failed(Reason.CRASHED, str(error)))
+        result = judge_policy(report, spec, (now() - budget_began_at).total_seconds())
+        if result.exit_code == 0:
+            await self.checkpoints.take_at_end()
+        return result
+
+    async def score(self, stall_seconds: float) -> StageResult:
+        reward = self.spec.reward or Reward()
+        try:
+            return StageResult(await self._grade(reward, stall_seconds))
+        except CannotStart as refusal:
+            return StageResult(scoring_failed(Reason.REWARD_FILES_MISSING, str(refusal)))
+        except Refused as error:
+            return StageResult(policy_failed(Reason.INVALID_SUBMISSION, str(error)))
+
+    async def _take_baseline(self) -> None:
+        """Once the policy has run, a mistake in the spec would be scored as its failure."""
+        reward = self.spec.reward or Reward()
+        if reward.fresh and reward.fresh.pool:  # that has another image, and gets whole files
+            reward = Reward()
+        self.progress.workdir = await self.agent.read_startup_files(self.env)
+        grader = await self._grader(reward)
+        programs = [name for name in (self.spec.command or [])[:1] if name != SHELL]
+        writable = [*grader.files, *([reward.file] if reward.file else [])]
+        if programs or writable:
+            await self.agent.check(programs, writable, self.env)
+        if reward.command:
+            await grader.take_baseline(had_setup=bool(self.spec.setup))
+
+    async def _grade(self, reward: Reward, stall_seconds: float) -> Ending:
+        grader = await self._grader(reward)
+        if not await self.agent.report(REWARD):
+            await self._write(grader.files_to_write())
+        return await grader.judge(await self._run(REWARD, grader.command(stall_seconds)))
+
+    async def _grader(self, reward: Reward) -> Grader:
+        files = await self.namespaces.contents(self.namespace, reward.files, reward.files_from)
+        if self.progress.workdir is None:  # another leader prepared it, perhaps an older one
+            with contextlib.suppress(Refused):
+                self.progress.workdir = await self.agent.read_startup_files(self.env)
+        return Grader(self.agent, reward, self.env, files, self.progress.workdir or "/")
+
+    async def _write(self, files: Contents) -> None:
+        for path, (content, mode) in files.items():
+            await self.agent.write_file(path, content, mode)
+
+    async def _run(self, command_id: str, command: CommandSpec) -> CommandReport:
+        await self.agent.start(command_id, command)
+        longest = command.timeout_seconds + (command.stall_seconds or 0)
+        return await self.agent.wait(command_id, longest, self._keep_output)
+
+    def _keep_output(self, output: bytes) -> None:
+        self.progress.output = output

@@ -1,0 +1,70 @@
+"""What an episode hands in to be scored elsewhere. Once it is in the store, its pod can go."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import IO
+
+import aiohttp
+
+from rollcage.agent_client import archives
+from rollcage.api.base import Json
+from rollcage.controllers.runtime.namespaces import Namespaces
+from rollcage.controllers.stages.progress import Progress
+from rollcage.errors import RollcageError
+from rollcage.kube.cache import key_of
+from rollcage.rules import store_keys
+
+_RETRY_SECONDS = 2
+_READ_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Submission:
+    namespaces: Namespaces
+    http: aiohttp.ClientSession
+    episode: Json
+    attempt: int
+    progress: Progress
+    wake: Callable[[], None]
+
+    def secure(self, content: IO[bytes]) -> None:
+        self.progress.submission, self.progress.input_secured = content, True
+
+    async def content(self) -> IO[bytes] | None:
+        """From the store, if another process took it from the pod."""
+        give_up_at = time.monotonic() + _READ_SECONDS
+        while self.progress.submission is None and time.monotonic() < give_up_at:
+            try:
+                store = await self.namespaces.store(key_of(self.episode)[0], self.http)
+                if not await store.save(self._key, stored := archives.spool()):
+                    break
+                self.progress.submission, self.progress.input_stored = stored, True
+            except RollcageError:
+                await asyncio.sleep(_RETRY_SECONDS)
+        return self.progress.submission
+
+    @contextlib.contextmanager
+    def being_stored(self, after_seconds: float = 0) -> Iterator[None]:
+        storing = asyncio.create_task(self._store(after_seconds))
+        try:
+            yield
+        finally:
+            storing.cancel()
+
+    @property
+    def _key(self) -> str:
+        return store_keys.submission(self.episode, self.attempt)
+
+    async def _store(self, after_seconds: float) -> None:
+        await asyncio.sleep(after_seconds)
+        while self.progress.submission and not self.progress.input_stored:
+            try:
+                store = await self.namespaces.store(key_of(self.episode)[0], self.http)
+                await store.put(self._key, self.progress.submission)
+                self.progress.input_stored = True
+                self.wake()
+            except RollcageError:
+                await asyncio.sleep(_RETRY_SECONDS)

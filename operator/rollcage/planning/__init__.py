@@ -1,0 +1,1 @@
+"""`rollcage plan`: what a training run will need and cost, before it runs."""

@@ -1,0 +1,1 @@
+"""What `rollcage check` runs, and what it concludes about each task."""

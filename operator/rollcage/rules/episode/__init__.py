@@ -1,0 +1,1 @@
+"""One episode: its state machine, and what each way of ending is worth to a trainer."""

@@ -1,0 +1,87 @@
+"""`reward.fresh`. The grading sandbox is an episode of its own, which the operator drives.
+
+So it starts, restarts and is blamed by the same rules as any other.
+"""
+
+from rollcage.api import names
+from rollcage.api.base import Json
+from rollcage.api.resources.episode import EpisodeSpec, EpisodeStatus
+from rollcage.api.resources.verifier_pool import PoolSpec
+from rollcage.api.sandbox.reward import Reward
+from rollcage.api.sandbox.spec import OnBudgetExceeded
+from rollcage.api.verdicts import Outcome, Reason
+from rollcage.rules.batch.state_machine import kueue_labels
+from rollcage.rules.episode.commands import StageResult
+from rollcage.rules.episode.endings import Ending, policy_failed, scoring_failed
+from rollcage.rules.pools import jobs
+from rollcage.rules.store_keys import folder_of
+from rollcage.rules.views import owner_reference
+
+_NAME_PREFIX_CHARACTERS = 42
+_KEPT_IN_A_JOB = ("task_id", "rollout", "seed", "env", "metadata", "artifacts")
+_MIN_RESTARTS = 3
+_KEPT_REASONS = (
+    Reason.REWARD_TIMEOUT,
+    Reason.INVALID_REWARD,
+    Reason.TAMPERED,
+    Reason.ABSTAINED,
+    Reason.BROKEN_GRADER,
+)
+
+
+def grader_name(episode: Json, attempt: int) -> str:
+    prefix = episode["metadata"]["name"][:_NAME_PREFIX_CHARACTERS].rstrip("-.")
+    return f"{prefix}-{episode['metadata']['uid'][:8]}-grader-{attempt}"
+
+
+def grader_manifest(episode: Json, spec: EpisodeSpec, attempt: int, pool: PoolSpec | None) -> Json:
+    reward, labels = spec.reward or Reward(), kueue_labels(episode)
+    if pool and reward.fresh and reward.fresh.pool:
+        labels = jobs.labels_for(reward.fresh.pool, episode)
+        limit = pool.job_timeout_seconds
+        reward = reward.replace(timeout_seconds=min(reward.timeout_seconds or limit, limit))
+        kept = {name: getattr(spec, name) for name in _KEPT_IN_A_JOB}
+        spec = EpisodeSpec(**dict(jobs.sandbox_for(pool)) | kept)
+    own = spec.replace(
+        task_id=spec.task_id or episode["metadata"]["name"],
+        command=None,
+        solution=None,
+        checkpoint=None,
+        start_from=None,  # it may hold a policy's work
+        reward=reward.replace(fresh=None),
+        budget_seconds=jobs.COPY_SECONDS,  # its "policy" is the copying of the submission
+        on_budget_exceeded=OnBudgetExceeded.EXCLUDE,
+        max_restarts=max(spec.max_restarts, _MIN_RESTARTS),
+        ttl_seconds_after_finished=None,
+    )
+    metadata = {
+        "name": grader_name(episode, attempt),
+        "namespace": episode["metadata"]["namespace"],
+        "labels": labels,
+        "annotations": {names.RESULTS_ANNOTATION: folder_of(episode)},
+        "ownerReferences": [owner_reference(episode)],
+    }
+    identity = {"apiVersion": names.API_VERSION, "kind": episode["kind"]}
+    return {**identity, "metadata": metadata, "spec": own.to_json()}
+
+
+def is_wanted(grader: Json, episode: Json) -> bool:
+    status = episode["status"]
+    is_current = grader["metadata"]["name"] == grader_name(episode, status["restarts"])
+    return bool(is_current) and "outcome" not in status
+
+
+def judge(grader: EpisodeStatus) -> StageResult:
+    cause = f"{grader.reason or grader.outcome}: {grader.message}"
+    if grader.outcome is Outcome.COMPLETED or grader.reason in _KEPT_REASONS:
+        reason = Reason(grader.reason) if grader.reason else None
+        is_unscored = grader.outcome is Outcome.START_FAILED
+        outcome = Outcome.SCORING_FAILED if is_unscored else grader.outcome or Outcome.COMPLETED
+        ending = Ending(
+            outcome, reason, grader.message, grader.reward, grader.rewards, grader.tests
+        )
+    elif grader.outcome is Outcome.POLICY_FAILED:
+        ending = policy_failed(Reason.INVALID_SUBMISSION, f"it broke its grader. {cause}")
+    else:
+        ending = scoring_failed(Reason.GRADER_UNAVAILABLE, f"the grading sandbox failed. {cause}")
+    return StageResult(ending, grader_preemptions=grader.preemptions)

@@ -1,0 +1,110 @@
+"""Whose fault a pod's end was, from what Kubernetes says of it and nothing that it says itself."""
+
+import re
+from datetime import datetime
+
+from rollcage.api.names import SANDBOX_CONTAINER
+from rollcage.api.quantities import amount
+from rollcage.api.verdicts import Outcome, Reason
+from rollcage.rules.episode.endings import Ending, disrupted, policy_failed, start_failed
+from rollcage.rules.views import Node, Pod, condition, is_deleting
+
+# How long after a pod's deadline its kubelet is taken not to be enforcing it.
+OVERDUE_SECONDS = 60
+
+_DISRUPTION_TARGETS = {
+    "PreemptionByScheduler": Reason.PREEMPTED,
+    "DeletionByPodGC": Reason.NODE_LOST,
+}
+# The kubelet has no field for this: only its message tells a pod's own limit from the node's.
+_OVER_OWN_DISK = re.compile(
+    "ephemeral local storage usage exceeds|exceeded its local ephemeral storage limit"
+    "|Usage of EmptyDir volume"
+)
+_DISK_USE = re.compile(
+    rf"Container {SANDBOX_CONTAINER} was using (\d+(?:[KMGT]i)?), "
+    r"request is \w+, has larger consumption of ephemeral-storage"
+)
+# The runtime lost track of the container, as after a reboot.
+_LOST_BY_RUNTIME = ("Unknown", "ContainerStatusUnknown")
+
+
+def fate(
+    pod: Pod, node: Node, now: datetime, *, policy_started: bool, node_lost_seconds: int
+) -> Ending | None:
+    """None while the pod lives."""
+    ending = (
+        _ended_by_own_limit(pod)
+        or _taken_away(pod, node)
+        or _died(pod, node)
+        or _abandoned(pod, node, now, node_lost_seconds)
+    )
+    if ending and ending.outcome is Outcome.POLICY_FAILED and not policy_started:
+        return start_failed(Reason.CONTAINER_FAILED, f"before the policy started, {ending.message}")
+    return ending
+
+
+def _ended_by_own_limit(pod: Pod) -> Ending | None:
+    if not pod.terminal:
+        return None
+    reason, message = pod.status.get("reason"), pod.status.get("message", "").strip()
+    if reason == "DeadlineExceeded":
+        return disrupted(Reason.UNOBSERVED, "the pod expired, and no overrun had been seen")
+    if reason == "Evicted" and (_OVER_OWN_DISK.search(message) or _filled_the_node(pod, message)):
+        return policy_failed(Reason.DISK_EXCEEDED, message)
+    return None
+
+
+def _filled_the_node(pod: Pod, message: str) -> bool:
+    """A policy can fill the node's disk before the kubelet has compared it with its own limit."""
+    if not (use := _DISK_USE.search(message)):
+        return False
+    container = next(c for c in pod.json["spec"]["containers"] if c["name"] == SANDBOX_CONTAINER)
+    return amount(use[1]) > amount(container["resources"]["limits"]["ephemeral-storage"])
+
+
+def _taken_away(pod: Pod, node: Node) -> Ending | None:
+    # A disruption can be called off and leave its condition behind, so that alone proves nothing.
+    if not is_deleting(pod.json) and not pod.terminal:
+        return None
+    if (target := condition(pod.json, "DisruptionTarget")).get("status") == "True":
+        otherwise = Reason.EVICTED if node.healthy else Reason.NODE_LOST
+        reason = _DISRUPTION_TARGETS.get(target.get("reason", ""), otherwise)
+        return disrupted(reason, f"{target.get('reason')}: {target.get('message', '')}".strip())
+    if (kueue := condition(pod.json, "TerminationTarget")).get("status") == "True":
+        return disrupted(Reason.PREEMPTED, f"Kueue: {kueue.get('message', '')}")
+    if pod.terminal and (refusal := pod.status.get("reason")):
+        return disrupted(Reason.EVICTED, f"{refusal}: {pod.status.get('message', '')}")
+    if is_deleting(pod.json):
+        reason = Reason.POD_DELETED if node.healthy else Reason.NODE_LOST
+        return disrupted(reason, "the pod was deleted")
+    return None
+
+
+def _died(pod: Pod, node: Node) -> Ending | None:
+    # An evicted pod shows a dead container first, and its cause only with its final phase.
+    if not pod.terminal:
+        return None
+    reason = pod.death.get("reason")
+    if reason == "OOMKilled":
+        return policy_failed(Reason.OUT_OF_MEMORY, "the sandbox went over its memory limit")
+    if reason in _LOST_BY_RUNTIME or not pod.death or not node.healthy:
+        return disrupted(Reason.NODE_LOST, f"node {pod.node} failed under the sandbox")
+    message = f"the sandbox died with exit status {pod.death.get('exitCode')}"
+    if reason in ("StartError", "ContainerCannotRun"):
+        message = f"the container could not run: {pod.death.get('message')}"
+    elif pod.death.get("exitCode") == 137:
+        message += ": it was killed, stopped answering, or ran out of memory under gVisor"
+    return policy_failed(Reason.CRASHED, message)
+
+
+def _abandoned(pod: Pod, node: Node, now: datetime, node_lost_seconds: int) -> Ending | None:
+    if not node.exists:
+        return disrupted(Reason.NODE_LOST, f"node {pod.node} was deleted")
+    if node.unready_since:
+        if (now - node.unready_since).total_seconds() >= node_lost_seconds:
+            message = f"node {pod.node} was not ready for {node_lost_seconds} s"
+            return disrupted(Reason.NODE_LOST, message)
+    elif pod.age(now) > pod.deadline_seconds + OVERDUE_SECONDS:
+        return disrupted(Reason.UNOBSERVED, "the pod outlived its deadline")
+    return None

@@ -1,0 +1,280 @@
+"""A sandbox's pod: for an attempt, as a spare, or only to pull an image."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from rollcage.api import names
+from rollcage.api.base import Json
+from rollcage.api.quantities import amount
+from rollcage.api.resources.episode import EpisodeStatus
+from rollcage.api.sandbox.spec import Capacity, Resources, SandboxSpec
+from rollcage.api.settings import Placement, SandboxSettings, Settings
+from rollcage.api.verdicts import Reason
+from rollcage.rules.batch.state_machine import kueue_labels
+from rollcage.rules.episode.endings import CannotStart
+from rollcage.rules.episode.state_machine import pod_number
+from rollcage.rules.pods.containment import AGENT_FOLDER, AGENT_VOLUME
+from rollcage.rules.pods.pod_template import merge, short_hash
+from rollcage.rules.views import label, owner_reference
+
+# "void", unlike "none" or no value, makes NVIDIA's runtime ignore the image's own variables.
+NO_GPUS = {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}
+GPU_TOLERATION = {"key": names.GPU_RESOURCE, "operator": "Exists", "effect": "NoSchedule"}
+DO_NOT_EVICT = {
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    "karpenter.sh/do-not-disrupt": "true",
+}
+
+_AGENT = f"{AGENT_FOLDER}/agent"
+# Stands in a blueprint for what each pod has of its own.
+_TOKEN_HASH = "ROLLCAGE-TOKEN-SHA256"
+# The agent ends at once on SIGTERM. This is for one that the policy has frozen.
+GRACE_SECONDS = 2
+_PROBE_FAILURES = 6
+_PROBES_IN_ALLOWANCE = 9
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """All that is fixed when a sandbox's pod is created, but for its token and its deadline."""
+
+    labels: dict[str, str]
+    annotations: dict[str, str]
+    spec: Json
+
+    @cached_property
+    def shape(self) -> str:
+        return short_hash([self.labels, self.annotations, self.spec])
+
+
+def blueprint(
+    owner: Json, spec: SandboxSpec, settings: Settings, egress_label: str | None, preemptions: int
+) -> Blueprint:
+    sandbox = settings.sandbox
+    placement = _placement(spec.capacity, preemptions, sandbox)
+    is_copied = not spec.agent_in_image and not sandbox.agent_image_volume
+    pod = {
+        "metadata": {
+            "labels": {
+                **kueue_labels(owner),
+                names.ROLE_LABEL: names.SANDBOX_ROLE,
+                **({names.EGRESS_LABEL: egress_label} if egress_label else {}),
+            },
+            "annotations": {"kubectl.kubernetes.io/default-container": names.SANDBOX_CONTAINER},
+        },
+        "spec": {
+            **contained(settings),
+            "runtimeClassName": spec.runtime_class_name or sandbox.runtime_class_name,
+            "priorityClassName": sandbox.priority_class_name,
+            "restartPolicy": "Never",
+            "terminationGracePeriodSeconds": GRACE_SECONDS + _notice_seconds(spec),
+            "nodeSelector": placement.node_selector,
+            "tolerations": placement.tolerations + ([GPU_TOLERATION] if spec.resources.gpu else []),
+            "volumes": [] if spec.agent_in_image else [_agent_volume(settings)],
+            "initContainers": [_installer(spec, settings)] if is_copied else [],
+            "containers": [_sandbox(spec, sandbox)],
+        },
+    }
+    merged = merge(pod, spec.pod_template)
+    metadata = merged["metadata"]
+    return Blueprint(metadata["labels"], metadata["annotations"], merged["spec"])
+
+
+def manifest(
+    plan: Blueprint,
+    metadata: Json,
+    *,
+    nonce: str,
+    token_hash: str,
+    deadline_seconds: int,
+    preferred_nodes: Sequence[str] = (),
+) -> Json:
+    text = json.dumps(plan.spec).replace(_TOKEN_HASH, token_hash)
+    secret = {names.NONCE_ANNOTATION: nonce, names.TOKEN_HASH_ANNOTATION: token_hash}
+    own = {"labels": plan.labels, "annotations": plan.annotations | secret}
+    terms = [
+        {"weight": 1, "preference": {"matchFields": [_node_named(node)]}}
+        for node in preferred_nodes
+    ]
+    preference = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": terms}}
+    spec = {"activeDeadlineSeconds": deadline_seconds} | ({"affinity": preference} if terms else {})
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": merge(metadata, own),
+        "spec": merge(spec, json.loads(text)),
+    }
+
+
+def attempt_metadata(
+    episode: Json, spec: SandboxSpec, status: EpisodeStatus, sandbox: SandboxSettings
+) -> Json:
+    """What makes a pod, new or spare, this attempt's."""
+    labels = {
+        names.EPISODE_LABEL: episode["metadata"]["name"],
+        names.ATTEMPT_LABEL: str(status.restarts),
+        names.POD_NUMBER_LABEL: str(pod_number(status)),
+    }
+    if batch := label(episode, names.BATCH_LABEL):
+        labels[names.BATCH_LABEL] = batch
+    if is_protected(spec, sandbox):
+        labels[names.PROTECTED_LABEL] = "true"
+    own = ((spec.pod_template or {}).get("metadata") or {}).get("annotations") or {}
+    return {
+        "labels": labels,
+        "annotations": DO_NOT_EVICT | own,
+        "ownerReferences": [owner_reference(episode)],
+        "finalizers": [names.FINALIZER],
+    }
+
+
+def only_pulling(pod: Json) -> Json:
+    """The same pod, ending as soon as it has started. Nothing of its image runs."""
+    for container in pod["spec"]["containers"]:
+        if container["name"] == names.SANDBOX_CONTAINER:
+            container["command"] = [_AGENT, "noop"]
+    return pod
+
+
+def contained(settings: Settings) -> Json:
+    """What every pod that the operator creates has."""
+    return {
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
+        "imagePullSecrets": [{"name": name} for name in settings.images.pull_secrets],
+    }
+
+
+def is_protected(spec: SandboxSpec, sandbox: SandboxSettings) -> bool:
+    return sandbox.disruption_budget if spec.disruption_budget is None else spec.disruption_budget
+
+
+def disruption_budget(namespace: str) -> Json:
+    return {
+        "apiVersion": "policy/v1",
+        "kind": "PodDisruptionBudget",
+        "metadata": {
+            "name": "rollcage-sandboxes",
+            "namespace": namespace,
+            "labels": {names.ROLE_LABEL: names.SANDBOX_ROLE},
+        },
+        "spec": {
+            "selector": {"matchLabels": {names.PROTECTED_LABEL: "true"}},
+            # Pods whose owner has no scale can only have a whole number here.
+            "minAvailable": 2**31 - 1,
+        },
+    }
+
+
+def _node_named(name: str) -> Json:
+    return {"key": "metadata.name", "operator": "In", "values": [name]}
+
+
+def _agent_volume(settings: Settings) -> Json:
+    image = {"reference": settings.images.agent, "pullPolicy": settings.images.pull_policy}
+    source = {"image": image} if settings.sandbox.agent_image_volume else {"emptyDir": {}}
+    return {"name": AGENT_VOLUME, **source}
+
+
+def _how_to_start(spec: SandboxSpec) -> Json:
+    flags = ["--token-sha256", _TOKEN_HASH]
+    hooks: Json = {}
+    if seconds := _notice_seconds(spec):
+        notice = {"port": names.AGENT_HEALTH_PORT, "path": f"/notice?wait={seconds}"}
+        hooks["preStop"] = {"httpGet": notice}
+    if not spec.entrypoint:
+        return {"command": [_AGENT, "serve", *flags]} | ({"lifecycle": hooks} if hooks else {})
+    # Kubernetes does not say what an image's entrypoint is, so only the runtime can start it.
+    hooks["postStart"] = {"exec": {"command": [_AGENT, "detach", *flags]}}
+    return {"lifecycle": hooks, "stdin": True}
+
+
+def _notice_seconds(spec: SandboxSpec) -> int:
+    return spec.checkpoint.notice_seconds if spec.checkpoint else 0
+
+
+def _installer(spec: SandboxSpec, settings: Settings) -> Json:
+    return {
+        "name": "install-agent",
+        "image": settings.images.agent,
+        "imagePullPolicy": settings.images.pull_policy,
+        "args": ["install", _AGENT],
+        "env": [NO_GPUS],
+        # Without limits here too, the pod as a whole has none, and gVisor's is the pod's.
+        "resources": _resources(spec.resources.replace(gpu=0), settings.sandbox),
+        "volumeMounts": [{"name": AGENT_VOLUME, "mountPath": AGENT_FOLDER}],
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+        },
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
+
+
+def _sandbox(spec: SandboxSpec, sandbox: SandboxSettings) -> Json:
+    secrets = [
+        {"name": name, "valueFrom": {"secretKeyRef": key.to_json()}}
+        for name, key in (spec.secret_env or {}).items()
+    ]
+    mount = {"name": AGENT_VOLUME, "mountPath": AGENT_FOLDER, "readOnly": True}
+    period = sandbox.allowance_seconds // _PROBES_IN_ALLOWANCE
+    return {
+        "name": names.SANDBOX_CONTAINER,
+        "image": spec.image,
+        **_how_to_start(spec),
+        "env": secrets + ([] if spec.resources.gpu else [NO_GPUS]),
+        "resources": _resources(spec.resources, sandbox),
+        "volumeMounts": [] if spec.agent_in_image else [mount],
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["NET_RAW", "MKNOD"]},
+        },
+        # An agent that the policy froze must die before the pod's deadline, which would give a
+        # restart. The kubelet judges that, so a network fault at the operator is never blamed.
+        "livenessProbe": {
+            "httpGet": {"port": names.AGENT_HEALTH_PORT},
+            "periodSeconds": period,
+            "timeoutSeconds": period,
+            "failureThreshold": _PROBE_FAILURES,
+            **({"terminationGracePeriodSeconds": GRACE_SECONDS} if spec.checkpoint else {}),
+        },
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
+
+
+def _resources(wanted: Resources, sandbox: SandboxSettings) -> Json:
+    default, request = sandbox.default_resources, sandbox.default_requests
+    gpus = {names.GPU_RESOURCE: str(wanted.gpu)} if wanted.gpu else {}
+    return {
+        "requests": {
+            "cpu": wanted.cpu or request.cpu or default.cpu,
+            "memory": wanted.memory or request.memory or default.memory,
+            "ephemeral-storage": wanted.disk or request.disk or default.disk,
+            **gpus,
+        },
+        "limits": {
+            "cpu": max(wanted.cpu or default.cpu, sandbox.cpu_limit, key=amount),
+            "memory": wanted.memory or default.memory,
+            "ephemeral-storage": wanted.disk or default.disk,
+            **gpus,
+        },
+    }
+
+
+def _placement(capacity: Capacity | None, preemptions: int, sandbox: SandboxSettings) -> Placement:
+    if capacity is None:
+        return Placement(node_selector={}, tolerations=[])
+    spot, on_demand = sandbox.capacity.spot, sandbox.capacity.on_demand
+    # Both are checked from the first attempt, not when a preemption needs the second.
+    for name, placement, unused in (
+        ("spot", spot, Capacity.ON_DEMAND),
+        ("onDemand", on_demand, Capacity.SPOT),
+    ):
+        if capacity is not unused and not placement.node_selector:
+            message = f"capacity: {capacity} needs the chart's sandbox.capacity.{name}.nodeSelector"
+            raise CannotStart(Reason.INVALID_SPEC, message)
+    moved = capacity is Capacity.SPOT_THEN_ON_DEMAND and preemptions > 0
+    return on_demand if capacity is Capacity.ON_DEMAND or moved else spot

@@ -1,0 +1,109 @@
+"""What a pod that has not started is waiting for, and when to stop waiting."""
+
+import re
+from dataclasses import dataclass
+from datetime import datetime
+
+from rollcage.api.names import EPISODE_LABEL
+from rollcage.api.verdicts import Reason
+from rollcage.rules.episode.endings import Ending, start_failed
+from rollcage.rules.views import Pod, condition, is_deleting, label
+
+# The kubelet has tried three times by then. A slow or throttling registry gets the whole time-out.
+_UNREACHABLE_REGISTRY_SECONDS = 45
+# A pod that takes longer waits for a pull or a volume, and should not hold others up.
+_LONGEST_TURN_SECONDS = 60
+_PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff")
+_HOPELESS_IMAGES = ("InvalidImageName", "ErrImageNeverPull")
+_CONTAINER_FAILURES = ("CreateContainerConfigError", "CreateContainerError")
+_NO_SUCH_IMAGE = re.compile(
+    r": not found|manifest unknown|pull access denied|no match for platform"
+)
+_NO_SUCH_REGISTRY = re.compile(r"no such host|connection refused|unreachable|server misbehaving")
+_NO_SUCH_HANDLER = re.compile(r"no runtime for|failed to find runtime handler")
+_NO_SUCH_CLASS = re.compile(r'RuntimeClass ".*" not found')
+_NO_ROOM = re.compile(r"(?<=Insufficient )[\w./-]*\w|(?<=Too many )pods")
+_FULL_QUOTA = re.compile(r"exceeded quota|insufficient quota|status unknown for quota")
+# A new or dying namespace, or the operator's own RBAC in the middle of an upgrade.
+_PASSING_REFUSAL = re.compile(r"service account|being terminated|cannot create resource")
+
+
+@dataclass(frozen=True)
+class Wait:
+    reason: str
+    message: str
+
+
+def judge_refusal(status: int, message: str) -> Wait | Ending:
+    """What it means that the API server would not create the pod."""
+    if _FULL_QUOTA.search(message):
+        return Wait("QuotaExceeded", message)
+    if _NO_SUCH_CLASS.search(message):
+        return start_failed(Reason.RUNTIME_CLASS_MISSING, message)
+    if status == 404 or _PASSING_REFUSAL.search(message):
+        return Wait("PodRefused", message)
+    return start_failed(Reason.FORBIDDEN if status == 403 else Reason.INVALID_SPEC, message)
+
+
+def shortages(pod: Pod) -> set[str]:
+    """The resources for lack of which it has no node."""
+    if pod.node or is_deleting(pod.json):
+        return set()
+    return set(_NO_ROOM.findall(condition(pod.json, "PodScheduled").get("message", "")))
+
+
+def is_free_to_start(pod: Pod, held: bool) -> bool:
+    """Only then does its time-out run. A held pod may need the room of the step before it."""
+    return not pod.gated and not (held and shortages(pod))
+
+
+def takes_a_turn(pod: Pod, now: datetime) -> bool:
+    """Whether it counts towards `sandbox.maxStarting`: an attempt's pod that keeps a node busy."""
+    is_over = pod.address or pod.terminal or is_deleting(pod.json)
+    if is_over or pod.gated or not label(pod.json, EPISODE_LABEL):
+        return False
+    return not obstacle(pod, now) and (now - pod.created_at).total_seconds() < _LONGEST_TURN_SECONDS
+
+
+def judge_start(
+    pod: Pod, sandbox_warning: str, now: datetime, waited: float, timeout: int
+) -> Wait | Ending | None:
+    """`waited` is how long this operator has watched the pod, so its own absence is not counted."""
+    if pod.gated:
+        return Wait("SchedulingGated", "a scheduling gate, such as Kueue's, holds the pod")
+    if _NO_SUCH_HANDLER.search(sandbox_warning):
+        return start_failed(Reason.RUNTIME_CLASS_MISSING, f"node {pod.node}: {sandbox_warning}")
+    found = obstacle(pod, now)
+    if not found and sandbox_warning and "podIP" not in pod.status:
+        found = Wait(Reason.CONTAINER_FAILED, sandbox_warning)
+    if isinstance(found, Ending) or waited < timeout:
+        return found
+    if found:
+        return start_failed(Reason(found.reason), f"after {timeout} s: {found.message}")
+    if not pod.node:
+        return start_failed(Reason.UNSCHEDULABLE, f"no scheduler placed the pod in {timeout} s")
+    if pod.address:
+        message = f"setup had not ended, or the agent had not answered, after {timeout} s"
+        return start_failed(Reason.START_TIMEOUT, message)
+    cause = "a slow pull, or a volume that does not mount; see the pod's events"
+    return start_failed(Reason.START_TIMEOUT, f"not running after {timeout} s: {cause}")
+
+
+def obstacle(pod: Pod, now: datetime) -> Wait | Ending | None:
+    if not pod.node and (scheduled := condition(pod.json, "PodScheduled")).get("message"):
+        return Wait(Reason.UNSCHEDULABLE, scheduled["message"])
+    for container in pod.containers:
+        waiting = container.get("state", {}).get("waiting", {})
+        reason, message = waiting.get("reason"), waiting.get("message", "")
+        if reason in _CONTAINER_FAILURES:
+            return Wait(Reason.CONTAINER_FAILED, message)
+        if reason in _HOPELESS_IMAGES:
+            return start_failed(Reason.IMAGE_PULL, message)
+        if reason in _PULL_FAILURES:
+            unreachable = pod.age(now) > _UNREACHABLE_REGISTRY_SECONDS
+            if _NO_SUCH_IMAGE.search(message) or (
+                unreachable and _NO_SUCH_REGISTRY.search(message)
+            ):
+                return start_failed(Reason.IMAGE_PULL, message)
+            return Wait(Reason.IMAGE_PULL, message)
+    return None

@@ -1,0 +1,1 @@
+"""What pods used, what that cost, and whether a spend limit has been reached."""

@@ -1,0 +1,114 @@
+"""What pools' pods used, and whose share it is.
+
+A pool's usage has a time, `meteredAt`. Each write adds what its pods used since then and moves that
+time on, so an idle pool needs no write. A pod keeps its finalizer until that time is past its end.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from rollcage.api.base import Json
+from rollcage.api.gpus import Gpu
+from rollcage.api.resources.verifier_pool import Share
+from rollcage.api.usage import Part, Usage
+from rollcage.rules.usage.account import Account
+from rollcage.rules.usage.footprint import divide, ended_at, handed_over_at, moment, placed_at, span
+from rollcage.rules.views import Pod, condition, is_deleting
+
+# Readings are taken a turn apart, so they never cover quite all of the time.
+_ENOUGH_READINGS = 0.9
+
+
+def is_wait_counted(spare: Pod, until: datetime | None) -> bool:
+    """True too for one that is still waiting, or never held anything."""
+    end = handed_over_at(spare) or ended_at(spare)
+    return not end or not placed_at(spare) or bool(until and until >= end)
+
+
+def metered_at(pool: Json) -> datetime | None:
+    return moment(pool["status"].get("usage", {}).get("meteredAt"))
+
+
+def has_counted(pool: Json | None, spare: Pod) -> bool:
+    return not pool or is_deleting(pool) or is_wait_counted(spare, metered_at(pool))
+
+
+def spare_parts(spare: Pod, since: datetime | None, now: datetime) -> list[tuple[Part, float]]:
+    states = spare.sandbox.get("state", {}).values()
+    up = moment(next((state.get("startedAt") for state in states), None))
+    starting, idle = divide(*span(spare, since, min(now, handed_over_at(spare) or now)), up)
+    return [(Part.STARTING, starting), (Part.IDLE, idle)]
+
+
+def replica_parts(
+    replica: Pod, since: datetime | None, now: datetime, busy: float
+) -> list[tuple[Part, float]]:
+    """`busy` is the fraction of the time in which the pool had something to score."""
+    ready = condition(replica.json, "Ready")
+    changed = moment(ready.get("lastTransitionTime")) or placed_at(replica)
+    before, after = divide(*span(replica, since, now), changed)
+    starting, up = (before, after) if ready.get("status") == "True" else (after, before)
+    return [(Part.STARTING, starting), (Part.USEFUL, up * busy), (Part.IDLE, up * (1 - busy))]
+
+
+@dataclass
+class Activity:
+    """What was seen of a sandbox, or of a pool since its last write. No total of time needs it."""
+
+    busy_seconds: float = 0
+    joules: float = 0
+    # Seconds of GPUs that the readings cover.
+    measured_seconds: float = 0
+    sampled_seconds: float = 0
+    percent_seconds: float = 0
+    gpu_types: set[str] = field(default_factory=set)
+
+    def read(self, before: Iterable[Gpu], after: Iterable[Gpu], seconds: float) -> None:
+        earlier = {gpu.uuid: gpu.energy_joules for gpu in before}
+        for gpu in after:
+            self.gpu_types.update(filter(None, [gpu.name]))
+            if gpu.utilization_percent is not None:
+                self.sampled_seconds += seconds
+                self.percent_seconds += seconds * gpu.utilization_percent
+            was, now = earlier.get(gpu.uuid), gpu.energy_joules
+            if was is not None and now is not None and now >= was:  # a restart begins at 0
+                self.joules += now - was
+                self.measured_seconds += seconds
+
+    def gpu_power(self, gpu_seconds: float, estimate: float) -> tuple[float, str]:
+        """Mean watts of a GPU, and where the figure comes from."""
+        if not self.measured_seconds or not gpu_seconds:
+            return estimate, "Estimated"
+        unread = gpu_seconds - self.measured_seconds
+        if self.measured_seconds >= _ENOUGH_READINGS * gpu_seconds:
+            return self.joules / self.measured_seconds, "Measured"
+        return (self.joules + unread * estimate) / gpu_seconds, "Mixed"
+
+
+def fractions(users: Iterable[str | None], held: Collection[str] = ()) -> dict[str, float]:
+    """From the batch of each unfinished episode that names the pool. None is a lone episode."""
+    everyone = Counter(users)
+    # A held batch has nothing scored, so it pays only while it alone keeps the pool up.
+    counts = Counter({user: n for user, n in everyone.items() if user not in held}) or everyone
+    return {batch: count / counts.total() for batch, count in counts.items() if batch}
+
+
+def reshare(
+    shares: Iterable[Share],
+    gained: Mapping[str, Usage],
+    next_fractions: Mapping[str, float],
+    unfinished: Collection[str],
+) -> list[Share]:
+    """A share is kept until its batch has finished, and so has a copy."""
+    had = {share.batch_uid: share.usage for share in shares}
+    return [
+        Share(
+            batch_uid=uid,
+            fraction=next_fractions.get(uid, 0),
+            usage=Account(had.get(uid), gained.get(uid)).usage(),
+        )
+        for uid in sorted({*had, *gained, *next_fractions})
+        if uid in unfinished
+    ]

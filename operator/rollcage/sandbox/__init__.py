@@ -1,1 +1,0 @@
-"""The client of the agent that runs in each sandbox."""

@@ -1,0 +1,1 @@
+"""What the SDK's classes share, and users never see."""

@@ -1,0 +1,322 @@
+"""What all of a client's sandboxes share: one watch, one pool of connections, and one lease."""
+
+import asyncio
+import contextlib
+import os
+import secrets
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from rollcage.agent_client import tokens
+from rollcage.agent_client.access import GATEWAY_VARIABLE, read_access, read_key
+from rollcage.agent_client.agent import Agent, pod_url
+from rollcage.agent_client.link import Link, new_session
+from rollcage.api import names
+from rollcage.api.base import Json
+from rollcage.errors import AccessDenied, InvalidSpec, RollcageError, Unreachable
+from rollcage.kube import kinds
+from rollcage.kube.cache import Cache, Listener, key_of
+from rollcage.kube.client import ApiError, Kube, Unavailable
+from rollcage.kube.credentials import Credentials
+from rollcage.kube.kinds import Kind
+from rollcage.kube.mirror import Mirror
+from rollcage.results.remote import RemoteStore
+from rollcage.rules.pods.pod_template import merge
+from rollcage.rules.views import annotation, controller_of, label
+from rollcage.sdk._internal.heartbeat import Heartbeat, lease_manifest
+
+T = TypeVar("T")
+Route = Literal["auto", "direct", "gateway"]
+
+ROUTE_VARIABLE = "ROLLCAGE_ROUTE"
+_MIN_LEASE_SECONDS = 5
+_CLOSING_SECONDS = 10
+_WATCH_CHECK_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Options:
+    namespace: str | None
+    kubeconfig: str | Path | None
+    context: str | None
+    route: Route
+    gateway_url: str | None
+    lease_seconds: int
+    patience_seconds: float
+
+    def __post_init__(self) -> None:
+        if self.chosen_route not in ("auto", "direct", "gateway"):
+            raise InvalidSpec(f"route: {self.chosen_route!r} is not auto, direct or gateway")
+        if not isinstance(self.lease_seconds, int) or self.lease_seconds < _MIN_LEASE_SECONDS:
+            raise InvalidSpec(f"lease_seconds: a whole number, {_MIN_LEASE_SECONDS} at least")
+
+    @property
+    def chosen_route(self) -> str:
+        if self.route != "auto":
+            return self.route
+        if self.gateway_url or os.environ.get(GATEWAY_VARIABLE):
+            return "gateway"
+        return os.environ.get(ROUTE_VARIABLE) or "auto"
+
+
+class Connection:
+    def __init__(self, options: Options, credentials: Credentials) -> None:
+        self.options, self.id = options, secrets.token_hex(8)
+        self.kube, self.session = Kube(credentials), new_session()
+        self.namespace = self.kube.namespace = options.namespace or credentials.namespace
+        # NetworkPolicy lets pods of the same namespace reach sandboxes, and no others.
+        is_neighbour = credentials.in_pod and credentials.namespace == self.namespace
+        route = options.chosen_route
+        self.is_direct = route == "direct" or (route == "auto" and is_neighbour)
+        self.episodes = Cache(batch=_batch_uid)
+        self.episodes.listeners.append(self._tell_subscribers)
+        # What ends with this client, by UID.
+        self.owned: dict[str, Json] = {}
+        self.is_closed = False
+        self._subscribers: dict[str, set[Listener]] = {}
+        self._watch: tuple[bool, asyncio.Task[None]] | None = None
+        self._mirror: Mirror | None = None
+        self._heartbeat: Heartbeat | None = None
+        self._key: bytes | None = None
+        self._gateway: Link | None = None
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._setting_up = asyncio.Lock()
+
+    async def close(self) -> None:
+        """What cannot be cancelled now ends when the lease expires."""
+        self.is_closed = True
+        with contextlib.suppress(RollcageError, TimeoutError):
+            async with asyncio.timeout(_CLOSING_SECONDS):
+                left = list(self.owned.values())
+                await asyncio.gather(*(self.give_up(obj, "its client was closed") for obj in left))
+                if self._heartbeat:
+                    self._heartbeat.stop()
+                    await self.kube.delete(self._heartbeat.lease)
+        if self._heartbeat:
+            self._heartbeat.stop()
+        for episode in self.episodes.all():  # so that nothing waits for a change
+            self.episodes.drop(episode)
+        # First, or a cancelled request would leave its TLS connection closing after the loop has.
+        await self.session.close()
+        await self.kube.close()
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """A task that ends with the client. Its failure is for whoever awaits it."""
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(lambda _: task.cancelled() or task.exception())
+        return task
+
+    async def api(self, request: Callable[[], Awaitable[T]]) -> T:
+        """Rides out an outage of the API server, and translates its refusals."""
+        give_up_at = time.monotonic() + self.options.patience_seconds
+        while True:
+            try:
+                with _translated():
+                    return await request()
+            except Unavailable as error:
+                # A server that never answered is more likely a wrong address than an outage.
+                if time.monotonic() > give_up_at or not self.kube.has_answered:
+                    raise Unreachable(str(error)) from error
+            await asyncio.sleep(1)
+
+    async def get(self, kind: Kind, name: str) -> Json | None:
+        return await self.api(lambda: self.kube.get(kind, self.namespace, name))
+
+    async def create(
+        self, kind: Kind, name: str, spec: Json, detached: bool, more: Json | None = None
+    ) -> Json:
+        await self.watch(everything=False)
+        metadata = {
+            "name": name,
+            "namespace": self.namespace,
+            "labels": {names.CLIENT_LABEL: self.id},
+            "annotations": {} if detached else {names.LEASE_ANNOTATION: await self._lease()},
+        }
+        manifest: Json = {"apiVersion": kind.api_version, "kind": kind.name}
+        manifest |= {"metadata": merge(metadata, more)}
+        obj = await self._create_once(manifest | {"spec": spec})
+        if not detached:
+            self.owned[obj["metadata"]["uid"]] = obj
+        return obj
+
+    async def adopt(self, obj: Json) -> None:
+        await self.annotate(obj, names.LEASE_ANNOTATION, await self._lease())
+        self.owned[obj["metadata"]["uid"]] = obj
+
+    async def cancel(self, obj: Json, message: str) -> None:
+        await self.annotate(obj, names.CANCEL_ANNOTATION, message[:512])
+        self.owned.pop(obj["metadata"]["uid"], None)
+
+    async def give_up(self, obj: Json, message: str) -> None:
+        """Cancels it if it ends with this client: it is not detached, nor adopted by another."""
+        if self.owned.pop(obj["metadata"]["uid"], None):
+            current = await self.get(kinds.BY_NAME[obj["kind"]], key_of(obj)[1]) or obj
+            if (annotation(current, names.LEASE_ANNOTATION) or "").startswith(self._lease_prefix):
+                await self.cancel(obj, message)
+
+    @property
+    def _lease_prefix(self) -> str:
+        return f"rollcage-client-{self.id}"
+
+    async def annotate(self, obj: Json, name: str, value: str) -> None:
+        await self.patch(obj, {"metadata": {"annotations": {name: value}}})
+
+    async def patch(self, obj: Json, patch: Json) -> None:
+        """Does nothing to an object that is gone."""
+        await self.api(lambda: self.kube.merge_if_there(obj, patch))
+
+    async def follow(self, obj: Json) -> None:
+        """Makes sure that the watch covers this episode, or this batch's."""
+        await self.watch(everything=label(obj, names.CLIENT_LABEL) != self.id)
+
+    async def watch(self, everything: bool) -> None:
+        """Of the episodes that this client created, until it needs one that it did not."""
+        async with self._setting_up:
+            if self._watch and (self._watch[0] or not everything):
+                return
+            query = {} if everything else {"labelSelector": f"{names.CLIENT_LABEL}={self.id}"}
+            mirror = Mirror(self.kube, self.episodes, kinds.EPISODE, self.namespace, query)
+            await self.api(mirror.fill)
+            if self._watch:
+                self._watch[1].cancel()
+            self._mirror = mirror
+            self._watch = everything, self.spawn(mirror.follow())
+
+    async def catch_up(self, batch: str) -> None:
+        """Reads a batch's episodes, in case the watch is behind."""
+        query = {"labelSelector": f"{names.BATCH_LABEL}={batch}"}
+        listed = await self.api(lambda: self.kube.list(kinds.EPISODE, self.namespace, **query))
+        for episode in listed:
+            self.episodes.put(episode)
+
+    def subscribe(self, uid: str, listener: Listener) -> Callable[[], None]:
+        """To an episode, or to all of a batch's. Returns the way to stop."""
+        (listeners := self._subscribers.setdefault(uid, set())).add(listener)
+
+        def stop() -> None:
+            listeners.discard(listener)
+            if not listeners and self._subscribers.get(uid) is listeners:
+                del self._subscribers[uid]
+
+        return stop
+
+    async def episode_when(self, episode: Json, holds: Callable[[Json], bool]) -> Json:
+        """Its state once that holds or it has a verdict, or its last state if it is deleted."""
+        latest, done = episode, asyncio.Event()
+
+        def on_change(_: Json | None, new: Json | None) -> None:
+            nonlocal latest
+            if not done.is_set():
+                latest = new or latest
+                if new is None or "outcome" in latest["status"] or holds(latest):
+                    done.set()
+
+        unsubscribe = self.subscribe(episode["metadata"]["uid"], on_change)
+        try:
+            on_change(None, self.current(episode))
+            await self.wait_for(done)
+        finally:
+            unsubscribe()
+        return latest
+
+    async def wait_for(self, news: asyncio.Event) -> None:
+        """For what only the watch can bring, so it fails if that stays broken."""
+        while not news.is_set():
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_WATCH_CHECK_SECONDS):
+                    await news.wait()
+            since, error = (self._mirror and self._mirror.trouble) or (time.monotonic(), None)
+            if not news.is_set() and time.monotonic() - since > self.options.patience_seconds:
+                raise Unreachable(f"The episodes cannot be watched: {error}")
+
+    def current(self, episode: Json) -> Json | None:
+        found = self.episodes.get(key_of(episode))
+        return found if found and found["metadata"]["uid"] == episode["metadata"]["uid"] else None
+
+    async def agent(self, attempt: Json, on_outage: Callable[[float], None] | None = None) -> Agent:
+        token = tokens.for_pod(await self.key(), attempt["nonce"])
+        if self.is_direct:
+            url, patience = pod_url(attempt["address"]), self.options.patience_seconds
+            return Agent(Link(self.session, url, patience=patience).below("v1", token))
+        route = f"v1/sandboxes/{self.namespace}/{attempt['pod']}/v1"
+        return Agent(replace(await self.gateway(), on_outage=on_outage).below(route, token))
+
+    async def key(self) -> bytes:
+        if self._key is None:
+            async with self._setting_up:
+                self._key = self._key or await self.api(lambda: read_key(self.kube))
+        return self._key
+
+    async def gateway(self) -> Link:
+        if self._gateway is None:
+            async with self._setting_up:
+                self._gateway = self._gateway or await self._find_gateway()
+        return self._gateway
+
+    async def store(self, patience: float | None = None) -> RemoteStore:
+        gateway = replace(await self.gateway(), patience=patience or self.options.patience_seconds)
+        return RemoteStore(gateway, self.namespace, tokens.for_writing_results(await self.key()))
+
+    async def _find_gateway(self) -> Link:
+        access, options = await self.api(lambda: read_access(self.kube)), self.options
+        return access.gateway(
+            self.kube, self.session, options.patience_seconds, options.gateway_url
+        )
+
+    async def _lease(self) -> str:
+        async with self._setting_up:
+            if not (self._heartbeat and self._heartbeat.is_alive):
+                name = f"{self._lease_prefix}-{secrets.token_hex(2)}"
+                manifest = lease_manifest(self.namespace, name, self.options.lease_seconds)
+                self._heartbeat = Heartbeat(
+                    self.kube.credentials, await self._create_once(manifest)
+                )
+            return key_of(self._heartbeat.lease)[1]
+
+    async def _create_once(self, manifest: Json) -> Json:
+        tries = 0
+
+        async def create() -> Json:
+            nonlocal tries
+            tries += 1
+            if tries > 1:  # the answer to an earlier try was lost
+                found = await self.kube.get(kinds.BY_NAME[manifest["kind"]], *key_of(manifest))
+                if found and found["metadata"].get("labels") == manifest["metadata"]["labels"]:
+                    return found
+            return await self.kube.create(manifest)
+
+        return await self.api(create)
+
+    def _tell_subscribers(self, old: Json | None, new: Json | None) -> None:
+        if old and new and old["metadata"]["uid"] != new["metadata"]["uid"]:
+            self._tell_subscribers(old, None)
+            old = None
+        episode = new or old or {}
+        if new is None or "outcome" in new["status"]:
+            self.owned.pop(episode["metadata"]["uid"], None)
+        for uid in (episode["metadata"]["uid"], _batch_uid(episode)):
+            for listener in list(self._subscribers.get(uid, ())):
+                listener(old, new)
+
+
+def _batch_uid(episode: Json) -> str:
+    return str(controller_of(episode, kinds.BATCH.name).get("uid", ""))
+
+
+@contextlib.contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if error.status in (401, 403):
+            raise AccessDenied(f"{error}. The SDK needs the chart's trainer role.") from error
+        if error.status == 404 and not error.reason:
+            raise RollcageError("Rollcage is not installed in this cluster.") from error
+        raise InvalidSpec(str(error)) from error

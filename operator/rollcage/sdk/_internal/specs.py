@@ -1,0 +1,77 @@
+"""Turns keyword arguments into specs."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from rollcage.api.base import MAX_OBJECT_BYTES, Json, Model, explain
+from rollcage.api.resources.batch import BatchSpec
+from rollcage.api.resources.episode import EpisodeSpec
+from rollcage.api.sandbox.commands import COMMAND_FIELDS, for_shell
+from rollcage.errors import InvalidSpec
+
+M = TypeVar("M", bound=Model)
+Task = Mapping[str, Any] | str | int
+
+# What a client creates would otherwise pile up. The results store keeps the results.
+_TTL = {"ttl_seconds_after_finished": 600}
+
+
+def episode_spec(fields: Mapping[str, Any]) -> EpisodeSpec:
+    # Nobody would drive a second attempt: the caller holds a handle to the first.
+    restarts = {} if fields.get("command") else {"max_restarts": 0}
+    spec = _checked(EpisodeSpec, _TTL | restarts | _with_shell(fields))
+    check_size(spec.to_json())
+    return spec
+
+
+def batch_spec(tasks: Iterable[Task], fields: Mapping[str, Any]) -> BatchSpec:
+    own = {name: value for name, value in fields.items() if name in BatchSpec.model_fields}
+    others = {name: value for name, value in fields.items() if name not in own}
+    template = _with_shell({**(own.get("template") or {}), **others})
+    return _checked(BatchSpec, _TTL | own | {"tasks": task_list(tasks), "template": template})
+
+
+def task_list(tasks: Iterable[Task]) -> list[Json]:
+    if isinstance(tasks, str | Mapping):
+        raise InvalidSpec("tasks: give a list of tasks, or of their ids")
+    return list(map(_task, tasks))
+
+
+def width(fields: Mapping[str, Any]) -> int:
+    """Episodes for each task, whatever the tasks are."""
+    counts = {name: value for name, value in fields.items() if name.endswith("rollouts_per_task")}
+    return batch_spec([{"id": "any", "image": "any"}], counts).width
+
+
+def _task(task: Task) -> Json:
+    fields = _with_shell(task) if isinstance(task, Mapping) else {"id": task}
+    return fields | ({"id": str(fields["id"])} if type(fields.get("id")) is int else {})
+
+
+def _with_shell(fields: Mapping[str, Any]) -> Json:
+    """As in `exec`, a command that is one string is for the shell."""
+    converted = {name: value for name, value in fields.items() if value is not None}
+    for name in COMMAND_FIELDS:
+        if isinstance(converted.get(name), str):
+            converted[name] = for_shell(converted[name])
+    if isinstance(converted.get("reward"), Mapping):
+        converted["reward"] = _with_shell(converted["reward"])
+    return converted
+
+
+def _checked(model: type[M], fields: Json) -> M:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        raise InvalidSpec(explain(error).replace("template.", "")) from None
+
+
+def check_size(spec: Json) -> None:
+    if (size := len(json.dumps(spec, ensure_ascii=False).encode())) > MAX_OBJECT_BYTES:
+        raise InvalidSpec(
+            f"the spec has {size} bytes, and may have {MAX_OBJECT_BYTES}. Move large files into "
+            "the image or to `files_from`, upload them from the policy, or split the batch."
+        )

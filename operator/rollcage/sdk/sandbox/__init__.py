@@ -1,0 +1,1 @@
+"""One sandbox, as a trainer uses it: commands, files, shells, ports and checkpoints."""

@@ -1,0 +1,175 @@
+"""One attempt of an episode, as a client sees it: its agent while it lives, and why it is gone."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Coroutine
+from dataclasses import replace
+from typing import Any, NoReturn
+
+from rollcage.agent_client.agent import Agent
+from rollcage.agent_client.link import Refused
+from rollcage.api.agent import POLICY, CommandReport
+from rollcage.api.base import Json
+from rollcage.api.resources.episode import EpisodePhase, EpisodeSpec
+from rollcage.api.verdicts import Outcome
+from rollcage.results.rows import row
+from rollcage.rules.episode.commands import policy_command, variables
+from rollcage.sdk._internal.connection import Connection
+from rollcage.sdk.errors import SandboxLost, StartFailed, translated
+from rollcage.sdk.outcomes import Result
+
+# The operator usually gives its verdict within milliseconds of the policy's end.
+_VERDICT_SECONDS = 10
+# As a share of the budget.
+_TOLERATED_OUTAGE = 0.02
+
+
+def last_attempt(episode: Json) -> Json:
+    attempts: list[Json] = episode["status"].get("attempts") or [{}]
+    return attempts[-1]
+
+
+def is_up(episode: Json) -> bool:
+    return episode["status"]["phase"] in (EpisodePhase.READY, EpisodePhase.RUNNING)
+
+
+def verdict_as_loss(episode: Json) -> SandboxLost:
+    result = Result.of(row(episode))
+    kind = StartFailed if result.outcome == Outcome.START_FAILED else SandboxLost
+    message = result.message or "the episode has ended"
+    return kind(result.outcome, result.reason or result.outcome, message, result)
+
+
+def loss_of(episode: Json, nonce: str) -> SandboxLost | None:
+    """Why the pod with this nonce is no longer the episode's, if it is not."""
+    if last_attempt(episode).get("nonce") == nonce:
+        return verdict_as_loss(episode) if "outcome" in episode["status"] else None
+    for attempt in episode["status"].get("attempts", []):
+        if attempt.get("nonce") == nonce:
+            return SandboxLost(attempt["outcome"], attempt["reason"], attempt.get("message", ""))
+    return SandboxLost(Outcome.DISRUPTED.value, "Replaced", "the held pod was replaced")
+
+
+class Attempt:
+    def __init__(self, connection: Connection, episode: Json) -> None:
+        self.connection, self.episode = connection, episode
+        self.number: int = episode["status"]["restarts"]
+        self.nonce: str = last_attempt(episode)["nonce"]
+        self.is_gone = asyncio.Event()
+        # The trainer itself has ended the policy.
+        self.was_finished = False
+        self.calls_made = 0
+        self._began_at = time.monotonic()
+        self._tasks: list[asyncio.Task[None]] = []
+        self._outage_seconds = self._outage_noted_at = 0.0
+        self._pod = last_attempt(episode)
+        self._loss: SandboxLost | None = None
+        self._agent: Agent | None = None
+        self._beginning = asyncio.Lock()
+        self._calls: set[asyncio.Timeout] = set()
+        self._unsubscribe = connection.subscribe(episode["metadata"]["uid"], self._on_change)
+        self._on_change(None, connection.current(episode))
+
+    @contextlib.asynccontextmanager
+    async def agent(self) -> AsyncIterator[Agent]:
+        """The block is cut short with SandboxLost as soon as the sandbox is known to be gone."""
+        if self._loss:
+            self.raise_loss()
+        self.calls_made += 1
+        try:
+            async with asyncio.timeout(None) as call:
+                self._calls.add(call)
+                try:
+                    yield self._agent or await self._begin()
+                finally:
+                    self._calls.discard(call)
+        except TimeoutError:
+            if not call.expired():
+                raise
+            self.raise_loss()
+        except Refused as refused:
+            if refused.code != "Ended":
+                raise translated(refused) from None
+            await self.raise_ended()
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._calls)
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """A task that ends with the sandbox."""
+        self._tasks.append(task := self.connection.spawn(work))
+        return task
+
+    def seconds_spent(self, policy: CommandReport | None) -> float:
+        """Of the budget. The agent knows when it began, but is believed only to say more."""
+        own = time.monotonic() - self._began_at
+        return self._spent_before + max(own, policy.seconds if policy else 0)
+
+    @property
+    def _spent_before(self) -> float:
+        return float(self._pod.get("resumedSeconds", 0))
+
+    async def check(self) -> None:
+        """Raises SandboxLost unless the sandbox answers, and its policy may go on."""
+        async with self.agent() as agent:
+            await agent.report(POLICY)
+
+    async def raise_ended(self) -> NoReturn:
+        """The policy's time is over. The verdict will say why."""
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self.is_gone.wait(), _VERDICT_SECONDS)
+        if self._loss:
+            self.raise_loss()
+        raise SandboxLost(None, "Ended", "its budget is spent, or it is being scored")
+
+    def raise_loss(self) -> NoReturn:
+        assert self._loss
+        loss = self._loss  # raised as a new one, with its own traceback
+        result = loss.result and self.as_trainer_sees(loss.result)
+        raise type(loss)(loss.outcome, loss.reason, loss.message, result) from None
+
+    def as_trainer_sees(self, result: Result) -> Result:
+        """An overrun is not the policy's if the gateway's absence took much of its budget."""
+        is_much = self._outage_seconds > _TOLERATED_OUTAGE * self.episode["spec"]["budgetSeconds"]
+        if not (is_much and result.outcome == Outcome.BUDGET_EXCEEDED):
+            return result
+        message = f"the gateway was out of reach for {self._outage_seconds:.0f} s of the budget"
+        return replace(
+            result, trainable=False, reward=None, reason="GatewayOutage", message=message
+        )
+
+    def note_outage(self, since: float) -> None:
+        now = time.monotonic()
+        self._outage_seconds += now - max(since, self._outage_noted_at)
+        self._outage_noted_at = now
+
+    async def _begin(self) -> Agent:
+        """The operator does this too. Whoever is first starts the budget."""
+        async with self._beginning:
+            if self._agent is None:
+                agent = await self.connection.agent(self._pod, self.note_outage)
+                if "command" not in self.episode["spec"]:
+                    spec = EpisodeSpec.from_stored(self.episode["spec"])
+                    env = variables(self.episode["metadata"]["name"], spec, self.number)
+                    await agent.start(POLICY, policy_command(spec, env, self._spent_before))
+                else:  # the operator starts the policy, just after it has said so
+                    while not await agent.report(POLICY):
+                        await asyncio.sleep(0.05)
+                self._agent = agent.during(POLICY)
+        return self._agent
+
+    def _on_change(self, _: Json | None, new: Json | None) -> None:
+        self.episode = new or self.episode
+        if new is None and self.connection.is_closed:
+            self._loss = SandboxLost(None, "ClientClosed", "its client was closed")
+        else:
+            self._loss = loss_of(new, self.nonce) if new else verdict_as_loss(self.episode)
+        if self._loss:
+            self._unsubscribe()
+            self.is_gone.set()
+            for call in self._calls:
+                call.reschedule(0)
+            for task in self._tasks:
+                task.cancel()

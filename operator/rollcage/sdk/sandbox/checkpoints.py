@@ -1,0 +1,143 @@
+"""A trainer's checkpoints. Only it knows the moments at which its state fits the files."""
+
+import asyncio
+import contextlib
+import logging
+import secrets
+import time
+from dataclasses import dataclass
+
+from rollcage.agent_client.agent import Agent
+from rollcage.agent_client.link import Refused
+from rollcage.api.agent import POLICY
+from rollcage.api.sandbox.checkpoints import Checkpoint
+from rollcage.errors import InvalidSpec, RollcageError, Unreachable
+from rollcage.results import checkpoints
+from rollcage.results.checkpoint_format import Damaged, Opened
+from rollcage.sdk.errors import LimitExceeded, SandboxError
+from rollcage.sdk.sandbox import state as states
+from rollcage.sdk.sandbox.attempt import Attempt, last_attempt
+
+logger = logging.getLogger(__name__)
+
+_MAX_FORK_POINTS = 64
+# The budget runs meanwhile.
+_STORE_SECONDS = 2
+_REST_AFTER_OUTAGE_SECONDS = 30
+
+
+async def saved_state(attempt: Attempt) -> bytes:
+    """That of the checkpoint whose files the attempt began with."""
+    began = last_attempt(attempt.episode)
+    if "resumedFrom" not in began:
+        return b""
+    with contextlib.suppress(Damaged):
+        if opened := await _read(attempt, began["resumedFrom"]):
+            opened.archive.close()
+            if opened.digest == began["resumedDigest"]:
+                return opened.state
+    raise RollcageError(f"The checkpoint {began['resumedFrom']} has changed since it was restored.")
+
+
+async def _read(attempt: Attempt, key: str) -> Opened | None:
+    give_up_at = time.monotonic() + attempt.connection.options.patience_seconds
+    while True:
+        asked_at = time.monotonic()
+        try:
+            return await checkpoints.read(await attempt.connection.store(_STORE_SECONDS), key)
+        except Unreachable:
+            attempt.note_outage(asked_at)
+            if time.monotonic() > give_up_at:
+                raise
+
+
+@dataclass(frozen=True)
+class _Moment:
+    state: bytes
+    # How many calls the sandbox had had by then.
+    calls: int
+    at: float
+
+
+class Checkpointer:
+    def __init__(self, attempt: Attempt) -> None:
+        if not (given := attempt.episode["spec"].get("checkpoint")):
+            raise InvalidSpec('this needs checkpoint={"paths": [...]} in the spec')
+        self._attempt, self._spec = attempt, Checkpoint.from_stored(given)
+        self._saver = checkpoints.Saver(attempt.episode, attempt.number, self._spec)
+        self._saving = asyncio.Lock()
+        self._tried_at = time.monotonic()
+        self._moment: _Moment | None = None
+        self._listening: asyncio.Task[None] | None = None
+        self._has_notice = False
+        self._fork_points = 0
+        self._resting_until = 0.0
+
+    async def save(self, value: object, if_due: bool) -> bool:
+        if "command" in self._attempt.episode["spec"]:
+            raise InvalidSpec("the operator takes the checkpoints of an episode with a command")
+        try:
+            state = states.encode(value)
+        except LimitExceeded as error:
+            self._warn(error)
+            return False
+        async with self._saving, self._attempt.agent() as agent:
+            self._moment = _Moment(state, self._attempt.calls_made, time.monotonic())
+            self._listening = self._listening or self._attempt.spawn(self._heed_notice(agent))
+            is_due = time.monotonic() - self._tried_at >= (self._spec.every_seconds or 0)
+            is_resting = time.monotonic() < self._resting_until
+            if ((if_due and not is_due) or is_resting) and not self._has_notice:
+                return False
+            return await self._save(agent, self._moment)
+
+    async def fork_point(self, value: object) -> str:
+        if self._fork_points >= _MAX_FORK_POINTS:
+            raise LimitExceeded(f"a sandbox has {_MAX_FORK_POINTS} fork points at most")
+        state = states.encode(value)
+        self._fork_points, name = self._fork_points + 1, f"fork-{secrets.token_hex(6)}"
+        async with self._saving, self._attempt.agent() as agent:
+            with await self._saver.snapshot(agent) as archive:
+                store = await self._attempt.connection.store()
+                await self._saver.save_as(store, name, archive, state)
+        return name
+
+    async def _heed_notice(self, agent: Agent) -> None:
+        with contextlib.suppress(RollcageError):
+            await agent.notice_within(self._attempt.episode["spec"]["budgetSeconds"])
+            self._has_notice = True
+            async with self._saving:
+                # Otherwise the files have moved on, and the policy's next checkpoint is the last.
+                if self._has_notice and self._moment and self._is_still(self._moment):
+                    await self._save(agent, self._moment, must_be_still=True)
+
+    def _is_still(self, moment: _Moment) -> bool:
+        return self._attempt.calls_made == moment.calls and not self._attempt.is_busy
+
+    async def _save(self, agent: Agent, moment: _Moment, must_be_still: bool = False) -> bool:
+        """A policy can make this fail, so a failure must not cost it its verdict."""
+        attempt, self._tried_at = self._attempt, time.monotonic()
+        try:
+            seconds = attempt.seconds_spent(await agent.report(POLICY))
+            seconds -= time.monotonic() - moment.at
+            with await self._saver.snapshot(agent) as archive:
+                if must_be_still and not self._is_still(moment):
+                    return False
+                store = await attempt.connection.store(_STORE_SECONDS)
+                await self._saver.save(store, archive, moment.state, max(seconds, 0))
+            is_saved = True
+        except (Refused, SandboxError, Unreachable) as error:
+            if isinstance(error, Refused) and error.code == "Ended":
+                raise
+            if isinstance(error, Unreachable):
+                attempt.note_outage(self._tried_at)
+                self._resting_until = time.monotonic() + _REST_AFTER_OUTAGE_SECONDS
+            self._warn(error)
+            is_saved = False
+        if self._has_notice:
+            self._has_notice = False
+            await agent.answer_notice()
+        return is_saved
+
+    def _warn(self, error: Exception) -> None:
+        name = self._attempt.episode["metadata"]["name"]
+        logger.warning("%s took no checkpoint: %s", name, error)

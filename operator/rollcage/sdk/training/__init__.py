@@ -1,0 +1,1 @@
+"""Many sandboxes at once: steps, streams and runs."""

@@ -1,0 +1,110 @@
+"""Runs the trials of a check, and holds what they found."""
+
+import asyncio
+import json
+import os
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rollcage.api.base import Json
+from rollcage.api.resources.batch import BatchSpec
+from rollcage.errors import InvalidSpec
+from rollcage.rules.check.soundness import TaskCheck, Trial
+from rollcage.rules.check.trials import TrialBatch, Trials
+from rollcage.sdk.outcomes import Result
+from rollcage.sdk.training.step import AsyncStep
+
+Start = Callable[[TrialBatch], Awaitable[AsyncStep]]
+
+_NOTE_EVERY_SECONDS = 10
+_JSON_LINES = (".jsonl", ".ndjson", ".json")
+
+
+@dataclass(frozen=True)
+class CheckReport:
+    """`tasks` has a verdict for each task, in their order. `sound` is ready for `batch`."""
+
+    tasks: list[TaskCheck]
+    sound: list[Json] = field(repr=False)
+
+    @property
+    def passed(self) -> bool:
+        return all(task.is_sound for task in self.tasks)
+
+    def write_sound(self, file: str | os.PathLike[str]) -> None:
+        """As JSON Lines, for `read_tasks` and `rollcage run --tasks`."""
+        sound_file(file).write_text("".join(json.dumps(task) + "\n" for task in self.sound))
+
+
+def sound_file(file: str | os.PathLike[str]) -> Path:
+    """Refuses a path from which the tasks could not be read back."""
+    if (path := Path(file)).suffix.lower() not in _JSON_LINES:
+        raise InvalidSpec(f"{path} would hold JSON Lines, so its name must end in .jsonl.")
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise InvalidSpec(f"{path} cannot be written: it needs a folder that you may write to.")
+    return path
+
+
+async def check(
+    start: Start, spec: BatchSpec, repeats: int, note: Callable[[str], None]
+) -> CheckReport:
+    trials = Trials(spec, repeats)
+    await _run_all(start, trials, trials.honest(), _Progress("Without cheats", note))
+    await _run_all(start, trials, trials.cheating(), _Progress("With cheats", note))
+    checks = trials.checks()
+    sound = (task for task, found in zip(spec.tasks, checks, strict=True) if found.is_sound)
+    return CheckReport(checks, [{"id": task.id} | task.to_json() for task in sound])
+
+
+class _Progress:
+    def __init__(self, label: str, note: Callable[[str], None]) -> None:
+        self._label, self._note = label, note
+        self._done, self._noted_at = 0, -float("inf")
+
+    def add(self, episodes: int, total: int) -> None:
+        self._done += episodes
+        if self._done == total or time.monotonic() - self._noted_at >= _NOTE_EVERY_SECONDS:
+            self._note(f"{self._label}: {self._done}/{total} finished")
+            self._noted_at = time.monotonic()
+
+
+async def _run_all(
+    start: Start, trials: Trials, batches: list[TrialBatch], progress: _Progress
+) -> None:
+    if not batches:
+        return
+    sizes = [batch.spec.episodes for batch in batches]
+    # Batches run side by side only as far as they stay within the parallelism together.
+    lanes = asyncio.Semaphore(max(trials.parallelism // max(sizes), 1))
+    progress.add(0, total := sum(sizes))
+
+    async def run(batch: TrialBatch) -> None:
+        async with lanes, await start(batch) as step:
+            async for group in step.run():
+                for result in group.results:
+                    trials.record(group.task, _trial(batch.policy, result))
+                progress.add(len(group.results), total)
+
+    try:
+        async with asyncio.TaskGroup() as running:
+            for batch in batches:
+                running.create_task(run(batch))
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+
+
+def _trial(policy: str, result: Result) -> Trial:
+    attempt = result.attempts[-1] if result.attempts else {}
+    return Trial(
+        policy=policy,
+        episode=result.episode,
+        outcome=result.outcome,
+        reason=result.reason,
+        message=result.message,
+        reward=result.reward,
+        tests=result.tests,
+        output=attempt.get("output", ""),
+        grader_output=attempt.get("rewardOutput", ""),
+    )

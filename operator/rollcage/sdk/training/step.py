@@ -1,0 +1,256 @@
+"""One training step: a RolloutBatch, and the groups that come of it."""
+
+import asyncio
+import contextlib
+import logging
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Callable, Coroutine
+from functools import partial
+from typing import Any, Literal, Self
+
+from rollcage.api.base import Json
+from rollcage.api.resources.batch import BatchPhase, BatchSpec
+from rollcage.api.resources.episode import EpisodePhase
+from rollcage.api.verdicts import Outcome, Reason
+from rollcage.errors import InvalidSpec, RollcageError, Unreachable
+from rollcage.kube import kinds
+from rollcage.rules.batch import state_machine as rules
+from rollcage.rules.batch.groups import TaskCut, cut_report
+from rollcage.rules.usage.spend_limits import OWN_LIMIT
+from rollcage.rules.views import condition
+from rollcage.sdk._internal.connection import Connection
+from rollcage.sdk.outcomes import Group, Result
+from rollcage.sdk.training.outbox import Outbox
+from rollcage.sdk.training.rollout import AsyncPolicy, roll_out
+from rollcage.sdk.training.run import AsyncRun
+
+logger = logging.getLogger(__name__)
+
+OnError = Literal["raise", "mask"]
+
+# Episodes come by the watch. The batch is read only to learn that some never will.
+_POLL_SECONDS = 5
+
+
+class AsyncStep:
+    def __init__(
+        self, connection: Connection, batch: Json, spec: BatchSpec, run: AsyncRun | None
+    ) -> None:
+        self.name: str = batch["metadata"]["name"]
+        self.tasks = [task.id for task in spec.tasks]
+        # As groups come: each task that had rollouts cut, and those left without a whole group.
+        self.cut: list[TaskCut] = []
+        self.unfinished: list[str] = []
+        self._running: AsyncGenerator[Group, None] | None = None
+        self._run, self._outbox = run, Outbox()
+        self.is_under_way = asyncio.Event()
+        self._connection, self._batch, self._spec = connection, batch, spec
+        self._uid: str = batch["metadata"]["uid"]
+        self._is_held, self._has_run = spec.hold, False
+        # From the start, since a TTL can take finished episodes away before `run` is called.
+        self._latest: dict[str, Json] = {}
+        self._stop_keeping = connection.subscribe(self._uid, self._keep)
+        for episode in connection.episodes.where("batch", self._uid):
+            self._keep(None, episode)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def ready(self) -> None:
+        """Waits until every sandbox that may start has been set up, or logs why it was not."""
+        waiting = asyncio.create_task(self._until_started())
+        ending = asyncio.create_task(self._until_over())
+        try:
+            done, _ = await asyncio.wait([waiting, ending], return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+        finally:
+            waiting.cancel()
+            ending.cancel()
+        statuses = (episode["status"] for episode in self._episodes())
+        if failed := [s for s in statuses if s.get("outcome") == Outcome.START_FAILED]:
+            cause = f"{failed[0].get('reason')}: {failed[0].get('message')!r}"
+            logger.warning("%s: %d failed to start. The first: %s", self.name, len(failed), cause)
+
+    @property
+    def trainer_waited_seconds(self) -> float:
+        return self._outbox.trainer_waited_seconds
+
+    @property
+    def rollouts_waited_seconds(self) -> float:
+        return self._outbox.rollouts_waited_seconds
+
+    async def run(
+        self, policy: AsyncPolicy | None = None, *, on_error: OnError = "raise"
+    ) -> AsyncGenerator[Group, None]:
+        """Releases the batch, and yields each task's group as soon as it has its verdicts.
+
+        `policy` runs once for each episode, and again after a disruption. If it raises, its
+        episode is cancelled. So is the step, unless `on_error` is "mask".
+        """
+        self._running = self.groups(policy, on_error)
+        async with contextlib.aclosing(self._running) as groups:
+            async for group in groups:
+                yield group
+        if self._run:
+            await self._run.log(
+                step=self._spec.step,
+                trainer_waited_seconds=self.trainer_waited_seconds,
+                rollouts_waited_seconds=self.rollouts_waited_seconds,
+            )
+
+    async def groups(
+        self,
+        policy: AsyncPolicy | None,
+        on_error: OnError,
+        on_verdict: Callable[[int], None] = lambda left: None,
+    ) -> AsyncGenerator[Group, None]:
+        self._check(policy, on_error)
+        self._has_run = True
+        rollouts: dict[int, asyncio.Task[Result]] = {}
+        results: dict[int, list[Result]] = defaultdict(list)
+        left, untaken = self._spec.episodes, dict.fromkeys(self.tasks)
+
+        def begin(index: int, rollout: Coroutine[Any, Any, Result]) -> None:
+            rollouts[index] = self._connection.spawn(rollout)
+            rollouts[index].add_done_callback(partial(on_end, index // self._spec.width))
+
+        def on_end(task: int, rollout: asyncio.Task[Result]) -> None:
+            nonlocal left
+            closed = RollcageError("The client is closed.")
+            error = closed if rollout.cancelled() else rollout.exception()
+            if error := error or (rollout.result().error if on_error == "raise" else None):
+                self._outbox.put(error)
+                return
+            results[task].append(rollout.result())
+            on_verdict(left := left - 1)
+            if len(results[task]) == self._spec.width:
+                self._outbox.put(self._group(self.tasks[task], results.pop(task)))
+
+        def on_episode(_: Json | None, new: Json | None) -> None:
+            index = rules.episode_index(new) if new else None
+            if new and index is not None and index not in rollouts:
+                begin(index, roll_out(self._connection, new, policy))
+
+        async def account_for_the_rest() -> None:
+            over = self._connection.spawn(self._until_over())
+            await asyncio.wait([over])
+            for index in set(range(self._spec.episodes)) - rollouts.keys():
+                begin(index, self._never_seen(index, over))
+
+        if self._is_held:
+            await self._connection.patch(self._batch, {"spec": {"hold": False}})
+            self._is_held = False
+        unsubscribe = self._connection.subscribe(self._uid, on_episode)
+        for episode in self._episodes():
+            on_episode(None, episode)
+        helpers = [asyncio.create_task(w) for w in (account_for_the_rest(), self._announce())]
+        try:
+            for _ in self.tasks:
+                if group := await self._outbox.take():
+                    del untaken[group.task]
+                    yield group
+        finally:
+            self.unfinished += sorted(untaken.keys() - set(self.unfinished))
+            unsubscribe()
+            self._stop_keeping()
+            self.is_under_way.set()
+            for each in (*helpers, *rollouts.values()):
+                each.cancel()
+            if left and not self._connection.is_closed:
+                await self.cancel("its trainer left the step")
+            self._connection.owned.pop(self._uid, None)
+
+    def _group(self, task: str, results: list[Result]) -> Group:
+        group = Group.of(task, results, self._spec.rollouts_per_task, self._spec.step)
+        self.cut += (cut := cut_report(map(vars, results)))
+        if cut and not group.whole:
+            self.unfinished.append(task)
+        return group
+
+    def why_run_stopped(self) -> str | None:
+        """The spend limit of its run or stage, if one has cancelled any of its episodes."""
+        statuses = (episode["status"] for episode in self._episodes())
+        messages = (s.get("message", "") for s in statuses if s.get("reason") == Reason.SPEND_LIMIT)
+        return next((message for message in messages if not message.startswith(OWN_LIMIT)), None)
+
+    async def stop_running(self) -> None:
+        """A loop that was left by `break` would otherwise end only when it is collected."""
+        with contextlib.suppress(RuntimeError):  # it is ending already
+            if self._running:
+                await self._running.aclose()
+
+    async def cancel(self, message: str = "its trainer cancelled it") -> None:
+        """Every episode that has no verdict ends as Cancelled."""
+        await self._connection.cancel(self._batch, message)
+
+    async def close(self) -> None:
+        """Cancels an unfinished step, unless it is detached."""
+        self._stop_keeping()
+        await self._connection.give_up(self._batch, "its step was closed")
+
+    def _check(self, policy: AsyncPolicy | None, on_error: str) -> None:
+        if self._has_run:
+            raise InvalidSpec(f"the step {self.name} has been run already")
+        if on_error not in ("raise", "mask"):
+            raise InvalidSpec(f"on_error: {on_error!r} is not raise or mask")
+        driven = [task for task in self._spec.tasks if not task.command]
+        if policy is None and driven and not self._spec.template.command:
+            raise InvalidSpec(f"the task {driven[0].id!r} has no command, so `run` needs a policy")
+
+    def _episodes(self) -> list[Json]:
+        return list(self._latest.values())
+
+    def _keep(self, _: Json | None, new: Json | None) -> None:
+        if new:
+            self._latest[new["metadata"]["uid"]] = new
+
+    async def _announce(self) -> None:
+        await self._until_started()
+        self.is_under_way.set()
+
+    async def _until_started(self) -> None:
+        wanted = min(self._spec.episodes, self._spec.parallelism or self._spec.episodes)
+        started: set[str] = set()
+        done = asyncio.Event()
+
+        def on_episode(old: Json | None, new: Json | None) -> None:
+            uid = (new or old or {})["metadata"]["uid"]
+            is_pending = new and new["status"]["phase"] == EpisodePhase.PENDING
+            (started.discard if is_pending else started.add)(uid)
+            (done.set if len(started) >= wanted else done.clear)()
+
+        unsubscribe = self._connection.subscribe(self._uid, on_episode)
+        try:
+            for episode in self._episodes():
+                on_episode(None, episode)
+            await done.wait()
+        finally:
+            unsubscribe()
+
+    async def _until_over(self) -> None:
+        """Returns once the batch has finished or is gone, and the cache has all that it left."""
+        connection, waited = self._connection, 0
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            waited += _POLL_SECONDS
+            if len(self._episodes()) == self._spec.episodes:
+                continue
+            batch = await connection.get(kinds.BATCH, self.name)
+            if batch is None or batch["metadata"]["uid"] != self._uid:
+                return None
+            phase = batch["status"]["phase"]
+            if phase == BatchPhase.FAILED:
+                raise InvalidSpec(condition(batch, "Complete")["message"])
+            if phase == BatchPhase.PENDING and waited > connection.options.patience_seconds:
+                raise Unreachable(f"No operator has taken up {self.name}. Try `rollcage doctor`.")
+            if phase == BatchPhase.FINISHED:
+                return await connection.catch_up(self.name)
+
+    async def _never_seen(self, index: int, over: asyncio.Task[None]) -> Result:
+        over.result()
+        task, rollout = divmod(index, self._spec.width)
+        name = rules.episode_name(self._batch, self._spec, index)
+        return Result.of({"episode": name, "task": self.tasks[task], "rollout": rollout})
