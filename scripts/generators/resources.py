@@ -20,8 +20,8 @@ def generated() -> Files:
     )
     for kind, model in crd.RESOURCES.items():
         definition = yaml.safe_dump(crd.definition(model), sort_keys=False, width=100)
-        for folder in ("crds", "charts/rollcage/definitions"):
-            yield f"{folder}/{model.plural}.yaml", f"# {NOTICE}\n{definition}"
+        # The files in crds/ are links to these. The other way round, Helm would warn on each use.
+        yield f"charts/rollcage/definitions/{model.plural}.yaml", f"# {NOTICE}\n{definition}"
         schema = crd.schema(model)
         reference.append(
             f"## {kind}\n\n{schema['description']} Short name: `{model.short_name}`.\n"

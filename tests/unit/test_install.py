@@ -43,6 +43,14 @@ def test_a_release_names_the_images_of_its_registry_and_the_repository_names_non
         run(ROOT / "scripts/package.sh", "Not a#registry", tmp_path)
 
 
+def test_crds_links_to_each_definition_and_the_chart_has_no_link():
+    chart = ROOT / "charts/rollcage"
+    links = {link.name: link.resolve() for link in (ROOT / "crds").iterdir()}
+    names = (f"{model.plural}.yaml" for model in RESOURCES.values())
+    assert links == {name: chart / "definitions" / name for name in names}
+    assert not any(path.is_symlink() for path in chart.rglob("*"))
+
+
 def test_an_uninstall_with_no_helm_keeps_the_results():
     objects = yaml.safe_load_all((ROOT / "manifests/install/rollcage.yaml").read_text())
     kept = [o["kind"] for o in objects if "rollcage.dev/keep" in o["metadata"]["labels"]]
