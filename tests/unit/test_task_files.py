@@ -69,6 +69,7 @@ WAYS = {
     "as it is": str.encode,
     "byte-order mark": lambda text: text.encode("utf-8-sig"),
     "UTF-16": lambda text: text.encode("utf-16"),
+    "UTF-16, big end first": lambda text: f"\ufeff{text}".encode("utf-16-be"),
     "CRLF": lambda text: text.replace("\n", "\r\n"),
     "CR": lambda text: text.replace("\n", "\r"),
     "blank lines": lambda text: "\n" + text.replace("\n", "\n\n  \n"),
@@ -104,6 +105,48 @@ def test_ordinary_ways_of_saving_give_the_same_tasks(read, name, way):
 @pytest.mark.parametrize("name", OTHERS)
 def test_other_programs_layouts_give_the_same_tasks(read, name):
     assert read(name, OTHERS[name], COLUMNS) == TASKS
+
+
+TITLES = [
+    "Sums\n",
+    "Sums, for March\n\n",
+    '"Sums" for March; draft\n',
+    "Sums{s}{s}{s}\n{s}{s}{s}\n",
+    "# Exported today, by us, from a sheet, as CSV\n",
+    "Question\n",
+    "Exported by{s}Ada\nID{s}7\nRows{s}4\n",
+    "Task{s}Input{s}Expected{s}Other\n\n",
+    "Task{s}{s}Grading{s}\n",
+    "\n\nSums\nSecond term\n\n\n",
+]
+
+
+@pytest.mark.parametrize("separator", ",;\t|")
+@pytest.mark.parametrize("title", TITLES)
+def test_lines_above_the_header_are_skipped(read, title, separator):
+    saved = title.format(s=separator) + as_csv(ROWS, delimiter=separator)
+    assert read("t.csv", saved, COLUMNS) == read("no-suffix", saved, COLUMNS) == TASKS
+
+
+@pytest.mark.parametrize(
+    ("saved", "columns", "task"),
+    [
+        ("My tasks\nid\n0\n", {}, {}),
+        ("id,a;b\n0,2;3\n", {}, {}),
+        ("Sums\nName,A\n0,x\n", {"id": "name", "env.A": "{a}!"}, {"env": {"A": "x!"}}),
+        ("Sums\nimage;kind\nsetup;command\n", {"id": "#"}, {"image": "setup"}),
+        ("Sums, March\n\nq\nx\n", {"id": "#", "env.A": "q?"}, {"env": {"A": "x"}}),
+    ],
+)
+def test_the_header_is_the_row_that_names_the_needed_columns(read, saved, columns, task):
+    assert read("t.csv", saved, columns) == [{"id": "0"} | task]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("text", ["é", "£5", "割", "я", "🎲", "# coding: latin-1 é", "a\0"])
+def test_a_short_file_is_not_misread(read, text, encoding):
+    [task] = read("t.csv", f"id,files.f\n1,{text}".encode(encoding))
+    assert task["files"] == {"f": text}
 
 
 def test_the_sdk_takes_them_as_they_are():
@@ -189,17 +232,30 @@ def test_parquets_maps_nulls_and_bytes(read):
 REFUSED = {
     "empty.csv": ("", " has no tasks"),
     "header.csv": ("id,a\n", " has no tasks"),
-    "title.csv": ("My tasks\n\nid,a\n1,2\n", ", line 3: it has 2 cells, and line 1 names 1"),
-    "comment.csv": ("# Exported today\nid\n1\n", ", line 1: this is a comment"),
+    "sorted.csv": ("1,x\nid,a\nz,y\n", ", line 1: this could be a title or a task"),
+    "sorted-ids.csv": ("1\n2\nid\nz\n", ", line 2: this could be a title or a task"),
+    "joined.csv": ("id,a\n1,x\nid,a\n2,y\n", ", line 3: this repeats the header on line 1"),
+    "titled.csv": ("Sums\nid,a\n1,x,y\n", ", line 3: it has 3 cells, and the header on line 2"),
+    "titled-no-id.csv": (
+        "Sums\nname,a\n1,2\n",
+        ", line 3: which column is the id? There are 'name'",
+    ),
     "short.csv": ('id,a\n1,"x\ny"\n2\n', ", line 4: it has 1 cells"),
     "quote.csv": ('id,a\n1,"x\n2,y\n', ", line 2: not CSV"),
-    "either.csv": ("id,a;b\n1,2;3\n", ", line 1: columns could be separated by ',' or by ';'"),
+    "either.csv": ("id,a;id\n1,2;3\n", ", line 1: columns could be separated by ',' or by ';'"),
     "twice.csv": ("id,a,a\n1,2,3\n", ", line 1: 2 columns are named 'a'"),
     "total.csv": ("id,a,n\n1,x,2\nTotal,,2\n", ", line 3: this looks like a row of totals"),
     "no-id.csv": ("name,a\n1,2\n", ", line 2: which column is the id? There are 'name', 'a'"),
     "empty-id.csv": ("id,a\n ,2\n", ", line 2: its id is empty"),
     "latin.csv": ("id\na\né\n".encode("latin-1"), ", line 3: not text in UTF-8"),
-    "book.csv": (b"PK\x03\x04", " is a workbook"),
+    "short-latin.csv": ("id\néa\n".encode("cp1252"), ", line 2: not text in UTF-8"),
+    "unmarked.csv": (
+        "\nid\na\n".encode("utf-16-le"),
+        ", line 1: not text in UTF-8, or in UTF-16 with",
+    ),
+    "wide.csv": ("id\na\n".encode("utf-32"), ", line 1: not text in UTF-8"),
+    "book.xlsx": (b"PK\x03\x04\x14\x00", ", line 1: not text in UTF-8"),
+    "pointer.parquet": ("version https://git-lfs.github.com/spec/v1\n", " is a Git LFS pointer"),
     "same.jsonl": ('{"id": 1}\n\n{"id": "1"}', ", line 3: the id '1' is also that of line 1"),
     "cut.jsonl": ('{"id": 1}\n{"id": 2\n{"id": 3}', ", line 2: not JSON"),
     "key.jsonl": ('{"id": 1, "id": 2}', ", line 1: 'id' is repeated"),

@@ -22,7 +22,7 @@ _KINDS = (*RESOURCES, "ConfigMap", "Secret")
 def read(file: Path, change: Callable[[list[Json]], bool] = lambda _: False) -> list[Json]:
     """`change` may edit the documents before they are checked, and says whether it did."""
     source = Source.of(file)
-    text = source.decode(source.read())
+    text = source.text()
     found = {n: value for n, value in enumerate(_parse(source, text)) if value is not None}
 
     def each(step: Callable[[Any], Json], note: str = "") -> None:
@@ -64,7 +64,7 @@ def describe(documents: list[Json]) -> str:
 
 def parse(file: Path, label: str) -> list[Any]:
     source = Source(file, label)
-    return _parse(source, source.decode(source.read()))
+    return _parse(source, source.text())
 
 
 def _understood(document: Json) -> Json:

@@ -1,7 +1,6 @@
 """Reads rate cards and measured runs."""
 
 import json
-import sys
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -12,6 +11,7 @@ from rollcage.cli import manifests
 from rollcage.errors import RollcageError
 from rollcage.planning.inputs import Inputs
 from rollcage.planning.measured import Row, measure
+from rollcage.tasks.source import Source
 
 _EXPECTED = "Expected an object on each line, as `rollcage results BATCH -o jsonl` prints."
 
@@ -36,7 +36,7 @@ def rate_card(file: Path) -> RateCard:
 
 def measured(files: list[Path]) -> dict[str, tuple[float, str]]:
     """From one report, or from the rows of every file."""
-    texts = [(file, _text(file)) for file in files]
+    texts = [(file, Source(file, label(file)).text()) for file in files]
     for file, text in texts:
         if (figures := _of_report(file, text)) is not None:
             if len(files) > 1:
@@ -70,23 +70,11 @@ def _of_report(file: Path, text: str) -> dict[str, tuple[float, str]] | None:
 
 def _rows(file: Path, text: str) -> list[Row]:
     # Not splitlines(), which also splits at characters that a task's id may hold.
-    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    # Joined files can have a byte-order mark on any line.
-    numbered = enumerate((line.lstrip("\ufeff").strip() for line in lines), 1)
+    numbered = enumerate(map(str.strip, text.split("\n")), 1)
     found = [_row(line, f"{label(file)}, line {number}") for number, line in numbered if line]
     if not found:
         raise RollcageError(f"{label(file)} has no rows. {_EXPECTED}")
     return found
-
-
-def _text(file: Path) -> str:
-    try:
-        data = sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()
-        return data.decode(json.detect_encoding(data))  # PowerShell's > writes UTF-16
-    except OSError as error:
-        raise RollcageError(f"Cannot read {file}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise RollcageError(f"{label(file)} is not text in UTF-8 or UTF-16.") from None
 
 
 def _row(line: str, where: str) -> Row:

@@ -49,6 +49,19 @@ class Columns:
         named = {name: self._seen[name] for name in self.unused}
         return [name for name, field in named.items() if field and field not in self._mapped]
 
+    def count_needed(self, names: list[str]) -> int:
+        """How many of the columns that tasks are made from are among these names."""
+        needed = {
+            _loosely(name)
+            for source in self._mapped.values()
+            for name in (source, source.removesuffix(_OPTIONAL), *_PLACEHOLDER.findall(source))
+        } - {"", _ROW_NUMBER}
+        found = len(needed.intersection(map(_loosely, names)))
+        if ID not in self._mapped:
+            return found + any(map(is_id, names))
+        # With only `id=#`, columns that are named after fields are all there is to go by.
+        return found if needed else any(map(fields.field_named, names))
+
     def task(self, record: Record, number: int) -> Json:
         """Raises ValueError, for the caller to say where."""
         row = record.values

@@ -6,6 +6,7 @@ import logging
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -16,11 +17,7 @@ from rollcage.tasks import csv_files, json_files, parquet_files, presets, yaml_f
 from rollcage.tasks.columns import Columns, listed
 from rollcage.tasks.source import Record, Source
 
-_READERS = {
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), json_files.records),
-    **dict.fromkeys((".yaml", ".yml"), yaml_files.records),
-    **dict.fromkeys((".csv", ".tsv"), csv_files.records),
-}
+# For a file with no known suffix, such as standard input.
 _JSON_START = re.compile(r"\s*[\[{]")
 _YAML_START = re.compile(r"\s*(#.*\n\s*)*(---|-\s|[\w.]+:\s)")
 
@@ -75,7 +72,7 @@ def _tasks(
 ) -> Iterator[tuple[str, Json]]:
     known = None if preset is None else presets.Preset(preset, template or {})
     places: dict[str, str] = {}
-    for number, record in enumerate(_records(source)):
+    for number, record in enumerate(_records(source, columns)):
         try:
             given = known.task(record.values) if known else {}
             task = _checked(presets.merged(given, columns.task(record, number)))
@@ -99,13 +96,17 @@ def _checked(fields: Json) -> Json:
     return {"id": task["id"]} | task
 
 
-def _records(source: Source) -> Iterator[Record]:
+def _records(source: Source, columns: Columns) -> Iterator[Record]:
     data = source.read()
     if data.startswith(parquet_files.MAGIC) or source.suffix == ".parquet":
         return parquet_files.records(source, data)
     text = source.decode(data)
-    if reader := _READERS.get(source.suffix):
-        return reader(source, text)
-    if _JSON_START.match(text):
-        return json_files.records(source, text)
-    return (yaml_files.records if _YAML_START.match(text) else csv_files.records)(source, text)
+    readers: dict[str, Callable[[Source, str], Iterator[Record]]] = {
+        **dict.fromkeys((".jsonl", ".ndjson", ".json"), json_files.records),
+        **dict.fromkeys((".yaml", ".yml"), yaml_files.records),
+        **dict.fromkeys((".csv", ".tsv"), partial(csv_files.records, columns=columns)),
+    }
+    by_start = (
+        ".json" if _JSON_START.match(text) else ".yaml" if _YAML_START.match(text) else ".csv"
+    )
+    return readers.get(source.suffix, readers[by_start])(source, text)

@@ -2,24 +2,24 @@
 
 import gzip
 import io
-import json
+import re
 import sys
 import zlib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import webencodings
 
 from rollcage.errors import InvalidSpec
 
 MAX_FILE_BYTES = 256 << 20
 _CHUNK_BYTES = 1 << 20
 _GZIP = b"\x1f\x8b"
-_NOT_READABLE = {
-    b"PK\x03\x04": "a workbook or a ZIP archive. Save the sheet as CSV UTF-8, or unpack it",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV UTF-8",
-    b"version https://git-lfs": "a Git LFS pointer. Get its content with `git lfs pull`",
-}
+_NOT_TEXT = (
+    "not text in UTF-8, or in UTF-16 with a byte-order mark. Save it as UTF-8, "
+    "a workbook's sheet as CSV UTF-8, and unpack a ZIP archive."
+)
 
 
 class Record(NamedTuple):
@@ -58,20 +58,23 @@ class Source:
             raise self.error(None, f"is a damaged gzip file: {error}") from None
         except OSError as error:
             raise InvalidSpec(f"Cannot read {self.path}: {error.strerror}.") from None
-        for start, what in _NOT_READABLE.items():
-            if data.startswith(start):
-                raise self.error(None, f"is {what}.")
+        if data.startswith(b"version https://git-lfs"):
+            raise self.error(None, "is a Git LFS pointer. Get its content with `git lfs pull`.")
         return data
+
+    def text(self) -> str:
+        return self.decode(self.read())
 
     def decode(self, data: bytes) -> str:
         """With \\n for every kind of line end."""
-        encoding = json.detect_encoding(data)  # PowerShell's > and Excel write UTF-16
         try:
-            text = data.decode(encoding)
+            # A byte-order mark names the encoding. Nothing is guessed: guesses misread short files.
+            text: str = webencodings.decode(data, "utf-8", errors="strict")[0]
         except UnicodeDecodeError as error:
             line = error.object.count(b"\n", 0, error.start) + 1
-            cause = "not text in UTF-8 or UTF-16. Save it as UTF-8."
-            raise self.error(f"line {line}", cause) from None
+            raise self.error(f"line {line}", _NOT_TEXT) from None
+        if re.match(".*\n?\0", text):  # valid UTF-8, but binary data or unmarked UTF-16
+            raise self.error("line 1", _NOT_TEXT)
         text = text.replace("\r\n", "\n").replace("\r", "\n")
         if text.startswith("```"):
             raise self.error("line 1", "this is a Markdown fence. Remove it, and the last one.")
@@ -85,12 +88,3 @@ class Source:
             if data.tell() > MAX_FILE_BYTES:
                 raise self.error(None, f"has more than {MAX_FILE_BYTES >> 20} MiB. Split it.")
         return data.getvalue()
-
-
-def lines_of(text: str) -> Iterator[str]:
-    """Not splitlines(), which also splits at characters that a task may hold."""
-    start = 0
-    while start < len(text):
-        end = text.find("\n", start) + 1 or len(text)
-        yield text[start:end]
-        start = end
