@@ -23,17 +23,18 @@ _INTRODUCTION = """# Metrics
 """
 _SECTIONS = {
     "The operator": (
-        "Each replica serves `/metrics` on port 8080. Counters move in the leader only, and start\n"
-        "again with each process. The resources' statuses hold the exact counts. `source` is\n"
-        "`episodes`, `verifiers` or `spares`, and [Costs](../guides/costs.md) explains each `part`."
+        "Each replica serves `/metrics` on port 8080. Only the leader's counters rise, and they\n"
+        "reset when it restarts, so read exact counts from the resources' statuses. The label\n"
+        "`source` is `episodes`, `verifiers` or `spares`, which means warm pods.\n"
+        "[Costs](../guides/costs.md#what-is-metered) explains each value of `part`."
     ),
     "Verifiers": "Each replica of `engine: transformers` serves `/metrics` on port 8000.",
     "GPUs": (
-        "Those replicas serve these for their own GPUs, and the GPU monitor for every GPU of its\n"
-        "node. A number that the driver does not give is left out."
+        "A verifier's replica serves these for its own GPUs. The GPU monitor serves them for\n"
+        "every GPU of its node. A number that the driver does not give is left out."
     ),
     "The GPU monitor": (
-        "It serves `/metrics` on port 8080, with [these two](../admin/gpus.md#metrics) too."
+        "[The GPU monitor](../admin/gpus.md#metrics) also serves these, at `/metrics` on port 8080."
     ),
 }
 

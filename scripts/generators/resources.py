@@ -15,8 +15,10 @@ NOTICE = notice("operator/rollcage/api")
 def generated() -> Files:
     reference = [f"<!-- {NOTICE} -->\n\n# Resources\n"]
     reference.append(
-        "`kubectl explain` has the same text. `kubectl get rollcage` lists them all. The fields\n"
-        "of `status.usage` are listed once, under RolloutBatch, and amounts under its `total`.\n"
+        "These are all the fields of Rollcage's custom resources. `kubectl explain` shows the\n"
+        "same text, and `kubectl get rollcage` lists the objects of every kind.\n\n"
+        "`status.usage` has the same fields in every resource, so they are listed only under\n"
+        "RolloutBatch. Every amount of usage has the fields of its `status.usage.total`.\n"
     )
     for kind, model in crd.RESOURCES.items():
         definition = yaml.safe_dump(crd.definition(model), sort_keys=False, width=100)

@@ -315,10 +315,15 @@ async def test_a_token_opens_its_own_pod_and_no_other(lab):
 
 @pytest.mark.parametrize(
     "page",
-    ["trainers", *(pytest.param(p, marks=pytest.mark.soak) for p in ("stragglers", "checkpoints"))],
+    [
+        "tutorial",
+        "guides/trainers",
+        pytest.param("guides/stragglers", marks=pytest.mark.soak),
+        pytest.param("guides/checkpoints", marks=pytest.mark.soak),
+    ],
 )
 async def test_the_snippets_of_the_manual(lab, tmp_path, page):
-    guide = (layout.checkout() / f"docs/guides/{page}.md").read_text()
+    guide = (layout.checkout() / f"docs/{page}.md").read_text()
     snippets = [part.partition("```")[0] for part in guide.split("```python\n")[1:]]
     assert len(snippets) >= 2
     config = await lab.kubeconfig()

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import yaml
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
@@ -70,6 +71,13 @@ def test_every_page_that_the_source_names_exists():
     assert [f"{p}: {name}" for p, name in found if not resolves(name, ROOT / "README.md")] == []
 
 
-def test_the_readme_links_every_page():
-    linked = {(ROOT / link.partition("#")[0]) for link in links(ROOT / "README.md")}
-    assert set((ROOT / "docs").rglob("*.md")) - linked == set()
+def test_the_index_links_every_page():
+    index = ROOT / "docs/README.md"
+    linked = {index.parent / link for link in links(index)}
+    assert set(index.parent.rglob("*.md")) - linked == {index}
+
+
+def test_the_tutorial_shows_the_manifest_that_it_applies():
+    (shown,) = (token for token in tokens(ROOT / "docs/tutorial.md") if token.info == "yaml")
+    applied = (ROOT / "manifests/batch.yaml").read_text()
+    assert yaml.safe_load(shown.content) == yaml.safe_load(applied)
