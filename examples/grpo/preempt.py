@@ -18,8 +18,8 @@ async def _preempt(box, namespace):
     async with Kube(credentials) as kube:
         priority = await kube.apply(preemption.PRIORITY_CLASS)
         status = (await kube.get(kinds.EPISODE, namespace, box.name))["status"]
-        number, node = status["restarts"] + status["replacements"], status["attempts"][-1]["node"]
-        urgent = await kube.create(preemption.preemptor(namespace, box.name, number, node))
+        pod = await kube.get(kinds.POD, namespace, status["attempts"][-1]["pod"])
+        urgent = await kube.create(preemption.preemptor(pod))
         try:
             await asyncio.to_thread(box.exec, "sleep 60")
         finally:

@@ -17,13 +17,7 @@ _TAINT = "rollcage.test/fault"
 
 
 async def preempt(kube, pod):
-    labels = pod["metadata"]["labels"]
-    urgent = preemption.preemptor(
-        key_of(pod)[0],
-        labels[names.EPISODE_LABEL],
-        labels[names.POD_NUMBER_LABEL],
-        pod["spec"]["nodeName"],
-    )
+    urgent = preemption.preemptor(pod)
     urgent["metadata"]["name"] = f"urgent-{pod['metadata']['uid']}"
 
     async def create():

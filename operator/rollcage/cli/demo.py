@@ -71,10 +71,9 @@ async def _humaneval(kube: Kube, run_name: str) -> bool:
         for row in rows:
             is_due = act(row) is humaneval.Act.PREEMPTED and row["phase"] == EpisodePhase.RUNNING
             if is_due and not urgent_pods:
-                node = row["attempts"][-1]["node"]
-                number = row["restarts"] + row["replacements"]
-                pod = preemption.preemptor(kube.namespace, row["episode"], number, node)
-                urgent_pods.append(await kube.create(pod))
+                pod = await kube.get(kinds.POD, kube.namespace, row["attempts"][-1]["pod"])
+                if pod:
+                    urgent_pods.append(await kube.create(preemption.preemptor(pod)))
 
     try:
         batch = await runs.submit(kube, _in_run(humaneval.batch(), run_name))

@@ -11,21 +11,18 @@ PRIORITY_CLASS: Json = {
 }
 
 
-def preemptor(namespace: str, episode: str, pod_number: int, node: str) -> Json:
-    """An urgent pod that must run on this node, and cannot while that pod is there.
-
-    An episode's pods are numbered by its restarts plus its replacements.
-    """
-    hostname = "kubernetes.io/hostname"
-    victim = {names.EPISODE_LABEL: episode, names.POD_NUMBER_LABEL: str(pod_number)}
+def preemptor(pod: Json) -> Json:
+    """An urgent pod that must run on this sandbox pod's node, and cannot while it is there."""
+    hostname, labels = "kubernetes.io/hostname", pod["metadata"]["labels"]
+    victim = {name: labels[name] for name in (names.EPISODE_LABEL, names.POD_NUMBER_LABEL)}
     avoid = {"labelSelector": {"matchLabels": victim}, "topologyKey": hostname}
     return {
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {"generateName": "urgent-", "namespace": namespace},
+        "metadata": {"generateName": "urgent-", "namespace": pod["metadata"]["namespace"]},
         "spec": {
             "priorityClassName": PRIORITY_CLASS["metadata"]["name"],
-            "nodeSelector": {hostname: node},
+            "nodeSelector": {hostname: pod["spec"]["nodeName"]},
             "affinity": {
                 "podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [avoid]}
             },
