@@ -194,7 +194,7 @@ class Spending:
     def _limits(self, batch: Json) -> Iterator[tuple[str, str, Json, Sums]]:
         """Each that applies: its scope, whose it is, the limit, and what counts against it."""
         if limit := batch["spec"].get("spendLimit"):
-            yield "Batch", rules.OWN_LIMIT, limit, self._usage_now(batch).total.to_json()
+            yield rules.BATCH_SCOPE, "the batch", limit, self._usage_now(batch).total.to_json()
         run, stage = _run_key(batch), batch["spec"].get("stage")
         ledgers = self._cluster[kinds.RUN].where("run", run)
         for spec in (ledger["spec"] for ledger in ledgers):

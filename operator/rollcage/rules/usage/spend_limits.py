@@ -14,8 +14,8 @@ from rollcage.rules.usage.account import Sums, add_to, rounded
 from rollcage.rules.views import condition
 
 LIMIT_REACHED = "SpendLimitReached"
-# How the message begins if the limit was the batch's own, and so does not hold for later ones.
-OWN_LIMIT = "the batch"
+# That condition's reason if the limit was the batch's own. The others are Stage and Run.
+BATCH_SCOPE = "Batch"
 # A batch overshoots its limit by about this, plus the time that its cancellations take.
 _CHECK_EVERY_SECONDS = 0.5
 # Adding up reads every episode, so a large batch is checked less often: this often near a limit.

@@ -16,7 +16,7 @@ from rollcage.errors import InvalidSpec, RollcageError, Unreachable
 from rollcage.kube import kinds
 from rollcage.rules.batch import state_machine as rules
 from rollcage.rules.batch.groups import TaskCut, cut_report
-from rollcage.rules.usage.spend_limits import OWN_LIMIT
+from rollcage.rules.usage.spend_limits import BATCH_SCOPE, LIMIT_REACHED
 from rollcage.rules.views import condition
 from rollcage.sdk._internal.connection import Connection
 from rollcage.sdk.outcomes import Group, Result
@@ -47,6 +47,7 @@ class AsyncStep:
         self._connection, self._batch, self._spec = connection, batch, spec
         self._uid: str = batch["metadata"]["uid"]
         self._is_held, self._has_run = spec.hold, False
+        self._shared_limit: asyncio.Task[str | None] | None = None
         # From the start, since a TTL can take finished episodes away before `run` is called.
         self._latest: dict[str, Json] = {}
         self._stop_keeping = connection.subscribe(self._uid, self._keep)
@@ -170,11 +171,9 @@ class AsyncStep:
             self.unfinished.append(task)
         return group
 
-    def why_run_stopped(self) -> str | None:
-        """The spend limit of its run or stage, if one has cancelled any of its episodes."""
-        statuses = (episode["status"] for episode in self._episodes())
-        messages = (s.get("message", "") for s in statuses if s.get("reason") == Reason.SPEND_LIMIT)
-        return next((message for message in messages if not message.startswith(OWN_LIMIT)), None)
+    async def why_run_stopped(self) -> str | None:
+        """The message of its run's or stage's spend limit, if that cancelled an episode."""
+        return await self._shared_limit if self._shared_limit else None
 
     async def stop_running(self) -> None:
         """A loop that was left by `break` would otherwise end only when it is collected."""
@@ -206,6 +205,20 @@ class AsyncStep:
     def _keep(self, _: Json | None, new: Json | None) -> None:
         if new:
             self._latest[new["metadata"]["uid"]] = new
+            if new["status"].get("reason") == Reason.SPEND_LIMIT and not self._shared_limit:
+                # Read now: by the trainer's next step, the TTL may have deleted the batch.
+                self._shared_limit = self._connection.spawn(self._read_shared_limit(new["status"]))
+
+    async def _read_shared_limit(self, cancelled: Json) -> str | None:
+        if batch := await self._read_batch():
+            is_own = condition(batch, LIMIT_REACHED).get("reason") == BATCH_SCOPE
+        else:  # If this is wrong, the next step starts no pod and finds the run's limit again.
+            is_own = self._spec.spend_limit is not None or self._spec.run is None
+        return None if is_own else cancelled["message"]
+
+    async def _read_batch(self) -> Json | None:
+        batch = await self._connection.get(kinds.BATCH, self.name)
+        return batch if batch and batch["metadata"]["uid"] == self._uid else None
 
     async def _announce(self) -> None:
         await self._until_started()
@@ -238,8 +251,7 @@ class AsyncStep:
             waited += _POLL_SECONDS
             if len(self._episodes()) == self._spec.episodes:
                 continue
-            batch = await connection.get(kinds.BATCH, self.name)
-            if batch is None or batch["metadata"]["uid"] != self._uid:
+            if (batch := await self._read_batch()) is None:
                 return None
             phase = batch["status"]["phase"]
             if phase == BatchPhase.FAILED:

@@ -85,7 +85,7 @@ async def steps(
             step.is_under_way.set()
             await filling
             await step.stop_running()
-            if why := step.why_run_stopped():
+            if why := await step.why_run_stopped():
                 raise RollcageError(f"The steps have stopped: {why}")
             backlog.carry(tasks, step.unfinished)
             await top_up(1)

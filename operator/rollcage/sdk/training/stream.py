@@ -5,7 +5,6 @@ import itertools
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable
 from typing import Any, Self
 
-from rollcage.api.verdicts import Reason
 from rollcage.errors import InvalidSpec, RollcageError
 from rollcage.rules.batch.groups import TaskCut
 from rollcage.sdk._internal import specs
@@ -116,8 +115,8 @@ class AsyncStream:
             async for group in step.groups(self._policy, self._on_error, self._on_verdict):
                 self.cut += step.cut
                 self._outbox.put(group)
-                for result in (r for r in group.results if r.reason == Reason.SPEND_LIMIT):
-                    self._stopped = RollcageError(f"The stream has stopped: {result.message}")
+                if why := await step.why_run_stopped():
+                    self._stopped = RollcageError(f"The stream has stopped: {why}")
         self._room += 1  # the last, only now, so that its group counts as waiting
         self._has_changed.set()
 

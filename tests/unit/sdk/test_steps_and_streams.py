@@ -1,0 +1,126 @@
+"""`client.steps` and streams, over batches whose episodes already have their verdicts."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from rollcage import RollcageError
+from rollcage.sdk import blocking
+from rollcage.sdk._internal import specs
+from rollcage.sdk.outcomes import Result
+from rollcage.sdk.training import step
+from rollcage.sdk.training.steps import Backlog, steps
+from rollcage.sdk.training.stream import AsyncStream
+
+
+class Connection:
+    is_closed = False
+    spawn = staticmethod(asyncio.create_task)
+
+    def __init__(self, *verdicts, batch=None):
+        self._verdicts, self.owned, self.batch = verdicts, {}, batch
+        self.episodes = SimpleNamespace(where=lambda *_: map(self._episode, range(len(verdicts))))
+
+    def _episode(self, index):
+        metadata = {"uid": str(index), "index": index}
+        return {"metadata": metadata, "status": {"phase": "Finished", **self._verdicts[index]}}
+
+    def subscribe(self, *_):
+        return lambda: None
+
+    async def get(self, *_):
+        return self.batch
+
+    async def patch(self, *_):
+        pass
+
+    give_up = patch
+
+    async def start(self, tasks, **spec):
+        wanted = specs.batch_spec(tasks, {"image": "i", "command": "true", **spec})
+        return step.AsyncStep(self, {"metadata": {"name": "b", "uid": "b"}}, wanted, None)
+
+
+@pytest.fixture(autouse=True)
+def _verdicts_as_they_are(monkeypatch):
+    async def roll_out(_, episode, __):
+        index = episode["metadata"]["index"]
+        return Result.of({"episode": "e", "task": "t", "rollout": index, **episode["status"]})
+
+    monkeypatch.setattr(step, "roll_out", roll_out)
+    monkeypatch.setattr(step.rules, "episode_index", lambda episode: episode["metadata"]["index"])
+
+
+OWN_LIMIT = {"spend_limit": {"cost": 1}}
+
+
+def stopped_by(scope, uid="b"):
+    """The message does not say whose limit it was."""
+    reached = {"type": "SpendLimitReached", "status": "True", "reason": scope}
+    batch = {"metadata": {"uid": uid}, "status": {"conditions": [reached]}}
+    verdict = {"outcome": "Cancelled", "reason": "SpendLimit", "message": "no money"}
+    return Connection(verdict, batch=batch if scope else None)
+
+
+async def steps_taken(connection, after_a_step=lambda: None, **spec):
+    taken, data = [], [["t"]] * 3
+    try:
+        async for each in steps(connection, connection.start, data, 1, Backlog(0), spec):
+            taken += [group.step async for group in each.run()]
+            after_a_step()
+    except RollcageError as error:
+        taken.append(str(error))
+    return taken
+
+
+STOPPED, ALL = [0, "The steps have stopped: no money"], [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("scope", "expected"), [("Run", STOPPED), ("Stage", STOPPED), ("Batch", ALL)]
+)
+@pytest.mark.parametrize("own", [{}, OWN_LIMIT])
+async def test_steps_end_at_the_limit_of_their_run_or_stage_only(scope, expected, own):
+    assert await steps_taken(stopped_by(scope), run="r", **own) == expected
+
+
+async def test_steps_end_though_the_batch_is_deleted_during_the_update():
+    connection = stopped_by("Run")
+
+    def delete():
+        connection.batch = None
+
+    assert await steps_taken(connection, delete, run="r", **OWN_LIMIT) == STOPPED
+
+
+@pytest.mark.parametrize(
+    ("spec", "expected"), [({"run": "r"}, STOPPED), ({"run": "r", **OWN_LIMIT}, ALL), ({}, ALL)]
+)
+async def test_the_spec_tells_whose_limit_it_was_if_the_batch_is_gone(spec, expected):
+    assert await steps_taken(stopped_by(None), **spec) == expected
+
+
+async def test_a_later_batch_of_the_same_name_is_not_asked():
+    assert await steps_taken(stopped_by("Batch", uid="later"), run="r") == STOPPED
+
+
+async def test_a_stream_ends_at_the_limit_of_its_run():
+    options = {"in_flight": 1, "max_waiting": None, "on_error": "raise", "spec": {}}
+    stream, reasons = AsyncStream(stopped_by("Run").start, None, range(5), None, **options), []
+    with pytest.raises(RollcageError, match="The stream has stopped: no money"):
+        async for group in stream:
+            reasons.append(group.results[0].reason)
+    assert reasons == ["SpendLimit"]
+
+
+async def test_a_stream_says_what_it_cut():
+    kept = {"outcome": "Completed", "trainable": True}
+    start = Connection(kept, {"outcome": "Cancelled", "reason": "Straggler"}).start
+    options = {"in_flight": 2, "max_waiting": None, "on_error": "raise"}
+    spec = {"spare_rollouts_per_task": 1}
+    stream = AsyncStream(start, None, ["t", "t"], None, spec=spec, **options)
+    wrapped = blocking.Stream(None, stream)
+    assert [group.whole async for group in stream] == [True, True]
+    assert [(len(each.kept_seconds), len(each.cut_seconds)) for each in stream.cut] == [(1, 1)] * 2
+    assert wrapped.cut == stream.cut
