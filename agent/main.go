@@ -6,6 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+
+	"rollcage.dev/agent/internal/daemon"
+	"rollcage.dev/agent/internal/fsutil"
 )
 
 func main() {
@@ -14,9 +17,9 @@ func main() {
 	case len(os.Args) == 3 && os.Args[1] == "install":
 		err = install(os.Args[2])
 	case len(os.Args) >= 2 && os.Args[1] == "serve":
-		err = serve(os.Args[2:])
+		err = daemon.Serve(os.Args[2:])
 	case len(os.Args) >= 2 && os.Args[1] == "detach":
-		err = detach(os.Args[2:])
+		err = daemon.Detach(os.Args[2:])
 	case len(os.Args) == 2 && os.Args[1] == "noop":
 		err = nil
 	}
@@ -37,5 +40,5 @@ func install(target string) error {
 		return err
 	}
 	defer self.Close()
-	return upload{path: target, mode: 0o555}.write(self)
+	return fsutil.AtomicWrite{Path: target, Mode: 0o555}.From(self)
 }

@@ -6,11 +6,17 @@ import (
 	"io"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
+
+	"rollcage.dev/agent/internal/agenttest"
+	"rollcage.dev/agent/internal/agenttest/assert"
+	"rollcage.dev/agent/internal/command"
+	"rollcage.dev/agent/internal/proc"
 )
 
 const actAsAgent = "TEST_BINARY_IS_THE_AGENT"
@@ -23,24 +29,24 @@ func TestMain(m *testing.M) {
 		main()
 		return
 	}
-	testReaper = startReaper()
+	proc.StartReaper()
 	os.Exit(m.Run())
 }
 
 // spawn goes through the reaper, which would take the exit status from package exec.
 func spawn(t *testing.T, log string, argv ...string) (int, <-chan syscall.WaitStatus) {
-	path, err := findProgram(argv[0], nil, "")
+	path, err := exec.LookPath(argv[0])
 	if err != nil {
 		t.Skip(err)
 	}
 	output, err := os.OpenFile(log, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
-	check(t, err)
+	assert.NoError(t, err)
 	defer output.Close()
-	pid, exited, err := testReaper.spawn(path, argv, &syscall.ProcAttr{
+	pid, exited, err := proc.Spawn(path, argv, &syscall.ProcAttr{
 		Dir: filepath.Dir(log), Env: append(os.Environ(), actAsAgent+"=1"),
 		Files: []uintptr{os.Stdin.Fd(), output.Fd(), output.Fd()}, Sys: &syscall.SysProcAttr{Setsid: true},
 	})
-	check(t, err)
+	assert.NoError(t, err)
 	t.Cleanup(func() { syscall.Kill(-pid, syscall.SIGKILL) })
 	return pid, exited
 }
@@ -48,7 +54,7 @@ func spawn(t *testing.T, log string, argv ...string) (int, <-chan syscall.WaitSt
 func runToEnd(t *testing.T, argv ...string) (int, string) {
 	log := filepath.Join(t.TempDir(), "log")
 	_, exited := spawn(t, log, argv...)
-	return (<-exited).ExitStatus(), contentOf(log)
+	return (<-exited).ExitStatus(), agenttest.ContentOf(log)
 }
 
 func needContainers(t *testing.T) {
@@ -59,50 +65,42 @@ func needContainers(t *testing.T) {
 
 func agentArgv(t *testing.T, mode, address string) []string {
 	self, err := os.Executable()
-	check(t, err)
-	return []string{self, mode, "--listen", address, "--health", "127.0.0.1:0", "--token-sha256", fmt.Sprintf("%x", sha256.Sum256([]byte(testToken)))}
+	assert.NoError(t, err)
+	return []string{self, mode, "--listen", address, "--health", "127.0.0.1:0", "--token-sha256", fmt.Sprintf("%x", sha256.Sum256([]byte(agenttest.Token)))}
 }
 
 // startAgent logs to the file "log" in the agent's working folder.
-func startAgent(t *testing.T, wrapper []string, mode string) caller {
-	address := fmt.Sprintf("127.0.0.1:%d", reservePort(t))
+func startAgent(t *testing.T, wrapper []string, mode string) agenttest.Client {
+	address := fmt.Sprintf("127.0.0.1:%d", agenttest.ReservePort(t))
 	spawn(t, filepath.Join(t.TempDir(), "log"), slices.Concat(wrapper, agentArgv(t, mode, address))...)
-	eventually(t, "the agent listens", func() bool {
+	assert.Eventually(t, "the agent listens", func() bool {
 		conn, err := net.Dial("tcp", address)
 		return err == nil && conn.Close() == nil
 	})
-	return caller{T: t, base: "http://" + address}
+	return agenttest.Client{T: t, URL: "http://" + address}
 }
 
 func TestNoopAndUsage(t *testing.T) {
 	self := agentArgv(t, "", "")[0]
 	code, said := runToEnd(t, self, "noop")
-	equal(t, fmt.Sprint(code, said), "0")
+	assert.Equal(t, fmt.Sprint(code, said), "0")
 	code, _ = runToEnd(t, self, "unknown")
-	equal(t, code, 1)
+	assert.Equal(t, code, 1)
 }
 
 func TestAShutdownEndsAStreamWithNoEndFrame(t *testing.T) {
 	c := startAgent(t, nil, "serve")
-	spec := script("kill $PPID; cat")
+	spec := agenttest.Script("kill $PPID; cat")
 	spec.StdinFollows = true
-	frames := c.attach("a", spec).Body
+	frames := c.Attach("a", spec).Body
 	for {
-		got, err := readFrame(frames)
+		got, err := agenttest.ReadFrame(frames)
 		if err != nil {
-			equal(t, err, io.EOF)
+			assert.Equal(t, err, io.EOF)
 			return
 		}
-		equal(t, got.kind, frameHeartbeat)
+		assert.Equal(t, got.Kind, agenttest.FrameHeartbeat)
 	}
-}
-
-func TestOutsidePID1OnlyThePolicysOwnAreKilled(t *testing.T) {
-	c := newCaller(t)
-	c.sh("sleep 600 & echo $! > bystander")
-	c.drive(commandSpec{KillAllAfter: true}).sh("setsid sleep 600 & echo $! > left")
-	c.cancel("policy")
-	equal(t, [...]bool{isAlive(pidIn(t, "left")), isAlive(pidIn(t, "bystander"))}, [...]bool{false, true})
 }
 
 const (
@@ -114,36 +112,36 @@ func TestPID1KillsEverything(t *testing.T) {
 	t.Parallel()
 	needContainers(t)
 	c := startAgent(t, inContainer, "serve")
-	equal(t, c.drive(commandSpec{KillAllAfter: true}).sh(hide+";"+isHidden), "alive\n")
-	c.cancel("policy")
-	equal(t, c.sh(isHidden), "")
+	assert.Equal(t, c.Drive(command.Spec{KillAllAfter: true}).Sh(hide+";"+isHidden), "alive\n")
+	c.Cancel("policy")
+	assert.Equal(t, c.Sh(isHidden), "")
 }
 
 func TestAnotherUsersOrphanIsFoundWithoutPtrace(t *testing.T) {
 	t.Parallel()
 	needContainers(t)
-	if _, err := findProgram("setpriv", nil, ""); err != nil {
+	if _, err := exec.LookPath("setpriv"); err != nil {
 		t.Skip(err)
 	}
 	c := startAgent(t, append(inContainer, "setpriv", "--bounding-set=-sys_ptrace"), "serve")
-	spec := script(`(setsid sh -c 'echo $$; exec sleep 600' &); sleep 600`)
-	spec.User = otherUser
-	pid, err := readFrame(c.attach("a", spec).Body)
-	check(t, err)
-	c.cancel("a")
-	equal(t, c.sh("grep -s 'State:.[RST]' /proc/"+strings.TrimSpace(string(pid.payload))+"/status || true"), "")
+	spec := agenttest.Script(`(setsid sh -c 'echo $$; exec sleep 600' &); sleep 600`)
+	spec.User = agenttest.OtherUser
+	pid, err := agenttest.ReadFrame(c.Attach("a", spec).Body)
+	assert.NoError(t, err)
+	c.Cancel("a")
+	assert.Equal(t, c.Sh("grep -s 'State:.[RST]' /proc/"+strings.TrimSpace(string(pid.Payload))+"/status || true"), "")
 }
 
 func TestAFullDiskAndAMountedFile(t *testing.T) {
 	t.Parallel()
 	needContainers(t)
 	c := startAgent(t, inContainer, "serve")
-	c.sh("mkdir small; mount -t tmpfs -o size=64k none small; touch source mounted; mount --bind source mounted")
+	c.Sh("mkdir small; mount -t tmpfs -o size=64k none small; touch source mounted; mount --bind source mounted")
 	big := strings.Repeat("x", 1<<20)
-	c.refused(507, "NoSpace", "PUT", "/v1/files?path=small/x", big)
-	c.refused(507, "NoSpace", "PUT", "/v1/archive?path=small/x", tarOf(plain("x", big)))
-	c.ok("PUT", "/v1/files?path=mounted&follow=1", "through")
-	equal(t, c.sh("ls -A small; cat source"), "through")
+	c.Refused(507, "NoSpace", "PUT", "/v1/files?path=small/x", big)
+	c.Refused(507, "NoSpace", "PUT", "/v1/archive?path=small/x", agenttest.Tar(agenttest.File("x", big)))
+	c.OK("PUT", "/v1/files?path=mounted&follow=1", "through")
+	assert.Equal(t, c.Sh("ls -A small; cat source"), "through")
 }
 
 func TestADetachedAgentSparesTheEntrypoint(t *testing.T) {
@@ -152,18 +150,18 @@ func TestADetachedAgentSparesTheEntrypoint(t *testing.T) {
 	// The substitution ends only once nothing holds the hook's output.
 	entrypoint := `sleep 600 & echo $! > service; said=$("$@" 2>&1); echo "$? $said" > hook; wait`
 	c := startAgent(t, append(inContainer, "sh", "-c", entrypoint, "sh"), "detach")
-	equal(t, c.sh("until [ -s hook ]; do sleep 0.01; done; cat hook"), "0 \n")
-	equal(t, c.drive(commandSpec{KillAllAfter: true}).sh(hide+";"+isHidden), "alive\n")
-	c.cancel("policy")
-	equal(t, c.sh(isHidden), "")
-	equal(t, c.sh("grep -c 'State:.S' /proc/$(cat service)/status"), "1\n")
-	equal(t, c.ok("GET", "/v1/files?path=log", ""), "0 \nalive\n1\n")
+	assert.Equal(t, c.Sh("until [ -s hook ]; do sleep 0.01; done; cat hook"), "0 \n")
+	assert.Equal(t, c.Drive(command.Spec{KillAllAfter: true}).Sh(hide+";"+isHidden), "alive\n")
+	c.Cancel("policy")
+	assert.Equal(t, c.Sh(isHidden), "")
+	assert.Equal(t, c.Sh("grep -c 'State:.S' /proc/$(cat service)/status"), "1\n")
+	assert.Equal(t, c.OK("GET", "/v1/files?path=log", ""), "0 \nalive\n1\n")
 }
 
 func TestDetachSaysWhyItFailed(t *testing.T) {
 	needContainers(t)
 	taken, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
+	assert.NoError(t, err)
 	defer taken.Close()
 	code, said := runToEnd(t, slices.Concat(inContainer, agentArgv(t, "detach", taken.Addr().String()))...)
 	if code != 1 || !strings.Contains(said, "address already in use") {

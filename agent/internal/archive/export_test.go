@@ -1,0 +1,8 @@
+package archive
+
+const (
+	ErrorEntryName   = errorEntryName
+	ErrorEntryRecord = errorEntryRecord
+)
+
+func (p *Packer) UseUpEntries() { p.count = maxArchiveEntries }

@@ -1,0 +1,96 @@
+package httpapi
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"math"
+	"net/http"
+	"time"
+
+	"rollcage.dev/agent/internal/command"
+	"rollcage.dev/agent/internal/output"
+)
+
+const (
+	maxWait              = time.Minute
+	maxStdinRequestBytes = 4 << 20
+)
+
+func (a *API) startRequested(r *request) (*command.Command, *output.Capture, error) {
+	var spec command.Spec
+	if err := r.readJSON(&spec); err != nil {
+		return nil, nil, err
+	}
+	return a.Commands.Start(r.PathValue("id"), r.Header.Get(duringHeader), &spec)
+}
+
+func (a *API) serveStart(w http.ResponseWriter, r *request) error {
+	c, held, err := a.startRequested(r)
+	if err != nil {
+		return err
+	}
+	defer a.Retention.Release(held, false)
+	return writeJSON(w, a.Commands.Report(c))
+}
+
+// serveReport answers when the command has ended, or after ?wait= seconds.
+func (a *API) serveReport(w http.ResponseWriter, r *request) error {
+	wait := r.seconds("wait", math.MaxUint16)
+	c, err := a.Commands.Find(r.PathValue("id"))
+	if err = cmp.Or(r.err, err); err != nil {
+		return err
+	}
+	limited, cancel := context.WithTimeout(r.Context(), min(wait, maxWait))
+	defer cancel()
+	a.awaitEnd(limited, c)
+	return writeJSON(w, a.Commands.Report(c))
+}
+
+func (a *API) serveCancel(w http.ResponseWriter, r *request) error {
+	c, err := a.Commands.Cancel(r.PathValue("id"), r.Header.Get(duringHeader))
+	if err != nil {
+		return err
+	}
+	if !a.awaitEnd(r.Context(), c) {
+		abortConnection()
+	}
+	return writeJSON(w, a.Commands.Report(c))
+}
+
+func (a *API) awaitEnd(ctx context.Context, c *command.Command) (ended bool) {
+	running := a.Commands.RunOf(c)
+	if running == nil {
+		return true
+	}
+	select {
+	case <-running.Done():
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+func (a *API) serveStdin(w http.ResponseWriter, r *request) error {
+	offset, last := r.offset("offset"), r.flag("last")
+	body, tooLarge := r.limitBody(maxStdinRequestBytes)
+	c, unknown := a.Commands.Find(r.PathValue("id"))
+	if err := cmp.Or(r.err, tooLarge, unknown); err != nil {
+		return err
+	}
+	feed := a.Commands.RunOf(c).Stdin()
+	if err := feed.Deliver(r.Context(), body, offset, last); errors.Is(err, context.Canceled) {
+		abortConnection()
+	} else if err != nil {
+		return err
+	}
+	io.Copy(io.Discard, body)
+	return writeJSON(w, map[string]bool{"closed": feed.Closed()})
+}
+
+func (a *API) serveJournal(w http.ResponseWriter, _ *request) error {
+	w.Header().Set("Content-Type", "application/jsonl")
+	a.Commands.WriteJournal(w)
+	return nil
+}

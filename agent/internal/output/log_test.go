@@ -1,0 +1,32 @@
+package output
+
+import (
+	"bytes"
+	"testing"
+)
+
+func TestOutputIsBounded(t *testing.T) {
+	var log bytes.Buffer
+	c := new(Retention).NewCapture(&Slot{}, 0, false, &log, nil)
+	for range 400 {
+		c.add(Stdout, bytes.Repeat([]byte("x"), 32<<10))
+	}
+	c.add(Stderr, []byte("end"))
+	if tail := c.Tail(); len(tail) != tailBytes || !bytes.HasSuffix(tail, []byte("xend")) {
+		t.Errorf("kept %d bytes", len(tail))
+	}
+	if log.Len() != maxLoggedBytes+len(logCutNotice) {
+		t.Errorf("logged %d bytes", log.Len())
+	}
+}
+
+func TestShortLinesAreNotLoggedWithoutEnd(t *testing.T) {
+	var log bytes.Buffer
+	o := &logWriter{log: &log}
+	for range 2 * maxLoggedLines {
+		o.Write([]byte("y\n"))
+	}
+	if log.Len() != 2*maxLoggedLines+len(logCutNotice) {
+		t.Errorf("logged %d bytes", log.Len())
+	}
+}
