@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from rollcage.api import names
-from rollcage.controllers.runtime import watches
+from rollcage.controllers.runtime import kopf_watches
 from rollcage.controllers.runtime.cluster import Cluster
 from rollcage.kube import kinds
 from rollcage.kube.cache import key_of
@@ -36,11 +36,10 @@ async def wire(tmp_path, monkeypatch):
 
 @pytest.fixture
 async def watched(lab, wire, monkeypatch):
-    monkeypatch.setattr(watches, "_PRUNE_EVERY_SECONDS", 1)
+    monkeypatch.setattr(kopf_watches, "_PRUNE_EVERY_SECONDS", 1)
     async with Kube(await Credentials.load()) as kube:
         cluster = Cluster(kube, settings(namespaces=[lab.namespace]))
-        watching = watches.Watches(cluster)
-        tasks = [*await watching.start(), asyncio.create_task(watching.prune_forever())]
+        tasks = await kopf_watches.start(cluster, [kinds.SERVICE])
         yield cluster
         for task in tasks:
             task.cancel()

@@ -19,8 +19,8 @@ from rollcage.agent_client import tokens
 from rollcage.agent_client.agent import Agent
 from rollcage.agent_client.link import Link, new_session
 from rollcage.api.agent import POLICY
+from rollcage.clock import utc_now as now
 from rollcage.controllers.results import collect
-from rollcage.controllers.runtime.cluster import now
 from rollcage.controllers.runtime.namespaces import Namespaces
 from rollcage.controllers.stages.in_sandbox import Stages
 from rollcage.controllers.stages.progress import Progress

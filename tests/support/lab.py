@@ -7,10 +7,10 @@ import itertools
 import json
 import subprocess
 import sys
-import time
 
 from rollcage import AsyncClient
 from rollcage.api import names
+from rollcage.clock import monotonic
 from rollcage.kube import kinds
 from rollcage.kube.cache import key_of
 from rollcage.kube.client import ApiError, Unavailable
@@ -36,7 +36,7 @@ def manifest(kind, name=None, **fields):
 
 async def until(check, what, seconds=PATIENCE_SECONDS):
     """Returns the first true answer. An API outage counts as a false one."""
-    give_up = time.monotonic() + seconds
+    give_up = monotonic() + seconds
     while True:
         try:
             answer = check()
@@ -44,7 +44,7 @@ async def until(check, what, seconds=PATIENCE_SECONDS):
                 return answer
         except Unavailable:
             pass
-        assert time.monotonic() < give_up, f"waited {seconds} s for {what}"
+        assert monotonic() < give_up, f"waited {seconds} s for {what}"
         await asyncio.sleep(0.3)
 
 

@@ -6,7 +6,6 @@ import json
 import math
 import re
 import struct
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -22,6 +21,7 @@ from rollcage.api.agent import Baseline, CommandReport, CommandSpec
 from rollcage.api.base import Model
 from rollcage.api.names import AGENT_PORT
 from rollcage.api.sandbox.files import DEFAULT_MODE
+from rollcage.clock import monotonic
 
 Stream = Literal["stdout", "stderr"]
 
@@ -83,9 +83,9 @@ class Agent:
     async def wait(
         self, command_id: str, timeout: float, on_output: Callable[[bytes], None]
     ) -> CommandReport:
-        overdue_at = time.monotonic() + timeout + _OVERRUN_SLACK_SECONDS
+        overdue_at = monotonic() + timeout + _OVERRUN_SLACK_SECONDS
         while True:
-            asked_at = time.monotonic()
+            asked_at = monotonic()
             Agent._waiting += 1
             try:
                 seconds = max(_POLL_SECONDS, Agent._waiting // _POLLS_A_SECOND)
@@ -99,7 +99,7 @@ class Agent:
                 return report
             if asked_at > overdue_at:
                 return report.replace(ended=True, timed_out=True, exit_code=137)
-            await asyncio.sleep(asked_at + 1 - time.monotonic())
+            await asyncio.sleep(asked_at + 1 - monotonic())
 
     async def follow(
         self, command_id: str, spec: CommandSpec, on_output: Callable[[Stream, bytes], None]
@@ -195,12 +195,12 @@ class Agent:
 
     async def notice_within(self, seconds: float) -> bool:
         """Whether the pod is being taken away, as soon as it is."""
-        until = time.monotonic() + seconds
-        while (left := until - (asked_at := time.monotonic())) > 0:
+        until = monotonic() + seconds
+        while (left := until - (asked_at := monotonic())) > 0:
             params = {"wait": min(math.ceil(left), _MAX_POLL_SECONDS)}
             if b"true" in await self.link.fetch("GET", "notice", params=params):
                 return True
-            await asyncio.sleep(asked_at + 1 - time.monotonic())
+            await asyncio.sleep(asked_at + 1 - monotonic())
         return False
 
     async def answer_notice(self) -> None:

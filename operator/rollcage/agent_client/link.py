@@ -5,7 +5,6 @@ A lost connection proves nothing about the sandbox. Whoever watches the pod deci
 
 import asyncio
 import json
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import IO, Any, Self, TypeVar
@@ -13,6 +12,7 @@ from typing import IO, Any, Self, TypeVar
 import aiohttp
 from yarl import URL
 
+from rollcage.clock import monotonic
 from rollcage.errors import AccessDenied, RollcageError, Unreachable
 from rollcage.kube.credentials import Credentials
 
@@ -55,9 +55,9 @@ def _timeout(silence: float) -> aiohttp.ClientTimeout:
     return aiohttp.ClientTimeout(sock_connect=5, sock_read=silence)
 
 
-def new_session() -> aiohttp.ClientSession:
+def new_session(connector: aiohttp.BaseConnector | None = None) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0),
+        connector=connector or aiohttp.TCPConnector(limit=0),
         timeout=_timeout(_SILENCE_SECONDS),
         cookie_jar=aiohttp.DummyCookieJar(),
         auto_decompress=False,
@@ -142,9 +142,9 @@ class Link:
             except (aiohttp.ClientError, TimeoutError, _NoAnswer) as error:
                 if self.on_outage and failing_since and _is_outage(error):
                     self.on_outage(failed_at)
-                failed_at = time.monotonic()
+                failed_at = monotonic()
                 failing_since = failing_since or failed_at
-                if self.patience is not None and time.monotonic() - failing_since >= self.patience:
+                if self.patience is not None and monotonic() - failing_since >= self.patience:
                     cause = str(error) or type(error).__name__
                     message = f"No answer from {self.base} in {self.patience:.0f} s: {cause}"
                     raise Unreachable(message) from error

@@ -39,8 +39,8 @@ class Baseline(Model):
 
 class Grading(Model):
     files: list[str]
-    result_path: str | None
-    report: str | None
+    result_path: str | None = None
+    report: str | None = None
 
 
 class GradingReport(Model):

@@ -3,22 +3,22 @@
 Silence is measured by this process's clock, and only while the API server could be reached.
 """
 
-import time
+from collections.abc import Callable
 
+from rollcage.clock import monotonic
 from rollcage.controllers.runtime.cluster import Cluster
 from rollcage.controllers.runtime.events import log
 from rollcage.kube import kinds
 from rollcage.kube.cache import Key
-from rollcage.kube.lease import Lease
 from rollcage.kube.queue import WorkQueue
 
 _DEFAULT_SECONDS = 60
 
 
 class ClientController:
-    def __init__(self, cluster: Cluster, own_lease: Lease) -> None:
+    def __init__(self, cluster: Cluster, seconds_without_outage: Callable[[], float]) -> None:
         self.queue = WorkQueue("clients")
-        self._cluster, self._own_lease = cluster, own_lease
+        self._cluster, self._seconds_without_outage = cluster, seconds_without_outage
         self._heard: dict[Key, tuple[str, float]] = {}
         self.queue.follow(cluster[kinds.LEASE])
 
@@ -28,9 +28,9 @@ class ClientController:
             return
         version = lease["metadata"]["resourceVersion"]
         if key not in self._heard or self._heard[key][0] != version:
-            self._heard[key] = version, time.monotonic()
-        silence = time.monotonic() - self._heard[key][1]
-        silence = min(silence, self._own_lease.seconds_without_outage())
+            self._heard[key] = version, monotonic()
+        silence = monotonic() - self._heard[key][1]
+        silence = min(silence, self._seconds_without_outage())
         if (left := lease["spec"].get("leaseDurationSeconds", _DEFAULT_SECONDS) - silence) > 0:
             self.queue.add(key, left)
             return

@@ -14,17 +14,11 @@ from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, generate_latest
 from rollcage import __version__
 from rollcage.agent_client.link import new_session
 from rollcage.api.settings import Settings
-from rollcage.controllers.batch.controller import BatchController
-from rollcage.controllers.batch.image_pulls import PullController
-from rollcage.controllers.client_leases import ClientController
-from rollcage.controllers.episode.controller import EpisodeController
-from rollcage.controllers.pools.verifier_pool import PoolController
-from rollcage.controllers.pools.warm_pool import SparesController
-from rollcage.controllers.runtime import metrics
+from rollcage.controllers.runtime import kopf_watches, metrics
 from rollcage.controllers.runtime.cluster import Cluster
 from rollcage.controllers.runtime.process import lease_for
-from rollcage.controllers.runtime.watches import Watches
-from rollcage.controllers.services import Services
+from rollcage.controllers.runtime.watches import NUMEROUS_KINDS, mirrors
+from rollcage.controllers.wiring import Operator
 from rollcage.kube import kinds
 from rollcage.kube.client import Kube
 from rollcage.kube.credentials import Credentials
@@ -32,9 +26,6 @@ from rollcage.kube.lease import Lease
 
 logger = logging.getLogger(__name__)
 
-# A worker only ever waits on the API server. Commands in sandboxes run beside the workers.
-_EPISODE_WORKERS = 24
-_OTHER_WORKERS = 4
 # Python's 700 has a new leader spend half its time searching its growing caches for cycles.
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000
 
@@ -79,28 +70,19 @@ async def _lead(
 async def _work(
     lease: Lease, cluster: Cluster, http: aiohttp.ClientSession, stopping: asyncio.Event
 ) -> None:
-    services, watches = Services(cluster, http), Watches(cluster)
-    episodes, batches = EpisodeController(services), BatchController(services)
-    others = (
-        batches,
-        PoolController(services),
-        SparesController(cluster, services.launcher, services.meter),
-        PullController(services, batches.images_of),
-        ClientController(cluster, lease),
-    )
-    queues = [episodes.queue, *(other.queue for other in others)]
-    REGISTRY.register(metrics.Backlog(queues, cluster[kinds.EPISODE]))
-    watchers = await watches.start()
-    logger.info("at work", extra={"episodes": len(cluster[kinds.EPISODE])})
-    _stop_on_signals(stopping)  # kopf has just taken them over
-    await asyncio.gather(
-        episodes.queue.run(episodes.reconcile, _EPISODE_WORKERS),
-        *(other.queue.run(other.reconcile, _OTHER_WORKERS) for other in others),
-        services.events.send_forever(),
-        watches.prune_forever(),
-        services.meter.gpus.read_forever(http),
-        _fail_with(list(watchers)),
-    )
+    operator = Operator(cluster, http, lease.seconds_without_outage)
+    REGISTRY.register(metrics.Backlog(operator.queues, cluster[kinds.EPISODE]))
+    by_kopf = [kind for kind in cluster.caches if kind not in NUMEROUS_KINDS]
+    async with Kube(cluster.kube.credentials, connections=0) as for_watches:
+        followed = mirrors(cluster, for_watches, NUMEROUS_KINDS)
+        # kopf's ready flag does not promise full caches, so its kinds are listed here too.
+        for mirror in [*mirrors(cluster, for_watches, by_kopf), *followed]:
+            await mirror.fill()
+        watchers = [asyncio.create_task(mirror.follow(), name="mirror") for mirror in followed]
+        by_kopf_tasks = await kopf_watches.start(cluster, by_kopf)
+        logger.info("at work", extra={"episodes": len(cluster[kinds.EPISODE])})
+        _stop_on_signals(stopping)  # kopf has just taken them over
+        await asyncio.gather(operator.run(), _fail_with([*watchers, *by_kopf_tasks]))
 
 
 async def _fail_with(watchers: list[asyncio.Task[Any]]) -> None:

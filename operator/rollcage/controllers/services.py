@@ -21,7 +21,7 @@ _CHECKPOINTS_AT_ONCE = 32
 class Services:
     def __init__(self, cluster: Cluster, http: aiohttp.ClientSession) -> None:
         self.cluster, self.http = cluster, http
-        self.events = Events(cluster.kube)
+        self.events = Events(cluster)
         self.namespaces = Namespaces(cluster.kube, cluster.settings)
         self.meter = Meter(cluster)
         self.pool_meter = PoolMeter(cluster, self.meter)

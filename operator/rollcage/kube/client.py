@@ -45,13 +45,17 @@ class Unavailable(RollcageError):
 
 class Kube:
     def __init__(
-        self, credentials: Credentials, timeout: float = 30, connections: int = _CONNECTIONS
+        self,
+        credentials: Credentials,
+        timeout: float = 30,
+        connections: int = _CONNECTIONS,
+        connector: aiohttp.BaseConnector | None = None,
     ) -> None:
         self.credentials = credentials
         self.namespace = credentials.namespace
         self.has_answered = False
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=connections),
+            connector=connector or aiohttp.TCPConnector(limit=connections),
             # Not a total, which would count the wait for a free connection.
             timeout=aiohttp.ClientTimeout(sock_connect=timeout, sock_read=timeout),
             headers={"User-Agent": f"rollcage/{__version__}"},

@@ -3,10 +3,10 @@
 import asyncio
 import contextlib
 import logging
-import time
 from datetime import UTC, datetime
 
 from rollcage.api.base import Json
+from rollcage.clock import monotonic
 from rollcage.kube import kinds
 from rollcage.kube.client import ApiError, Kube, Unavailable
 
@@ -34,16 +34,16 @@ def renewed(holder: str, seconds: int) -> Json:
 class Lease:
     def __init__(self, kube: Kube, namespace: str, name: str, identity: str) -> None:
         self.has_been_read = False
-        self._unbroken_since = time.monotonic()
+        self._unbroken_since = monotonic()
         self._kube, self._namespace, self._name, self._identity = kube, namespace, name, identity
         self._seen: Json | None = None
         self._changed_at = self._renewed_at = 0.0
 
     def seconds_without_outage(self) -> float:
         """How long the API server has been answering this lease's renewals with no break."""
-        if time.monotonic() - self._renewed_at > _OUTAGE_SECONDS:
+        if monotonic() - self._renewed_at > _OUTAGE_SECONDS:
             return 0
-        return time.monotonic() - self._unbroken_since
+        return monotonic() - self._unbroken_since
 
     async def acquire(self) -> None:
         while not await self._try():
@@ -53,7 +53,7 @@ class Lease:
         """Returns when the lease is lost."""
         with contextlib.suppress(TimeoutError):
             while True:
-                left = self._renewed_at + RENEW_DEADLINE_SECONDS - time.monotonic()
+                left = self._renewed_at + RENEW_DEADLINE_SECONDS - monotonic()
                 async with asyncio.timeout(left):
                     await asyncio.sleep(_RENEW_EVERY_SECONDS)
                     await self.acquire()
@@ -67,18 +67,18 @@ class Lease:
                     await self._kube.replace(lease | {"spec": {}})
 
     async def _try(self) -> bool:
-        began = time.monotonic()
+        began = monotonic()
         try:
             async with asyncio.timeout(_TRY_SECONDS):
                 taken = await self._take_or_renew()
         except (ApiError, Unavailable, TimeoutError) as error:
             if not (isinstance(error, ApiError) and error.status == 409):
                 logger.warning("cannot reach the lease: %r", error)
-            self._unbroken_since = time.monotonic()
+            self._unbroken_since = monotonic()
             return False
         if taken:
-            if time.monotonic() - self._renewed_at > _OUTAGE_SECONDS:
-                self._unbroken_since = time.monotonic()
+            if monotonic() - self._renewed_at > _OUTAGE_SECONDS:
+                self._unbroken_since = monotonic()
             self._renewed_at = began
         return taken
 
@@ -87,8 +87,8 @@ class Lease:
         self.has_been_read = True
         spec = lease["spec"] if lease else {}
         if spec != self._seen:
-            self._seen, self._changed_at = spec, time.monotonic()
-        expired = time.monotonic() - self._changed_at > DURATION_SECONDS
+            self._seen, self._changed_at = spec, monotonic()
+        expired = monotonic() - self._changed_at > DURATION_SECONDS
         if spec.get("holderIdentity", "") not in ("", self._identity) and not expired:
             return False
         ours = renewed(self._identity, DURATION_SECONDS)

@@ -2,11 +2,11 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable, Mapping
 from typing import NoReturn
 
 from rollcage.api.base import Json
+from rollcage.clock import monotonic
 from rollcage.kube.cache import Cache
 from rollcage.kube.client import ApiError, Kube, Unavailable
 from rollcage.kube.kinds import Kind
@@ -50,7 +50,7 @@ class Mirror:
             except (ApiError, Unavailable) as error:
                 logger.debug("the watch of %s broke: %s", self._kind.plural, error)
                 self._version = None
-                self.trouble = self.trouble[0] if self.trouble else time.monotonic(), error
+                self.trouble = self.trouble[0] if self.trouble else monotonic(), error
                 await asyncio.sleep(_RETRY_SECONDS)
 
     async def _watch(self) -> None:

@@ -2,10 +2,10 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import AsyncIterator
 
 from rollcage.api.base import Json
+from rollcage.clock import monotonic
 from rollcage.errors import RollcageError
 from rollcage.kube import kinds
 from rollcage.kube.cache import key_of
@@ -25,7 +25,7 @@ def is_complete(obj: Json) -> bool:
 async def follow(kube: Kube, obj: Json) -> AsyncIterator[tuple[Json, list[Json]]]:
     """Yields the object and its episodes' rows, the last time with every verdict in."""
     while True:
-        began = time.monotonic()
+        began = monotonic()
         with contextlib.suppress(Unavailable):
             current = await kube.get(kinds.BY_NAME[obj["kind"]], *key_of(obj))
             if current is None or current["metadata"]["uid"] != obj["metadata"]["uid"]:
@@ -36,4 +36,4 @@ async def follow(kube: Kube, obj: Json) -> AsyncIterator[tuple[Json, list[Json]]
             yield current, await rows_of(kube, current)
             if is_complete(current):
                 return
-        await asyncio.sleep(min(max(_POLL_SECONDS, (time.monotonic() - began) * _IDLE_RATIO), 5))
+        await asyncio.sleep(min(max(_POLL_SECONDS, (monotonic() - began) * _IDLE_RATIO), 5))

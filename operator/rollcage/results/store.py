@@ -41,21 +41,23 @@ class Store:
 
     async def put(self, namespace: str, key: str, content: bytes | AsyncIterator[bytes]) -> None:
         with _translated(f"Cannot write {key}"):
-            await obstore.put_async(self._store, _path(namespace, key), content, max_concurrency=2)
+            await obstore.put_async(
+                self._store, path_in_store(namespace, key), content, max_concurrency=2
+            )
 
     async def delete(self, namespace: str, key: str) -> None:
         with _translated(f"Cannot delete {key}"), suppress(FileNotFoundError):
-            await obstore.delete_async(self._store, _path(namespace, key))
+            await obstore.delete_async(self._store, path_in_store(namespace, key))
 
     async def delete_below(self, namespace: str, folder: str) -> None:
         with _translated(f"Cannot delete {folder}"), suppress(FileNotFoundError):
-            async for page in obstore.list(self._store, _path(namespace, folder)):
+            async for page in obstore.list(self._store, path_in_store(namespace, folder)):
                 await obstore.delete_async(self._store, [each["path"] for each in page])
 
     async def chunks(self, namespace: str, key: str) -> AsyncIterator[bytes]:
         """Raises FileNotFoundError before the first."""
         with _translated(f"Cannot read {key}", unless=FileNotFoundError):
-            found = await _on_a_thread(obstore.get, self._store, _path(namespace, key))
+            found = await _on_a_thread(obstore.get, self._store, path_in_store(namespace, key))
             stream = iter(found.stream(min_chunk_size=1 << 20))
             while (chunk := await _on_a_thread(next, stream, None)) is not None:
                 yield bytes(chunk)
@@ -64,7 +66,7 @@ class Store:
         """Of the newest batch or lone episode that had this name, in no order."""
         with _translated(f"Cannot read the results of {name}"):
             found = await _on_a_thread(
-                obstore.list_with_delimiter, self._store, _path(namespace, name)
+                obstore.list_with_delimiter, self._store, path_in_store(namespace, name)
             )
             if not found["common_prefixes"]:
                 return
@@ -74,7 +76,7 @@ class Store:
     async def documents(self, namespace: str, folder: str) -> AsyncIterator[Json]:
         """Every .json file below a folder, in no order."""
         with _translated(f"Cannot read {folder}"):
-            async for document in self._below(_path(namespace, folder)):
+            async for document in self._below(path_in_store(namespace, folder)):
                 yield document
 
     async def _below(self, prefix: str) -> AsyncIterator[Json]:
@@ -122,7 +124,7 @@ async def _on_a_thread(read: Callable[..., Any], *arguments: object) -> Any:
     return await asyncio.get_running_loop().run_in_executor(_readers, read, *arguments)
 
 
-def _path(namespace: str, key: str) -> str:
+def path_in_store(namespace: str, key: str) -> str:
     return f"{LAYOUT_VERSION}/{namespace}/{key}"
 
 

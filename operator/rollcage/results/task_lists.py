@@ -5,7 +5,6 @@ import contextlib
 import hashlib
 import io
 import json
-import time
 from collections.abc import AsyncIterator
 
 from pydantic import ValidationError
@@ -15,6 +14,7 @@ from rollcage.agent_client.access import NothingHasRun, read_access, read_key
 from rollcage.agent_client.link import new_session
 from rollcage.api.base import MAX_OBJECT_BYTES, Json, explain
 from rollcage.api.resources.batch import MAX_TASK_LIST_BYTES, BatchSpec, Task
+from rollcage.clock import monotonic
 from rollcage.errors import InvalidSpec, Unreachable
 from rollcage.kube.client import Kube
 from rollcage.results.remote import RemoteStore
@@ -53,13 +53,13 @@ def fit(spec: Json) -> tuple[Json, bytes | None]:
 
 async def upload(kube: Kube, content: bytes, gateway_url: str | None = None) -> None:
     """To `kube.namespace`. In a new one, the key is made only once the operator sees the batch."""
-    give_up_at = time.monotonic() + _PATIENCE_SECONDS
+    give_up_at = monotonic() + _PATIENCE_SECONDS
     while True:
         try:
             async with _store(kube, gateway_url) as store:
                 return await store.put(key_for(content), content)
         except NothingHasRun:
-            if time.monotonic() > give_up_at:
+            if monotonic() > give_up_at:
                 raise Unreachable("No operator took up the batch. Try `rollcage doctor`.") from None
             await asyncio.sleep(0.2)
 

@@ -12,6 +12,7 @@ from rollcage.agent_client import tokens
 from rollcage.agent_client.link import Link, Refused
 from rollcage.api import names
 from rollcage.api.base import Json
+from rollcage.clock import monotonic
 from rollcage.errors import InvalidSpec, RollcageError, Unreachable
 from rollcage.kube import kinds
 from rollcage.rules.pools.verifier_pool import in_words
@@ -90,8 +91,8 @@ class AsyncVerifier:
         """While a call waits. The operator cannot see calls to a pool that has no replica."""
         connection = await self._connection()
         while True:
-            if time.monotonic() - self._woken_at > _WAKE_EVERY_SECONDS:
-                self._woken_at = time.monotonic()
+            if monotonic() - self._woken_at > _WAKE_EVERY_SECONDS:
+                self._woken_at = monotonic()
                 waking = connection.annotate(self._pool, names.WANTED_ANNOTATION, str(time.time()))
                 await asyncio.shield(connection.spawn(waking))
             await asyncio.sleep(1)

@@ -1,8 +1,6 @@
 import itertools
 from datetime import timedelta
 
-import pytest
-
 from rollcage.api import names
 from rollcage.controllers.pods import pacing
 from rollcage.controllers.runtime.cluster import Cluster
@@ -33,7 +31,8 @@ class World:
     """Creates each pod as the launcher does, and remembers the order."""
 
     def __init__(self, limit):
-        self.cluster = Cluster(None, settings(sandbox={"maxStarting": limit}))
+        self.now = START
+        self.cluster = Cluster(None, settings(sandbox={"maxStarting": limit}), lambda: self.now)
         self.pacer = pacing.Pacer(self.cluster)
         self.episodes, self.woken, self.created = {}, [], []
         self.pacer.listeners.append(self.woken.append)
@@ -52,11 +51,6 @@ class World:
 
     def start(self, name):
         self.cluster[kinds.POD].put(of_episode(pod(), name))
-
-
-@pytest.fixture(autouse=True)
-def stopped_clock(monkeypatch):
-    monkeypatch.setattr(pacing, "now", lambda: START)
 
 
 def test_only_a_pod_that_a_node_is_busy_with_takes_a_turn():
@@ -127,7 +121,7 @@ async def test_neither_a_slow_pod_nor_an_unused_turn_blocks_the_line(monkeypatch
     monkeypatch.setattr(pacing, "_TURN_KEPT_SECONDS", 0)
     world = World(1)
     world.ask(*map(episode, ["a0", "a1", "a2"]))
-    monkeypatch.setattr(pacing, "now", lambda: START + timedelta(minutes=2))
+    world.now = START + timedelta(minutes=2)
 
     async def all_were_called():
         return world.woken == [("n", "a1"), ("n", "a2")]

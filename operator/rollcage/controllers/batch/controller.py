@@ -5,7 +5,6 @@ batch's `deleted` totals, and only then (3) let go. It is thus counted once and 
 """
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import datetime
@@ -17,10 +16,11 @@ from rollcage.api import names
 from rollcage.api.base import Json, explain
 from rollcage.api.resources.batch import BatchPhase, BatchSpec, BatchStatus
 from rollcage.api.resources.episode import EpisodePhase
+from rollcage.clock import monotonic
 from rollcage.controllers.batch import task_lists
 from rollcage.controllers.batch.spend_limits import Spending
 from rollcage.controllers.episode.clean_up import STORED, expire, mark_stored
-from rollcage.controllers.runtime.cluster import batch_key, now
+from rollcage.controllers.runtime.cluster import batch_key
 from rollcage.controllers.services import Services
 from rollcage.errors import InvalidSpec, RollcageError
 from rollcage.kube import kinds
@@ -110,7 +110,7 @@ class BatchController:
                 name = rules.episode_name(batch, known.spec, index)
                 await self._cluster.read_live(kinds.EPISODE, (key[0], name))
             episodes = self._episodes(batch)
-        plan = rules.decide(known.spec, status, episodes, now(), known.problem)
+        plan = rules.decide(known.spec, status, episodes, self._cluster.now(), known.problem)
         await self._store(batch, known, status, plan.status.replace(task_list=known.task_list))
         if plan.revisit_in is not None:
             self.queue.add(key, plan.revisit_in)
@@ -120,14 +120,16 @@ class BatchController:
 
     async def _cannot_read(self, batch: Json, status: BatchStatus, error: Exception) -> None:
         message = explain(error, "spec") if isinstance(error, ValidationError) else str(error)
-        age = now() - datetime.fromisoformat(batch["metadata"]["creationTimestamp"])
+        age = self._cluster.now() - datetime.fromisoformat(batch["metadata"]["creationTimestamp"])
         is_late = bool(status.task_list) or age.total_seconds() > _TASKS_WAIT_SECONDS
         is_missing = isinstance(error, task_lists.TasksMissing)
         if isinstance(error, ValidationError | InvalidSpec) or (is_missing and is_late):
-            await self._cluster.write_status(batch, rules.refuse(status, message, now()))
+            await self._cluster.write_status(
+                batch, rules.refuse(status, message, self._cluster.now())
+            )
             self._events.emit(batch, "InvalidSpec", message, warning=True)
             return
-        if (waiting := rules.waiting_for_tasks(status, message, now())) != status:
+        if (waiting := rules.waiting_for_tasks(status, message, self._cluster.now())) != status:
             await self._cluster.write_status(batch, waiting)
         self.queue.add(key_of(batch), 1)
 
@@ -153,12 +155,12 @@ class BatchController:
     async def _store(self, batch: Json, known: _Known, old: BatchStatus, new: BatchStatus) -> None:
         if new == old and not self._spending.has_pods_to_count(batch):
             return
-        too_soon = known.written_at + _between_writes(new) - time.monotonic()
+        too_soon = known.written_at + _between_writes(new) - monotonic()
         if too_soon > 0 and _what_is_urgent(new) == _what_is_urgent(old):
             self.queue.add(key_of(batch), too_soon)
             return
         await self._cluster.write_status(batch, self._spending.metered(batch, new))
-        known.written_at = time.monotonic()
+        known.written_at = monotonic()
         if old.phase is BatchPhase.PENDING:
             self._events.emit(batch, "Started", f"{new.episodes} episodes")
         unfillable = _unfillable(new)
@@ -174,7 +176,7 @@ class BatchController:
         async def create(index: int) -> None:
             await self._cluster.create_once(rules.episode_manifest(batch, known.spec, index))
 
-        if (wait := known.refused_until - time.monotonic()) > 0:
+        if (wait := known.refused_until - monotonic()) > 0:
             self.queue.add(key_of(batch), wait)
             return
         try:
@@ -182,7 +184,7 @@ class BatchController:
             known.problem = ""
         except ApiError as error:
             known.problem = str(error)
-            known.refused_until = time.monotonic() + _RETRY_REFUSED_SECONDS
+            known.refused_until = monotonic() + _RETRY_REFUSED_SECONDS
             self.queue.add(key_of(batch))
 
     async def _after_the_end(self, batch: Json) -> None:
@@ -198,7 +200,11 @@ class BatchController:
     async def _count_pods(self, batch: Json) -> None:
         status = BatchStatus.from_stored(batch["status"])
         counted = status.after_verdicts and status.after_verdicts.metered_at
-        wait = _between_writes(status) - (now() - counted).total_seconds() if counted else 0
+        wait = (
+            _between_writes(status) - (self._cluster.now() - counted).total_seconds()
+            if counted
+            else 0
+        )
         if wait > 0:
             self.queue.add(key_of(batch), wait)
         else:

@@ -10,7 +10,6 @@ from pydantic import ValidationError
 from rollcage.api import names
 from rollcage.api.base import Json
 from rollcage.api.sandbox.spec import Resources, SandboxSpec
-from rollcage.controllers.runtime.cluster import now
 from rollcage.controllers.services import Services
 from rollcage.kube import kinds
 from rollcage.kube.cache import Key, key_of
@@ -46,7 +45,9 @@ class PullController:
     async def reconcile(self, key: Key) -> None:
         batch, pulling = self._cluster[kinds.BATCH].get(key), 0
         for pod in map(Pod, self._cluster[kinds.POD].where("pull", key)):
-            failure = found if isinstance(found := obstacle(pod, now()), Ending) else None
+            failure = (
+                found if isinstance(found := obstacle(pod, self._cluster.now()), Ending) else None
+            )
             if not (pod.terminal or failure):
                 pulling += 1
             elif not is_deleting(pod.json):

@@ -5,7 +5,6 @@ A batch of a run (1) gets a finalizer before it has episodes. When it is stored 
 let go. The ledger forgets how much was that batch's only after that, so it is counted once.
 """
 
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -16,9 +15,9 @@ from rollcage.api.base import Json
 from rollcage.api.resources.batch import BatchStatus
 from rollcage.api.resources.run import CountedBatch, RunStatus
 from rollcage.api.usage import Part, PoolShare, Usage
+from rollcage.clock import monotonic
 from rollcage.controllers.episode.clean_up import STORED
 from rollcage.controllers.runtime import metrics
-from rollcage.controllers.runtime.cluster import now
 from rollcage.controllers.services import Services
 from rollcage.kube import kinds
 from rollcage.kube.cache import Key, key_of
@@ -38,7 +37,7 @@ class _Recent:
     usage: Usage | None = None
     read_at: float = 0
     pace: rules.Pace = field(default_factory=rules.Pace)
-    entered_at: float = field(default_factory=time.monotonic)
+    entered_at: float = field(default_factory=monotonic)
 
 
 class Spending:
@@ -66,7 +65,7 @@ class Spending:
                 if episode_index(episode) in leaving:
                     account.add(stored_usage(episode))
             new = new.replace(deleted=new.deleted.replace(usage=account.usage()))
-        at = now()
+        at = self._cluster.now()
         stayed = self._add_stays(Account(old.after_verdicts), batch, at).usage(at)
         if old.finished_at and old.usage:  # its episodes may be going
             usage = self._add_stays(Account(old.usage), batch, at).usage(at)
@@ -75,7 +74,7 @@ class Spending:
 
     def has_pods_to_count(self, batch: Json) -> bool:
         """They have been deleted, and wait for the batch's next write."""
-        return any(is_deleting(pod.json) for pod, _ in self._stays(batch, now()))
+        return any(is_deleting(pod.json) for pod, _ in self._stays(batch, self._cluster.now()))
 
     def _stays(self, batch: Json, at: datetime) -> Iterator[tuple[Pod, float]]:
         for pod in map(Pod, self._cluster[kinds.POD].where("batch", key_of(batch))):
@@ -118,10 +117,12 @@ class Spending:
         if "finishedAt" in batch["status"]:
             return Usage.from_stored(batch["status"].get("usage", {}))
         recent = self._recent.setdefault(batch["metadata"]["uid"], _Recent())
-        is_old = time.monotonic() - recent.read_at >= recent.pace.interval(_size(batch)) / 2
+        is_old = monotonic() - recent.read_at >= recent.pace.interval(_size(batch)) / 2
         if fresh or recent.usage is None or is_old:
-            recent.usage = self._usage(batch, BatchStatus.from_stored(batch["status"]), now())
-            recent.read_at = time.monotonic()
+            recent.usage = self._usage(
+                batch, BatchStatus.from_stored(batch["status"]), self._cluster.now()
+            )
+            recent.read_at = monotonic()
         return recent.usage
 
     async def guard(self, key: Key) -> None:
@@ -154,8 +155,8 @@ class Spending:
 
     async def _enter_progress(self, batch: Json) -> None:
         recent = self._recent.setdefault(batch["metadata"]["uid"], _Recent())
-        if time.monotonic() - recent.entered_at >= _ENTER_EVERY_SECONDS:
-            recent.entered_at = time.monotonic()
+        if monotonic() - recent.entered_at >= _ENTER_EVERY_SECONDS:
+            recent.entered_at = monotonic()
             await self._enter(batch, Usage.from_stored(batch["status"].get("usage", {})))
 
     async def _enter(self, batch: Json, usage: Usage) -> None:
@@ -179,7 +180,12 @@ class Spending:
             if why := rules.reached(limit, spent, card.currency if card else None, unpriced):
                 status, message = BatchStatus.from_stored(batch["status"]), f"{who} {why}"
                 conditions = with_condition(
-                    status.conditions, rules.LIMIT_REACHED, True, scope, message, now()
+                    status.conditions,
+                    rules.LIMIT_REACHED,
+                    True,
+                    scope,
+                    message,
+                    self._cluster.now(),
                 )
                 await self._cluster.write_status(batch, status.replace(conditions=conditions))
                 metrics.SPEND_LIMITS.labels(key_of(batch)[0], scope).inc()
@@ -188,7 +194,7 @@ class Spending:
             shares.append(rules.share_used(limit, spent))
         if shares:
             pace = self._recent.setdefault(batch["metadata"]["uid"], _Recent()).pace
-            pace.note(max(shares), time.monotonic(), _size(batch))
+            pace.note(max(shares), monotonic(), _size(batch))
             self._queue.add(key_of(batch), pace.interval(_size(batch)))
 
     def _limits(self, batch: Json) -> Iterator[tuple[str, str, Json, Sums]]:

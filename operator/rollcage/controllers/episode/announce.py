@@ -7,12 +7,14 @@ from rollcage.api.base import Json
 from rollcage.api.resources.episode import EpisodePhase, EpisodeStatus
 from rollcage.api.verdicts import PREEMPTIONS, Outcome
 from rollcage.controllers.runtime import metrics
-from rollcage.controllers.runtime.cluster import graded_key, now
+from rollcage.controllers.runtime.cluster import graded_key
 from rollcage.controllers.runtime.events import Events, log
 from rollcage.rules.views import label
 
 
-def announce_episode(events: Events, episode: Json, old: EpisodeStatus, new: EpisodeStatus) -> None:
+def announce_episode(
+    events: Events, episode: Json, old: EpisodeStatus, new: EpisodeStatus, now: datetime
+) -> None:
     namespace, graded = graded_key(episode)
     for reason in _preemptions(new)[len(_preemptions(old)) :]:
         metrics.PREEMPTIONS.labels(namespace, reason).inc()
@@ -25,11 +27,11 @@ def announce_episode(events: Events, episode: Json, old: EpisodeStatus, new: Epi
     is_set_up = new.phase in (EpisodePhase.READY, EpisodePhase.RUNNING)
     was_cold = is_set_up and old.phase is EpisodePhase.PENDING and not new.attempts[-1].pool
     if was_cold and (created := new.attempts[-1].created_at):
-        metrics.START_SECONDS.labels(namespace).observe((now() - created).total_seconds())
+        metrics.START_SECONDS.labels(namespace).observe((now - created).total_seconds())
 
     if new.outcome:
         began = datetime.fromisoformat(episode["metadata"]["creationTimestamp"])
-        seconds = (now() - began).total_seconds()
+        seconds = (now - began).total_seconds()
         metrics.EPISODES.labels(namespace, new.outcome, new.reason or "").inc()
         metrics.DURATION_SECONDS.labels(namespace, new.outcome).observe(seconds)
     # An event is a write to the API, so the ordinary course of an episode gets none.

@@ -2,12 +2,12 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Callable, Coroutine
 
 from rollcage.agent_client.link import Refused
 from rollcage.api.agent import POLICY, REWARD, SETUP
 from rollcage.api.resources.episode import EpisodeSpec, EpisodeStatus
+from rollcage.clock import monotonic
 from rollcage.controllers.stages.in_sandbox import Stages
 from rollcage.controllers.stages.progress import Progress
 from rollcage.rules.episode.commands import StageResult
@@ -46,8 +46,8 @@ class LiveAttempt:
             self._watched_since = None
             return 0
         if self._watched_since is None:
-            self._watched_since = time.monotonic()
-        return time.monotonic() - self._watched_since
+            self._watched_since = monotonic()
+        return monotonic() - self._watched_since
 
     def is_at(self, step: Step) -> bool:
         return self._running is not None and self._running[0] is step

@@ -9,7 +9,7 @@ from rollcage.api.resources.batch import BatchStatus
 from rollcage.api.resources.episode import EpisodePhase, EpisodeStatus
 from rollcage.api.verdicts import Reason
 from rollcage.controllers.episode.owners import Owners
-from rollcage.controllers.runtime.cluster import Cluster, batch_key, graded_key, now
+from rollcage.controllers.runtime.cluster import Cluster, batch_key, graded_key
 from rollcage.controllers.services import Services
 from rollcage.kube import kinds
 from rollcage.kube.cache import Key, key_of
@@ -36,7 +36,7 @@ async def mark_stored(
     cluster: Cluster, obj: Json, model: type[BatchStatus | EpisodeStatus]
 ) -> None:
     status = model.from_stored(obj["status"])
-    conditions = with_condition(status.conditions, STORED, True, STORED, "", now())
+    conditions = with_condition(status.conditions, STORED, True, STORED, "", cluster.now())
     await cluster.write_status(obj, status.replace(conditions=conditions))
 
 
@@ -46,7 +46,7 @@ async def expire(cluster: Cluster, queue: WorkQueue, obj: Json) -> None:
     finished_at = (
         obj["status"].get("finishedAt") or condition(obj, "Complete")["lastTransitionTime"]
     )
-    if (left := ttl - (now() - datetime.fromisoformat(finished_at)).total_seconds()) > 0:
+    if (left := ttl - (cluster.now() - datetime.fromisoformat(finished_at)).total_seconds()) > 0:
         queue.add(key_of(obj), left)
     else:  # guarded, in case the TTL has just been raised
         await cluster.kube.delete_unchanged(obj)
@@ -133,12 +133,12 @@ class CleanUp:
         batch = self._cluster[kinds.BATCH].get(batch_key(episode))
         if not batch or is_deleting(batch) or is_deleting(episode) or holds(batch, STORED):
             return False
-        if not is_deleting(pod.json) and after_verdict(batch, episode, pod, now()):
+        if not is_deleting(pod.json) and after_verdict(batch, episode, pod, self._cluster.now()):
             # With nothing left to save, it needs no notice.
             grace = {"gracePeriodSeconds": GRACE_SECONDS} if "checkpoint" in episode["spec"] else {}
             await self._cluster.kube.delete(pod.json, **grace)
             return True
-        return bool(after_verdict(batch, episode, pod, now()))
+        return bool(after_verdict(batch, episode, pod, self._cluster.now()))
 
 
 def _may_release(episode: Json, pod: Pod) -> bool:

@@ -24,7 +24,6 @@ from rollcage.controllers.episode.attempts import LiveAttempt
 from rollcage.controllers.episode.clean_up import CleanUp
 from rollcage.controllers.episode.owners import Orders, Owners
 from rollcage.controllers.episode.work import Work
-from rollcage.controllers.runtime.cluster import now
 from rollcage.controllers.services import Services
 from rollcage.kube import kinds
 from rollcage.kube.cache import Key, key_of
@@ -94,7 +93,7 @@ class EpisodeController:
             live = self._live_attempt(key, episode, stored)
         except ValidationError as error:
             ending = start_failed(Reason.INVALID_SPEC, explain(error, "spec"))
-            await self._store(episode, stored, rules.refuse(stored, ending, now()))
+            await self._store(episode, stored, rules.refuse(stored, ending, self._cluster.now()))
             return
         is_held_back = is_deleting(episode) or has_finalizer(episode, names.CHECKPOINTS_FINALIZER)
         if live.spec.checkpoint and not is_held_back:
@@ -117,7 +116,9 @@ class EpisodeController:
             plan, pod = await self._plan(episode, status, live, orders)
         if plan.status.trainable and not self._owners.groups.take_seat(episode):
             return
-        if (wait := rules.seconds_until_worth_storing(stored, plan.status, now())) > 0:
+        if (
+            wait := rules.seconds_until_worth_storing(stored, plan.status, self._cluster.now())
+        ) > 0:
             live.unstored = plan.status
             self.queue.add(key, wait)
         else:
@@ -153,7 +154,7 @@ class EpisodeController:
             warnings = self._cluster[kinds.EVENT].where("subject", pod.uid)
         step = rules.STEP_OF_PHASE.get(status.phase)
         seen = Seen(
-            now=now(),
+            now=self._cluster.now(),
             pod=pod,
             node=node,
             cancellation=orders.cancellation,
@@ -205,4 +206,4 @@ class EpisodeController:
             await self._cluster.write_status(episode, new)
             if old.phase is EpisodePhase.PENDING:
                 self._work.note_rush()
-            announce_episode(self._services.events, episode, old, new)
+            announce_episode(self._services.events, episode, old, new, self._cluster.now())

@@ -1,6 +1,5 @@
 """Begins the stage that an episode's plan calls for, and lowers its pod's deadline."""
 
-import time
 from collections.abc import Coroutine
 from functools import partial
 
@@ -8,8 +7,8 @@ from rollcage.agent_client.agent import Agent
 from rollcage.api import names
 from rollcage.api.base import Json
 from rollcage.api.resources.episode import EpisodeSpec, EpisodeStatus
+from rollcage.clock import monotonic
 from rollcage.controllers.episode.attempts import LiveAttempt
-from rollcage.controllers.runtime.cluster import now
 from rollcage.controllers.services import Services
 from rollcage.controllers.stages.checkpoints import Checkpoints
 from rollcage.controllers.stages.in_sandbox import Stages
@@ -36,7 +35,7 @@ class Work:
         self._rush_until = 0.0
 
     def note_rush(self) -> None:
-        self._rush_until = time.monotonic() + _RUSH_SECONDS
+        self._rush_until = monotonic() + _RUSH_SECONDS
 
     async def do(
         self, step: Step, episode: Json, status: EpisodeStatus, pod: Pod | None, live: LiveAttempt
@@ -67,11 +66,13 @@ class Work:
         if step is Step.PREPARE:
             return live.stages.prepare(jobs.setup_seconds(episode, live.spec))
         if step is Step.RUN_POLICY:
-            earliest = rules.earliest_start(live.spec, status) or now()
+            earliest = rules.earliest_start(live.spec, status) or self._services.cluster.now()
             return live.stages.run_policy(earliest, rules.seconds_spent_before(status))
         if (reward := live.spec.reward) and (reward.fresh or reward.verifier):
             return self._scoring(episode, status, live).score(live.stages.agent)
-        running = now() - (status.attempts[-1].started_at or now())
+        running = self._services.cluster.now() - (
+            status.attempts[-1].started_at or self._services.cluster.now()
+        )
         used = running.total_seconds() + rules.seconds_spent_before(status)
         sandbox = self._services.cluster.settings.sandbox
         return live.stages.score(deadlines.seconds_for_stalls(live.spec, sandbox, used))
@@ -87,6 +88,7 @@ class Work:
             spec=live.spec,
             env=variables(name, live.spec, status.restarts),
             progress=live.progress,
+            now=services.cluster.now,
             namespaces=services.namespaces,
             checkpoints=Checkpoints(services, episode, live.spec, status, agent),
             wake=partial(self._queue.add, key_of(episode)),
@@ -103,15 +105,20 @@ class Work:
         attempt = status.attempts[-1]
         if not attempt.pool or not attempt.started_at:
             return 0
-        left = _MAX_PUT_OFF_SECONDS - (now() - attempt.started_at).total_seconds()
-        return min(left, self._rush_until - time.monotonic())
+        left = (
+            _MAX_PUT_OFF_SECONDS
+            - (self._services.cluster.now() - attempt.started_at).total_seconds()
+        )
+        return min(left, self._rush_until - monotonic())
 
     async def _lower_deadline(self, pod: Pod, spec: EpisodeSpec, spent: float) -> None:
         if annotation(pod.json, names.BUDGET_ANNOTATION) is not None:
             return
         cluster = self._services.cluster
         allowance = cluster.settings.sandbox.allowance_seconds
-        seconds = deadlines.once_started(spec, allowance, pod.age(now()), spent)
+        seconds = deadlines.once_started(
+            spec, allowance, pod.age(self._services.cluster.now()), spent
+        )
         patch = {
             "metadata": {"annotations": {names.BUDGET_ANNOTATION: "true"}, **UNTRACKED},
             "spec": {"activeDeadlineSeconds": min(seconds, pod.deadline_seconds)},

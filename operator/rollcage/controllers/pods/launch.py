@@ -10,7 +10,7 @@ from rollcage.api.resources.episode import EpisodeStatus
 from rollcage.api.sandbox.spec import SandboxSpec
 from rollcage.controllers.pods.images import Images
 from rollcage.controllers.pods.pacing import Pacer
-from rollcage.controllers.runtime.cluster import Cluster, now
+from rollcage.controllers.runtime.cluster import Cluster
 from rollcage.controllers.runtime.namespaces import Namespaces
 from rollcage.kube import kinds
 from rollcage.kube.cache import key_of
@@ -112,7 +112,7 @@ class Launcher:
                 names.CLAIMED_LABEL: label(pod.json, names.SPARE_LABEL),
             }
             version = pod.json["metadata"]["resourceVersion"]
-            claimed_at = {names.HANDED_OVER_ANNOTATION: now().isoformat()}
+            claimed_at = {names.HANDED_OVER_ANNOTATION: self._cluster.now().isoformat()}
             claim = (
                 metadata
                 | UNTRACKED
@@ -134,7 +134,7 @@ class Launcher:
 
     def _can_serve(self, pod: Pod, need: warm_pool.Need) -> bool:
         is_alive = pod.is_usable and self._cluster.is_on_healthy_node(pod)
-        return is_alive and warm_pool.suits(pod, need, now())
+        return is_alive and warm_pool.suits(pod, need, self._cluster.now())
 
     async def _check_references(self, namespace: str, spec: SandboxSpec) -> None:
         await self._namespaces.check_secrets(namespace, containment.secrets_of(spec))

@@ -8,13 +8,13 @@ The line is only in memory. A new leader counts the pods that it finds, and form
 
 import asyncio
 import math
-import time
 from collections.abc import Callable, Hashable
 
 from rollcage.api import names
 from rollcage.api.base import Json
+from rollcage.clock import monotonic
 from rollcage.controllers.runtime import metrics
-from rollcage.controllers.runtime.cluster import Cluster, now
+from rollcage.controllers.runtime.cluster import Cluster
 from rollcage.kube import kinds
 from rollcage.kube.cache import Key, key_of
 from rollcage.rules.pods.starting import Wait, takes_a_turn
@@ -36,6 +36,7 @@ class Pacer:
     def __init__(self, cluster: Cluster) -> None:
         # Called with the key of each episode whose turn has come.
         self.listeners: list[Callable[[Key], None]] = []
+        self._now = cluster.now
         self._pods, self._limit = cluster[kinds.POD], cluster.settings.sandbox.max_starting
         # The lines are served in rotation, from the first.
         self._lines: dict[Hashable, dict[Key, None]] = {}
@@ -58,12 +59,12 @@ class Pacer:
             self._lines.setdefault(line, {})[key] = None
             self._line_of[key] = line
             if not label(episode, names.BATCH_LABEL):
-                self._silent_until[key] = time.monotonic() + _SILENT_SECONDS
+                self._silent_until[key] = monotonic() + _SILENT_SECONDS
             self._call_next(present=key)
         return key not in self._called_at
 
     def worth_saying(self, key: Key) -> Wait | None:
-        return _PACED if time.monotonic() >= self._silent_until.get(key, math.inf) else None
+        return _PACED if monotonic() >= self._silent_until.get(key, math.inf) else None
 
     def leave(self, key: Key) -> None:
         """Gives up an episode's place or its turn, if it has either."""
@@ -74,7 +75,7 @@ class Pacer:
 
     def _on_pod(self, old: Json | None, new: Json | None) -> None:
         key = key_of(new or old or {})
-        if new and takes_a_turn(Pod(new), now()):
+        if new and takes_a_turn(Pod(new), self._now()):
             self._starting[key] = Pod(new)
         elif self._starting.pop(key, None):
             self._call_next()
@@ -91,7 +92,7 @@ class Pacer:
             line = next(iter(self._lines))
             self._lines[line] = self._lines.pop(line)
             self._take_out_of_line(key := next(iter(self._lines[line])))
-            self._called_at[key] = time.monotonic()
+            self._called_at[key] = monotonic()
             if key != present:
                 self._wake(key)
         metrics.PACED.set(len(self._line_of))
@@ -99,12 +100,14 @@ class Pacer:
             self._timer = asyncio.get_running_loop().call_later(_LOOK_AGAIN_SECONDS, self._expire)
 
     def _expire(self) -> None:
-        self._timer, oldest = None, time.monotonic() - _TURN_KEPT_SECONDS
+        self._timer, oldest = None, monotonic() - _TURN_KEPT_SECONDS
         self._called_at = {key: at for key, at in self._called_at.items() if at > oldest}
-        self._starting = {k: pod for k, pod in self._starting.items() if takes_a_turn(pod, now())}
+        self._starting = {
+            k: pod for k, pod in self._starting.items() if takes_a_turn(pod, self._now())
+        }
         self._call_next()
         for key, until in self._silent_until.items():
-            if 0 < until <= time.monotonic():
+            if 0 < until <= monotonic():
                 self._silent_until[key] = 0
                 self._wake(key)
 

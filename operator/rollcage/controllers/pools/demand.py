@@ -1,7 +1,6 @@
 """How much a verifier pool is wanted, and what its replicas say of their queues and GPUs."""
 
 import asyncio
-import time
 from dataclasses import dataclass, field
 
 import aiohttp
@@ -14,6 +13,7 @@ from rollcage.api.base import Json, Model
 from rollcage.api.gpus import Gpu
 from rollcage.api.resources.episode import EpisodePhase
 from rollcage.api.resources.verifier_pool import EngineName, PoolSpec
+from rollcage.clock import monotonic
 from rollcage.rules.pools import verifier_pool as rules
 from rollcage.rules.views import Pod, annotation
 
@@ -67,7 +67,7 @@ class History:
 
     @classmethod
     def starting_at(cls, replicas: int) -> "History":
-        return cls({replicas: time.monotonic()})
+        return cls({replicas: monotonic()})
 
     def size(self, pool: Json, spec: PoolSpec, episodes: list[Json], reports: list[Report]) -> int:
         signs = annotation(pool, names.WANTED_ANNOTATION), sum(each.served for each in reports)
@@ -75,7 +75,7 @@ class History:
         is_used = before is not None and (signs[0] != before[0] or signs[1] > before[1])
         scoring = sum(episode["status"]["phase"] == EpisodePhase.SCORING for episode in episodes)
         requests = max(scoring, sum(each.queued for each in reports))
-        now = time.monotonic()
+        now = monotonic()
         demand = rules.Demand(bool(episodes) or is_used, requests)
         self.called_for[rules.replicas_for(spec, demand)] = now
         self.called_for = {

@@ -12,7 +12,7 @@ from rollcage.api import names
 from rollcage.api.base import Json
 from rollcage.api.resources.episode import EpisodePhase
 from rollcage.api.resources.verifier_pool import PoolSpec, Tally
-from rollcage.controllers.runtime.cluster import Cluster, now
+from rollcage.controllers.runtime.cluster import Cluster
 from rollcage.kube import kinds
 from rollcage.kube.cache import Key, key_of
 from rollcage.rules.pools import jobs as rules
@@ -99,7 +99,7 @@ class Jobs:
         labels = dict.fromkeys(dropped) | {names.QUARANTINE_LABEL: key[1]}
         metadata = {
             "labels": labels,
-            "annotations": {names.HANDED_OVER_ANNOTATION: now().isoformat()},
+            "annotations": {names.HANDED_OVER_ANNOTATION: self._cluster.now().isoformat()},
             "ownerReferences": [owner_reference(pool)],
             "finalizers": None,
         }

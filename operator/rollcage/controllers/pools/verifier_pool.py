@@ -5,8 +5,8 @@ end that nobody decided is a preemption, and each is counted once.
 """
 
 import itertools
-import time
 from dataclasses import dataclass
+from datetime import datetime
 
 from pydantic import ValidationError
 
@@ -15,9 +15,9 @@ from rollcage.api import names
 from rollcage.api.base import Json, explain
 from rollcage.api.resources.verifier_pool import Mode, PoolSpec, PoolStatus, Tally
 from rollcage.api.verdicts import Reason
+from rollcage.clock import monotonic
 from rollcage.controllers.pods.launch import judge_error
 from rollcage.controllers.pools import demand
-from rollcage.controllers.runtime.cluster import now
 from rollcage.controllers.services import Services
 from rollcage.kube import kinds
 from rollcage.kube.cache import Key, key_of
@@ -96,7 +96,9 @@ class PoolController:
         reason, message = str(state.reason), state.message or ""
         is_ready = reason in _HEALTHY
         new = new.replace(
-            conditions=with_condition(new.conditions, "Ready", is_ready, reason, message, now())
+            conditions=with_condition(
+                new.conditions, "Ready", is_ready, reason, message, self._cluster.now()
+            )
         )
         await self._services.pool_meter.store(pool, old, new)
         if reason != condition(pool, "Ready").get("reason"):
@@ -114,7 +116,7 @@ class PoolController:
         lost_after, found = self._cluster.settings.sandbox.node_lost_seconds, []
         for pod in self._replicas(pool):
             node = Node.of(self._cluster[kinds.NODE].get(("", pod.node))) if pod.node else Node()
-            found.append(rules.tally_of(pod, node, now(), lost_after))
+            found.append(rules.tally_of(pod, node, self._cluster.now(), lost_after))
         return [*found, *map(Tally.of, self._services.pool_meter.jobs(key_of(pool)))]
 
     async def _tend_replicas(
@@ -146,7 +148,9 @@ class PoolController:
             selector=",".join(map("=".join, verifier_pod.labels(pool).items())),
             endpoint=rules.endpoint(*key),
         )
-        return _with_gpus(status, reports, memory), rules.state_of(pods, wanted)
+        return _with_gpus(status, reports, memory, self._cluster.now()), rules.state_of(
+            pods, wanted
+        )
 
     async def _prepare_for_replicas(self, pool: Json, spec: PoolSpec) -> None:
         settings, namespaces = self._cluster.settings, self._services.namespaces
@@ -223,15 +227,15 @@ def _spec_hash(obj: Json) -> str:
     return annotation(obj, names.SPEC_HASH_ANNOTATION) or ""
 
 
-def _with_gpus(status: PoolStatus, reports: list[demand.Report], memory: _Memory) -> PoolStatus:
+def _with_gpus(
+    status: PoolStatus, reports: list[demand.Report], memory: _Memory, now: datetime
+) -> PoolStatus:
     gpus = sorted((gpu for report in reports for gpu in report.gpus), key=lambda gpu: gpu.uuid)
     is_same = [(g.uuid, g.healthy) for g in gpus] == [(g.uuid, g.healthy) for g in status.gpus]
-    if not is_same or time.monotonic() - memory.gpus_at >= _GPUS_EVERY_SECONDS:
-        status, memory.gpus_at = status.replace(gpus=gpus), time.monotonic()
+    if not is_same or monotonic() - memory.gpus_at >= _GPUS_EVERY_SECONDS:
+        status, memory.gpus_at = status.replace(gpus=gpus), monotonic()
     problem = next(filter(None, (report.gpu_problem for report in reports)), "")
     reason = "NvmlUnavailable" if problem else "Reporting" if gpus else "NoneReported"
     is_reporting = reason == "Reporting"
-    conditions = with_condition(
-        status.conditions, "GpuMetrics", is_reporting, reason, problem, now()
-    )
+    conditions = with_condition(status.conditions, "GpuMetrics", is_reporting, reason, problem, now)
     return status.replace(conditions=conditions)

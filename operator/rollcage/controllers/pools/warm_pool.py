@@ -1,7 +1,6 @@
 """Reconciles a SandboxPool: keeps its spares, and yields them when episodes lack room."""
 
 import secrets
-import time
 from dataclasses import dataclass, field
 
 from pydantic import ValidationError
@@ -10,9 +9,10 @@ from rollcage.api import names
 from rollcage.api.base import Json, explain
 from rollcage.api.resources.warm_pool import SparesSpec, SparesStatus
 from rollcage.api.verdicts import Reason
+from rollcage.clock import monotonic
 from rollcage.controllers.pods.launch import Launcher, judge_error
 from rollcage.controllers.runtime import metrics
-from rollcage.controllers.runtime.cluster import Cluster, now
+from rollcage.controllers.runtime.cluster import Cluster
 from rollcage.controllers.usage.meter import Meter
 from rollcage.kube import kinds
 from rollcage.kube.cache import Key, key_of
@@ -69,7 +69,7 @@ class SparesController:
             key = key_of(pod)[0], name
             is_claim = old and label(old, names.SPARE_LABEL) and label(pod, names.CLAIMED_LABEL)
             if is_claim and key in self._memory:
-                self._memory[key].refill_from = time.monotonic() + _QUIET_AFTER_CLAIM_SECONDS
+                self._memory[key].refill_from = monotonic() + _QUIET_AFTER_CLAIM_SECONDS
             self.queue.add(key, _TURN_SECONDS)
         elif new and shortages(Pod(new)):
             for pool in self._cluster[kinds.SANDBOX_POOL].all():
@@ -97,7 +97,9 @@ class SparesController:
         old = SparesStatus.from_stored(pool["status"])
         spares = [pod for pod in self._spares(pool) if not is_deleting(pod.json)]
         claimed = sum(not is_deleting(p) for p in self._cluster[kinds.POD].where("claimed", key))
-        new = rules.status_of(old, pool["spec"]["replicas"], spares, claimed, problem, now())
+        new = rules.status_of(
+            old, pool["spec"]["replicas"], spares, claimed, problem, self._cluster.now()
+        )
         await self._store(pool, old, new)
 
     async def _store(self, pool: Json, old: SparesStatus, new: SparesStatus) -> None:
@@ -105,7 +107,7 @@ class SparesController:
             *self._spares(pool),
             *map(Pod, self._cluster[kinds.POD].where("claimed", key_of(pool))),
         ]
-        since, at, account = pool_metering.metered_at(pool), now(), Account()
+        since, at, account = pool_metering.metered_at(pool), self._cluster.now(), Account()
         if new == old and all(pool_metering.is_wait_counted(pod, since) for pod in pods):
             return
         for pod in pods:
@@ -139,15 +141,15 @@ class SparesController:
         need = rules.Need(blueprint.shape, life + _REVISIT_SECONDS)
         spares, give_up = self._spares(pool), None
         if starved := self._starved_episodes(key[0], spec):
-            is_due = time.monotonic() - self._yielded_at > _YIELD_EVERY_SECONDS
+            is_due = monotonic() - self._yielded_at > _YIELD_EVERY_SECONDS
             give_up = starved if is_due else 0
             if is_due and spares:
-                self._yielded_at = time.monotonic()
-            memory.refill_from = time.monotonic() + _YIELD_EVERY_SECONDS
-        plan = rules.decide(spec, spares, need, give_up, now())
+                self._yielded_at = monotonic()
+            memory.refill_from = monotonic() + _YIELD_EVERY_SECONDS
+        plan = rules.decide(spec, spares, need, give_up, self._cluster.now())
         for pod in plan.delete:
             await self._cluster.kube.delete_unchanged(pod.json)  # so never one just claimed
-        if (quiet := memory.refill_from - time.monotonic()) > 0:
+        if (quiet := memory.refill_from - monotonic()) > 0:
             self.queue.add(key, quiet)
         else:
             for _ in range(plan.create):

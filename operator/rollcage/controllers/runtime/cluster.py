@@ -1,11 +1,11 @@
 """The operator's view of the cluster: a cache for each watched kind, and the way to the API."""
 
 from collections.abc import Callable, Hashable
-from datetime import UTC, datetime
 
 from rollcage.api import names
 from rollcage.api.base import Json, Model
 from rollcage.api.settings import Settings
+from rollcage.clock import WallClock, utc_now
 from rollcage.controllers.runtime.trimming import trimmed
 from rollcage.kube import kinds
 from rollcage.kube.cache import Cache, Key, key_of
@@ -22,10 +22,6 @@ from rollcage.rules.views import (
     is_deleting,
     label,
 )
-
-
-def now() -> datetime:
-    return datetime.now(UTC)
 
 
 def by_label(name: str) -> Callable[[Json], Hashable]:
@@ -55,8 +51,8 @@ def group_key(episode: Json) -> Hashable:
 
 
 class Cluster:
-    def __init__(self, kube: Kube, settings: Settings) -> None:
-        self.kube, self.settings = kube, settings
+    def __init__(self, kube: Kube, settings: Settings, now: WallClock = utc_now) -> None:
+        self.kube, self.settings, self.now = kube, settings, now
         self.caches: dict[Kind, Cache] = {
             kinds.BATCH: Cache(
                 lease=lease_key,
@@ -94,6 +90,10 @@ class Cluster:
 
     def __getitem__(self, kind: Kind) -> Cache:
         return self.caches[kind]
+
+    def scopes(self, kind: Kind) -> list[str | None]:
+        """The namespaces to list that kind in. None is all of them."""
+        return self.settings.scopes if kind.namespaced else [None]
 
     def remember(self, obj: Json | None) -> None:
         """Takes in the answer to a write, so that the next reconcile does not act before it."""

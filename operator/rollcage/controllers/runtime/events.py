@@ -5,8 +5,8 @@ import contextlib
 import logging
 
 from rollcage.api.base import Json
-from rollcage.controllers.runtime.cluster import now
-from rollcage.kube.client import ApiError, Kube, Unavailable
+from rollcage.controllers.runtime.cluster import Cluster
+from rollcage.kube.client import ApiError, Unavailable
 from rollcage.rules.episode.endings import shorten_message
 
 logger = logging.getLogger(__name__)
@@ -21,14 +21,14 @@ def log(obj: Json, reason: str, message: str | None) -> None:
 
 
 class Events:
-    def __init__(self, kube: Kube) -> None:
-        self._kube = kube
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
         self._unsent: asyncio.Queue[Json] = asyncio.Queue(_MAX_UNSENT)
 
     def emit(self, obj: Json, reason: str, message: str | None, *, warning: bool = False) -> None:
         log(obj, reason, message)
         subject = {field: obj["metadata"][field] for field in ("namespace", "name", "uid")}
-        time = now().strftime("%Y-%m-%dT%H:%M:%SZ")
+        time = self._cluster.now().strftime("%Y-%m-%dT%H:%M:%SZ")
         event = {
             "apiVersion": "v1",
             "kind": "Event",
@@ -49,6 +49,6 @@ class Events:
         while True:
             event = await self._unsent.get()
             try:
-                await self._kube.create(event)
+                await self._cluster.kube.create(event)
             except (ApiError, Unavailable) as error:
                 logger.debug("an event was not sent: %s", error)

@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import secrets
-import time
 from collections.abc import Awaitable, Callable, Hashable, Iterable
 from typing import Any, TypeVar
 
@@ -18,6 +17,7 @@ from rollcage.api.sandbox.files import DEFAULT_MODE, File, FileSource
 from rollcage.api.sandbox.spec import SandboxSpec
 from rollcage.api.settings import Settings
 from rollcage.api.verdicts import Reason
+from rollcage.clock import monotonic
 from rollcage.kube import kinds
 from rollcage.kube.client import Kube
 from rollcage.kube.kinds import Kind
@@ -124,10 +124,10 @@ class Namespaces:
         return contents
 
     async def _shared(self, key: Hashable, fetch: Callable[[], Awaitable[T]]) -> T:
-        oldest = time.monotonic() - _SHARED_FOR_SECONDS
+        oldest = monotonic() - _SHARED_FOR_SECONDS
         self._recent = {k: v for k, v in self._recent.items() if v[0] > oldest or not v[1].done()}
         if key not in self._recent:
-            self._recent[key] = time.monotonic(), asyncio.ensure_future(fetch())
+            self._recent[key] = monotonic(), asyncio.ensure_future(fetch())
         answer: T = await asyncio.shield(self._recent[key][1])
         return answer
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
@@ -14,7 +13,7 @@ from rollcage.api.base import Json
 from rollcage.api.resources.episode import EpisodeSpec, EpisodeStatus
 from rollcage.api.sandbox.checkpoints import END, StartFrom
 from rollcage.api.verdicts import Reason
-from rollcage.controllers.runtime.cluster import now
+from rollcage.clock import monotonic
 from rollcage.controllers.services import Services
 from rollcage.errors import RollcageError
 from rollcage.kube import kinds
@@ -121,7 +120,7 @@ class Checkpoints:
                     async with (
                         contextlib.nullcontext() if is_last else self._services.checkpointing
                     ):
-                        seconds = (now() - budget_began_at).total_seconds()
+                        seconds = (self._services.cluster.now() - budget_began_at).total_seconds()
                         with await self._saver.snapshot(impatient) as archive:
                             await self._saver.save(await self._store(), archive, b"", seconds)
                 if is_last:
@@ -129,7 +128,7 @@ class Checkpoints:
                     await agent.answer_notice()
 
     async def _last_whole(self, refused: set[str]) -> tuple[str, Opened] | None:
-        give_up_at = time.monotonic() + _STORE_SECONDS
+        give_up_at = monotonic() + _STORE_SECONDS
         while True:
             try:
                 for attempt in reversed(range(self._attempt)):
@@ -139,7 +138,7 @@ class Checkpoints:
                             return found
                 return None
             except RollcageError as error:
-                if time.monotonic() > give_up_at:
+                if monotonic() > give_up_at:
                     self._warn(f"starting afresh: {error}")
                     return None
             await asyncio.sleep(_RETRY_SECONDS)

@@ -19,7 +19,7 @@ from rollcage.api.sandbox.commands import SHELL
 from rollcage.api.sandbox.files import DEFAULT_MODE
 from rollcage.api.sandbox.reward import Reward
 from rollcage.api.verdicts import Reason
-from rollcage.controllers.runtime.cluster import now
+from rollcage.clock import WallClock, utc_now
 from rollcage.controllers.runtime.namespaces import Contents, Namespaces
 from rollcage.controllers.stages.checkpoints import Checkpoints, Spoiled
 from rollcage.controllers.stages.grader import Grader
@@ -52,6 +52,7 @@ class Stages:
     checkpoints: Checkpoints
     # Has the episode reconciled, because its progress has changed.
     wake: Callable[[], None]
+    now: WallClock = utc_now
 
     async def prepare(self, seconds: float) -> StageResult:
         try:
@@ -102,7 +103,7 @@ class Stages:
                 report = await self.agent.wait(POLICY, left, self._keep_output)
         except Refused as error:
             return StageResult(policy_failed(Reason.CRASHED, str(error)))
-        result = judge_policy(report, spec, (now() - budget_began_at).total_seconds())
+        result = judge_policy(report, spec, (self.now() - budget_began_at).total_seconds())
         if result.exit_code == 0:
             await self.checkpoints.take_at_end()
         return result

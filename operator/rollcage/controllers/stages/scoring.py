@@ -6,7 +6,6 @@ Any leader can take this up where another left it.
 import asyncio
 import contextlib
 import io
-import time
 from dataclasses import dataclass, replace
 
 from rollcage.agent_client import tokens
@@ -18,6 +17,7 @@ from rollcage.api.resources.episode import Attempt, EpisodePhase, EpisodeSpec, E
 from rollcage.api.resources.verifier_pool import Mode, PoolSpec
 from rollcage.api.sandbox.reward import Fresh, Reward, VerifierReward
 from rollcage.api.verdicts import Reason
+from rollcage.clock import monotonic
 from rollcage.controllers.results import collect
 from rollcage.controllers.services import Services
 from rollcage.controllers.stages.submissions import Submission
@@ -104,9 +104,9 @@ class Scoring:
         return ending
 
     async def _exclusive_pool(self, name: str) -> PoolSpec | None:
-        key, began = (key_of(self.submission.episode)[0], name), time.monotonic()
+        key, began = (key_of(self.submission.episode)[0], name), monotonic()
         while not (found := self.services.cluster[kinds.POOL].get(key)):
-            if time.monotonic() - began > _NO_POOL_SECONDS:
+            if monotonic() - began > _NO_POOL_SECONDS:
                 return None
             await asyncio.sleep(1)
         spec = PoolSpec.from_stored(found["spec"])

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import IO
@@ -11,6 +10,7 @@ import aiohttp
 
 from rollcage.agent_client import archives
 from rollcage.api.base import Json
+from rollcage.clock import monotonic
 from rollcage.controllers.runtime.namespaces import Namespaces
 from rollcage.controllers.stages.progress import Progress
 from rollcage.errors import RollcageError
@@ -35,8 +35,8 @@ class Submission:
 
     async def content(self) -> IO[bytes] | None:
         """From the store, if another process took it from the pod."""
-        give_up_at = time.monotonic() + _READ_SECONDS
-        while self.progress.submission is None and time.monotonic() < give_up_at:
+        give_up_at = monotonic() + _READ_SECONDS
+        while self.progress.submission is None and monotonic() < give_up_at:
             try:
                 store = await self.namespaces.store(key_of(self.episode)[0], self.http)
                 if not await store.save(self._key, stored := archives.spool()):

@@ -6,7 +6,6 @@ The readings are only in memory. Energy that they do not cover is estimated, and
 import asyncio
 import logging
 import socket
-import time
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -17,6 +16,7 @@ from yarl import URL
 from rollcage.agent_client.link import Refused, read_body
 from rollcage.api.base import Json
 from rollcage.api.gpus import Gpu
+from rollcage.clock import monotonic
 from rollcage.controllers.runtime.cluster import Cluster
 from rollcage.kube import kinds
 from rollcage.kube.cache import Key
@@ -54,7 +54,7 @@ class GpuReadings:
         # By a pod's UID.
         self.activity: dict[str, Activity] = {}
         self._last: dict[str, list[Gpu]] = {}
-        self._read_at = time.monotonic()
+        self._read_at = monotonic()
         cluster[kinds.POD].listeners.append(self._on_pod)
 
     def _on_pod(self, old: Json | None, new: Json | None) -> None:
@@ -81,7 +81,7 @@ class GpuReadings:
             # While an episode has two pods, the monitor does not say which has which GPU.
             if len(running := [pod for pod in pods if not pod.terminal]) == 1:
                 by_pod[running[0].uid][gpu.uuid] = gpu
-        seconds, self._read_at = time.monotonic() - self._read_at, time.monotonic()
+        seconds, self._read_at = monotonic() - self._read_at, monotonic()
         latest = {uid: list(gpus.values()) for uid, gpus in by_pod.items()}
         for uid in latest.keys() & self._last.keys():
             self.activity.setdefault(uid, Activity()).read(self._last[uid], latest[uid], seconds)

@@ -9,7 +9,7 @@ from rollcage.api import names
 from rollcage.api.base import Json
 from rollcage.api.resources.episode import EpisodePhase, EpisodeStatus
 from rollcage.api.usage import Part
-from rollcage.controllers.runtime.cluster import Cluster, now
+from rollcage.controllers.runtime.cluster import Cluster
 from rollcage.controllers.usage.gpu_readings import GpuReadings
 from rollcage.kube import kinds
 from rollcage.kube.cache import key_of
@@ -89,7 +89,7 @@ class Meter:
         ends_pod, ends_attempt = metering.ends_pod(old, new), metering.ends_attempt(old, new)
         if not ends_pod and not ends_attempt:
             return new
-        account, at = Account(old.usage), now()
+        account, at = Account(old.usage), self._cluster.now()
         gone = self._gone_pods.get(episode["metadata"]["uid"])
         pod = pod or (gone if gone and _is_current(episode, gone) else None)
         if ends_pod and pod:

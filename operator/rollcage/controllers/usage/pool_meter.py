@@ -1,7 +1,6 @@
 """Meters verifier pools, and says what a batch's share of them is."""
 
 import contextlib
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -11,9 +10,10 @@ from rollcage.api.base import Json
 from rollcage.api.gpus import Gpu
 from rollcage.api.resources.verifier_pool import Mode, PoolStatus
 from rollcage.api.usage import Part, Usage
+from rollcage.clock import monotonic
 from rollcage.controllers.pools.demand import Report
 from rollcage.controllers.runtime import metrics
-from rollcage.controllers.runtime.cluster import Cluster, graded_key, now
+from rollcage.controllers.runtime.cluster import Cluster, graded_key
 from rollcage.controllers.usage.meter import Meter
 from rollcage.kube import kinds
 from rollcage.kube.cache import Key, key_of
@@ -34,14 +34,14 @@ class _Watch:
     asking: int = 0
     asking_since: float = 0
     has_asked: bool = False
-    read_at: float = field(default_factory=time.monotonic)
+    read_at: float = field(default_factory=monotonic)
     served: int | None = None
     gpus: list[Gpu] = field(default_factory=list)
     # Jobs that were deleted before their pool had counted them, by UID.
     gone_jobs: dict[str, Json] = field(default_factory=dict)
 
     def tick(self) -> None:
-        moment = time.monotonic()
+        moment = monotonic()
         if self.asking:
             self.activity.busy_seconds += moment - self.asking_since
             self.has_asked = True
@@ -83,18 +83,18 @@ class PoolMeter:
 
     def read(self, key: Key, reports: list[Report]) -> None:
         (watch := self._watch(key)).tick()
-        seconds, served = time.monotonic() - watch.read_at, sum(each.served for each in reports)
+        seconds, served = monotonic() - watch.read_at, sum(each.served for each in reports)
         has_served = watch.served is not None and served > watch.served
         if not watch.has_asked and (has_served or any(each.queued for each in reports)):
             watch.activity.busy_seconds += seconds  # for other callers, whom only this shows
         gpus = [gpu for report in reports for gpu in report.gpus]
         watch.activity.read(watch.gpus, gpus, seconds)
-        watch.read_at, watch.served, watch.gpus = time.monotonic(), served, gpus
+        watch.read_at, watch.served, watch.gpus = monotonic(), served, gpus
         watch.has_asked = False
 
     async def store(self, pool: Json, old: PoolStatus, new: PoolStatus) -> None:
         """Writes the status, with its usage, if it has changed or the sharing must."""
-        key, at, watch = key_of(pool), now(), self._watch(key_of(pool))
+        key, at, watch = key_of(pool), self._cluster.now(), self._watch(key_of(pool))
         is_model = pool["spec"]["mode"] == Mode.MODEL
         users = self._cluster[kinds.EPISODE].where("scored_by", key) if is_model else []
         batches = self._cluster[kinds.BATCH].where("open", key[0])

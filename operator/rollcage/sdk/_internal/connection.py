@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import os
 import secrets
-import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,6 +15,7 @@ from rollcage.agent_client.agent import Agent, pod_url
 from rollcage.agent_client.link import Link, new_session
 from rollcage.api import names
 from rollcage.api.base import Json
+from rollcage.clock import monotonic
 from rollcage.errors import AccessDenied, InvalidSpec, RollcageError, Unreachable
 from rollcage.kube import kinds
 from rollcage.kube.cache import Cache, Listener, key_of
@@ -115,14 +115,14 @@ class Connection:
 
     async def api(self, request: Callable[[], Awaitable[T]]) -> T:
         """Rides out an outage of the API server, and translates its refusals."""
-        give_up_at = time.monotonic() + self.options.patience_seconds
+        give_up_at = monotonic() + self.options.patience_seconds
         while True:
             try:
                 with _translated():
                     return await request()
             except Unavailable as error:
                 # A server that never answered is more likely a wrong address than an outage.
-                if time.monotonic() > give_up_at or not self.kube.has_answered:
+                if monotonic() > give_up_at or not self.kube.has_answered:
                     raise Unreachable(str(error)) from error
             await asyncio.sleep(1)
 
@@ -232,8 +232,8 @@ class Connection:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_WATCH_CHECK_SECONDS):
                     await news.wait()
-            since, error = (self._mirror and self._mirror.trouble) or (time.monotonic(), None)
-            if not news.is_set() and time.monotonic() - since > self.options.patience_seconds:
+            since, error = (self._mirror and self._mirror.trouble) or (monotonic(), None)
+            if not news.is_set() and monotonic() - since > self.options.patience_seconds:
                 raise Unreachable(f"The episodes cannot be watched: {error}")
 
     def current(self, episode: Json) -> Json | None:

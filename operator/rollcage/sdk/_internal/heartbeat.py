@@ -8,6 +8,7 @@ import threading
 
 from rollcage.api import names
 from rollcage.api.base import Json
+from rollcage.clock import monotonic
 from rollcage.errors import RollcageError
 from rollcage.kube import kinds
 from rollcage.kube.client import ApiError, Kube
@@ -34,31 +35,32 @@ class Heartbeat:
     def __init__(self, credentials: Credentials, lease: Json) -> None:
         self.lease = lease
         self._credentials = credentials
-        self._stopped = threading.Event()
-        threading.Thread(target=self._run, name="rollcage-lease", daemon=True).start()
-
-    @property
-    def is_alive(self) -> bool:
-        return not self._stopped.is_set()
+        self.is_alive = True
+        self._start()
 
     def stop(self) -> None:
-        self._stopped.set()
+        self.is_alive = False
 
-    def _run(self) -> None:
-        interval = self.lease["spec"]["leaseDurationSeconds"] / _RENEWALS_IN_A_TERM
-        wait = interval
-        while not self._stopped.wait(wait):
+    def _start(self) -> None:
+        work = (self.renew_until_stopped(),)
+        threading.Thread(target=asyncio.run, args=work, name="rollcage-lease", daemon=True).start()
+
+    async def renew_until_stopped(self) -> None:
+        holder, seconds = (
+            self.lease["spec"][f] for f in ("holderIdentity", "leaseDurationSeconds")
+        )
+        interval = seconds / _RENEWALS_IN_A_TERM
+        due = monotonic() + interval
+        while self.is_alive:
+            if (left := due - monotonic()) > 0:
+                await asyncio.sleep(min(left, _RETRY_SECONDS))  # so that a stop ends the thread
+                continue
             try:
-                asyncio.run(self._renew(timeout=max(interval, 2)))
-                wait = interval
+                async with Kube(self._credentials, timeout=max(interval, 2)) as kube:
+                    await kube.merge(self.lease, {"spec": renewed(holder, seconds)})
+                due = monotonic() + interval
             except RollcageError as error:
-                wait = min(interval, _RETRY_SECONDS)
+                due = monotonic() + min(interval, _RETRY_SECONDS)
                 if isinstance(error, ApiError) and error.status == 404 and self.is_alive:
                     logger.warning("this client's lease expired, and its sandboxes were cancelled")
                     self.stop()
-
-    async def _renew(self, timeout: float) -> None:
-        spec = self.lease["spec"]
-        renewal = renewed(spec["holderIdentity"], spec["leaseDurationSeconds"])
-        async with Kube(self._credentials, timeout) as kube:
-            await kube.merge(self.lease, {"spec": renewal})

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import AsyncIterator, Coroutine
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -13,6 +12,7 @@ from rollcage.api.agent import POLICY, CommandReport
 from rollcage.api.base import Json
 from rollcage.api.resources.episode import EpisodePhase, EpisodeSpec
 from rollcage.api.verdicts import Outcome
+from rollcage.clock import monotonic
 from rollcage.results.rows import row
 from rollcage.rules.episode.commands import policy_command, variables
 from rollcage.sdk._internal.connection import Connection
@@ -60,7 +60,7 @@ class Attempt:
         # The trainer itself has ended the policy.
         self.was_finished = False
         self.calls_made = 0
-        self._began_at = time.monotonic()
+        self._began_at = monotonic()
         self._tasks: list[asyncio.Task[None]] = []
         self._outage_seconds = self._outage_noted_at = 0.0
         self._pod = last_attempt(episode)
@@ -104,7 +104,7 @@ class Attempt:
 
     def seconds_spent(self, policy: CommandReport | None) -> float:
         """Of the budget. The agent knows when it began, but is believed only to say more."""
-        own = time.monotonic() - self._began_at
+        own = monotonic() - self._began_at
         return self._spent_before + max(own, policy.seconds if policy else 0)
 
     @property
@@ -141,7 +141,7 @@ class Attempt:
         )
 
     def note_outage(self, since: float) -> None:
-        now = time.monotonic()
+        now = monotonic()
         self._outage_seconds += now - max(since, self._outage_noted_at)
         self._outage_noted_at = now
 

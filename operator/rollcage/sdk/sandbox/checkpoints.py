@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 import logging
 import secrets
-import time
 from dataclasses import dataclass
 
 from rollcage.agent_client.agent import Agent
 from rollcage.agent_client.link import Refused
 from rollcage.api.agent import POLICY
 from rollcage.api.sandbox.checkpoints import Checkpoint
+from rollcage.clock import monotonic
 from rollcage.errors import InvalidSpec, RollcageError, Unreachable
 from rollcage.results import checkpoints
 from rollcage.results.checkpoint_format import Damaged, Opened
@@ -40,14 +40,14 @@ async def saved_state(attempt: Attempt) -> bytes:
 
 
 async def _read(attempt: Attempt, key: str) -> Opened | None:
-    give_up_at = time.monotonic() + attempt.connection.options.patience_seconds
+    give_up_at = monotonic() + attempt.connection.options.patience_seconds
     while True:
-        asked_at = time.monotonic()
+        asked_at = monotonic()
         try:
             return await checkpoints.read(await attempt.connection.store(_STORE_SECONDS), key)
         except Unreachable:
             attempt.note_outage(asked_at)
-            if time.monotonic() > give_up_at:
+            if monotonic() > give_up_at:
                 raise
 
 
@@ -66,7 +66,7 @@ class Checkpointer:
         self._attempt, self._spec = attempt, Checkpoint.from_stored(given)
         self._saver = checkpoints.Saver(attempt.episode, attempt.number, self._spec)
         self._saving = asyncio.Lock()
-        self._tried_at = time.monotonic()
+        self._tried_at = monotonic()
         self._moment: _Moment | None = None
         self._listening: asyncio.Task[None] | None = None
         self._has_notice = False
@@ -82,10 +82,10 @@ class Checkpointer:
             self._warn(error)
             return False
         async with self._saving, self._attempt.agent() as agent:
-            self._moment = _Moment(state, self._attempt.calls_made, time.monotonic())
+            self._moment = _Moment(state, self._attempt.calls_made, monotonic())
             self._listening = self._listening or self._attempt.spawn(self._heed_notice(agent))
-            is_due = time.monotonic() - self._tried_at >= (self._spec.every_seconds or 0)
-            is_resting = time.monotonic() < self._resting_until
+            is_due = monotonic() - self._tried_at >= (self._spec.every_seconds or 0)
+            is_resting = monotonic() < self._resting_until
             if ((if_due and not is_due) or is_resting) and not self._has_notice:
                 return False
             return await self._save(agent, self._moment)
@@ -115,10 +115,10 @@ class Checkpointer:
 
     async def _save(self, agent: Agent, moment: _Moment, must_be_still: bool = False) -> bool:
         """A policy can make this fail, so a failure must not cost it its verdict."""
-        attempt, self._tried_at = self._attempt, time.monotonic()
+        attempt, self._tried_at = self._attempt, monotonic()
         try:
             seconds = attempt.seconds_spent(await agent.report(POLICY))
-            seconds -= time.monotonic() - moment.at
+            seconds -= monotonic() - moment.at
             with await self._saver.snapshot(agent) as archive:
                 if must_be_still and not self._is_still(moment):
                     return False
@@ -130,7 +130,7 @@ class Checkpointer:
                 raise
             if isinstance(error, Unreachable):
                 attempt.note_outage(self._tried_at)
-                self._resting_until = time.monotonic() + _REST_AFTER_OUTAGE_SECONDS
+                self._resting_until = monotonic() + _REST_AFTER_OUTAGE_SECONDS
             self._warn(error)
             is_saved = False
         if self._has_notice:

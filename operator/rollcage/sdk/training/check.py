@@ -3,13 +3,13 @@
 import asyncio
 import json
 import os
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from rollcage.api.base import Json
 from rollcage.api.resources.batch import BatchSpec
+from rollcage.clock import monotonic
 from rollcage.errors import InvalidSpec
 from rollcage.rules.check.soundness import TaskCheck, Trial
 from rollcage.rules.check.trials import TrialBatch, Trials
@@ -65,9 +65,9 @@ class _Progress:
 
     def add(self, episodes: int, total: int) -> None:
         self._done += episodes
-        if self._done == total or time.monotonic() - self._noted_at >= _NOTE_EVERY_SECONDS:
+        if self._done == total or monotonic() - self._noted_at >= _NOTE_EVERY_SECONDS:
             self._note(f"{self._label}: {self._done}/{total} finished")
-            self._noted_at = time.monotonic()
+            self._noted_at = monotonic()
 
 
 async def _run_all(

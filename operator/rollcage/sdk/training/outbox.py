@@ -1,8 +1,8 @@
 """Finished groups on their way to the trainer, and who waited for whom."""
 
 import asyncio
-import time
 
+from rollcage.clock import monotonic
 from rollcage.sdk.outcomes import Group
 
 
@@ -20,18 +20,18 @@ class Outbox:
     def put(self, item: Group | BaseException | None) -> None:
         """None is the end."""
         if self._items.empty():
-            self._lying_since = time.monotonic()
+            self._lying_since = monotonic()
         self._items.put_nowait(item)
 
     async def take(self) -> Group | None:
-        asked_at, was_there = time.monotonic(), not self._items.empty()
+        asked_at, was_there = monotonic(), not self._items.empty()
         try:
             item = await self._items.get()
         finally:
-            self.trainer_waited_seconds += time.monotonic() - asked_at
+            self.trainer_waited_seconds += monotonic() - asked_at
         if isinstance(item, BaseException):
             raise item
         if item and was_there:
             self.rollouts_waited_seconds += asked_at - self._lying_since
-        self._lying_since = time.monotonic()
+        self._lying_since = monotonic()
         return item

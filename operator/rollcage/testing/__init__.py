@@ -1,0 +1,1 @@
+"""Runs a trainer against Rollcage with no cluster."""

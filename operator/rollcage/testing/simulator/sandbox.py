@@ -1,0 +1,161 @@
+"""A sandbox in memory: its files, and its commands. A `Program` plays each, and nothing is run."""
+
+import asyncio
+import base64
+import io
+import logging
+import posixpath
+import shlex
+import tarfile
+from collections.abc import Awaitable, Callable, Sequence
+
+from rollcage.agent_client.link import Refused
+from rollcage.api.agent import CommandReport, CommandSpec
+from rollcage.api.base import Json
+from rollcage.api.sandbox import globs
+from rollcage.api.sandbox.files import DEFAULT_MODE
+from rollcage.clock import monotonic
+
+logger = logging.getLogger(__name__)
+
+WORKDIR = "/workspace"
+_REPORTED_BYTES = 4096
+_KILLED = 137
+_DELETED = "ROLLCAGE.deleted"
+
+# Returns the exit code.
+Program = Callable[["Process"], Awaitable[int]]
+
+
+class Process:
+    """One command. It belongs to `parent`, the policy, if a trainer sent it."""
+
+    def __init__(
+        self, sandbox: "Sandbox", name: str, spec: CommandSpec, parent: "Process | None"
+    ) -> None:
+        self.sandbox, self.id, self.spec, self.parent = sandbox, name, spec, parent
+        self.line = spec.label or spec.script or shlex.join(spec.argv or [])
+        self.env: dict[str, str] = (parent.env if parent else {}) | spec.env
+        self.stdin = bytearray(base64.b64decode(spec.stdin or ""))
+        self.stdin_closed, self.ended, self.changed = (asyncio.Event() for _ in range(3))
+        self.streams = {"stdout": bytearray(), "stderr": bytearray()}
+        # What a program may set, as fields of CommandReport: `result`, `out_of_memory`, ...
+        self.outcome: Json = {}
+        self._began_at, self._log = monotonic(), b""
+        self._task: asyncio.Task[None] | None = None
+
+    def print(self, data: str | bytes, stream: str = "stdout") -> None:
+        data = data.encode() if isinstance(data, str) else data
+        self.streams[stream if self.spec.separate else "stdout"] += data
+        for process in filter(None, (self, self.parent)):
+            process._log = (process._log + data)[-_REPORTED_BYTES:]
+        self.changed.set()
+
+    def report(self) -> CommandReport:
+        sizes = {f"{name}_bytes": len(data) for name, data in self.streams.items()}
+        fields = {"seconds": monotonic() - self._began_at, **sizes, **self.outcome}
+        log = base64.b64encode(self._log)
+        return CommandReport(ended=self.ended.is_set(), output=log, **fields)
+
+    def begin(self, program: Program) -> None:
+        self._task = asyncio.create_task(self._run(program))
+
+    def end(self, exit_code: int = _KILLED, **how: bool) -> None:
+        if not self.ended.is_set():
+            seconds = monotonic() - self._began_at
+            self.outcome |= {"exit_code": exit_code, "seconds": seconds, **how}
+            self.ended.set()
+            self.changed.set()
+            if self._task and self._task is not asyncio.current_task():
+                self._task.cancel()
+            for process in self.sandbox.processes.values():
+                if process.parent is self:
+                    process.end(interrupted=True)
+
+    async def _run(self, program: Program) -> None:
+        try:
+            async with asyncio.timeout(self.spec.timeout_seconds or None):
+                if self.spec.stdin_follows:
+                    await self.stdin_closed.wait()
+                self.end(await (asyncio.Future() if self.spec.driven else program(self)))
+        except TimeoutError:
+            self.end(timed_out=True)
+        except Exception as error:
+            logger.exception("the script failed at %r", self.line)
+            self.outcome["start_error"] = f"the script raised {error!r}"
+            self.end(127)
+
+
+class Sandbox:
+    def __init__(self, pod: Json, program: Program) -> None:
+        self.pod, self._program = pod, program
+        self.processes: dict[str, Process] = {}
+        # Content and mode, by absolute path. A folder exists while a file is in it.
+        self.files: dict[str, tuple[bytes, int]] = {}
+        self.baseline: dict[str, tuple[bytes, int]] | None = None
+        # The pod is being taken away; whoever saves checkpoints has saved the last.
+        self.notice, self.notice_answered = asyncio.Event(), asyncio.Event()
+
+    def start(self, name: str, spec: CommandSpec, parent: Process | None) -> Process:
+        if name not in self.processes:
+            self.processes[name] = process = Process(self, name, spec, parent)
+            process.begin(self._program)
+        return self.processes[name]
+
+    def stop(self, name: str) -> Process:
+        """A command that has not started never will."""
+        process = self.processes.setdefault(name, Process(self, name, CommandSpec(), None))
+        process.end(0 if process.spec.driven else _KILLED, cancelled=True)
+        return process
+
+    def read(self, path: str) -> tuple[bytes, int]:
+        if found := self.files.get(absolute(path)):
+            return found
+        code = "IsADirectory" if self.below(path) else "NotFound"
+        raise Refused(code, f"{path} is a folder" if self.below(path) else f"no such file: {path}")
+
+    def write(self, path: str, content: bytes, mode: int | None = None) -> None:
+        if self.below(path):
+            raise Refused("IsADirectory", f"{path} is a folder")
+        _, had = self.files.get(absolute(path), (b"", DEFAULT_MODE))
+        self.files[absolute(path)] = content, had if mode is None else mode
+
+    def below(self, folder: str) -> dict[str, str]:
+        """The paths in it, by their names relative to it."""
+        prefix = absolute(folder).rstrip("/") + "/"
+        return {path.removeprefix(prefix): path for path in self.files if path.startswith(prefix)}
+
+    def matching(
+        self, include: Sequence[str], exclude: Sequence[str], changes: bool = False
+    ) -> dict[str, str]:
+        """Paths, by their names as the globs matched them."""
+        before = (self.baseline or {}) if changes else {}
+        return {
+            name: path
+            for path in sorted({*self.files, *before})
+            for name in {path, path.removeprefix(f"{WORKDIR}/")}
+            if globs.is_chosen(name, include, exclude) and self.files.get(path) != before.get(path)
+        }
+
+    def pack(self, paths: dict[str, str]) -> bytes:
+        with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as tar:
+            for name, path in paths.items():
+                entry = tarfile.TarInfo(name)
+                content, entry.mode = self.files.get(path, (b"", 0))
+                entry.size = len(content)
+                entry.pax_headers = {} if path in self.files else {_DELETED: "1"}
+                tar.addfile(entry, io.BytesIO(content))
+        return archive.getvalue()
+
+    def unpack(self, archive: bytes, folder: str = WORKDIR) -> None:
+        with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+            for entry in tar:
+                path = posixpath.join(folder, entry.name)
+                if _DELETED in entry.pax_headers:
+                    self.files.pop(absolute(path), None)
+                elif entry.isfile() and (content := tar.extractfile(entry)):
+                    self.write(path, content.read(), entry.mode)
+
+
+def absolute(path: str) -> str:
+    return posixpath.normpath(posixpath.join(WORKDIR, path))
