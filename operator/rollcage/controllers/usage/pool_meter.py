@@ -29,12 +29,12 @@ _WRITE_EVERY_SECONDS = 30
 
 @dataclass
 class _Watch:
+    read_at: float
     activity: rules.Activity = field(default_factory=rules.Activity)
     # The operator's own requests that are in flight, and when that was last accounted for.
     asking: int = 0
     asking_since: float = 0
     has_asked: bool = False
-    read_at: float = field(default_factory=monotonic)
     served: int | None = None
     gpus: list[Gpu] = field(default_factory=list)
     # Jobs that were deleted before their pool had counted them, by UID.
@@ -61,7 +61,7 @@ class PoolMeter:
                 self._watch(key).gone_jobs[old["metadata"]["uid"]] = old
 
     def _watch(self, key: Key) -> _Watch:
-        return self._watches.get(key) or self._watches.setdefault(key, _Watch())
+        return self._watches.get(key) or self._watches.setdefault(key, _Watch(monotonic()))
 
     def forget(self, key: Key) -> None:
         self._watches.pop(key, None)
@@ -72,7 +72,7 @@ class PoolMeter:
 
     @contextlib.contextmanager
     def asking(self, key: Key) -> Iterator[None]:
-        watch = self._watch(key) if self._cluster[kinds.POOL].get(key) else _Watch()
+        watch = self._watch(key) if self._cluster[kinds.POOL].get(key) else _Watch(0)
         watch.tick()
         watch.asking += 1
         try:

@@ -1,7 +1,6 @@
 """Prices, parts and ledgers, against figures worked out by hand."""
 
 import json
-from types import SimpleNamespace
 
 import aiohttp
 import pytest
@@ -96,11 +95,9 @@ class World:
 
     def __init__(self, monkeypatch):
         self.seconds, self.version = 0, 0
-        for module in (meter, pool_meter):
-            monkeypatch.setattr(module, "now", lambda: at(self.seconds))
         for module in (pool_meter, gpu_readings):
-            monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: self.seconds))
-        self.cluster = Cluster(self, settings())
+            monkeypatch.setattr(module, "monotonic", lambda: self.seconds)
+        self.cluster = Cluster(self, settings(), lambda: at(self.seconds))
         self.restart()
         self.put(kinds.NODE, "n", {"metadata": {"namespace": "", "labels": {PRODUCT: "H100"}}})
 
