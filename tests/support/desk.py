@@ -6,6 +6,7 @@ Nothing isolates them, so their paths are relative, and their Python is a virtua
 import asyncio
 import contextlib
 import functools
+import shutil
 import socket
 import subprocess
 import sys
@@ -56,7 +57,8 @@ def _make_image(root, python):
     (root / "env/pyvenv.cfg").write_text(
         f"home = {real.parent}\ninclude-system-site-packages = false\n"
     )
-    (site / "libraries.pth").write_text(libraries)
+    # These Pythons live for a moment, and collecting garbage would take a quarter of it.
+    (site / "libraries.pth").write_text(f"{libraries}\nimport gc; gc.disable()\n")
     for name in ("python", "python3"):
         (root / "env/bin" / name).symlink_to(real)
     (pytest := root / "env/bin/pytest").write_text(
@@ -70,6 +72,7 @@ def _make_image(root, python):
         **dict.fromkeys(("PATH", "OWN_PATH"), f"{root}/env/bin:{root}/system/bin"),
         "HOME": str(root / "home"),
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        "PYTEST_ADDOPTS": "-p no:unraisableexception",  # which collects it all the same
         "LC_ALL": "C.UTF-8",
     }
 
@@ -97,7 +100,7 @@ async def sandbox(spec, python=sys.executable):
         try:
             while not _listens(port):
                 assert process.returncode is None
-                await asyncio.sleep(0.005)
+                await asyncio.sleep(0.001)
             async with new_session() as session:
                 agent = Agent(Link(session, URL(f"http://127.0.0.1:{port}")).below("v1", _TOKEN))
                 checkpoints = AsyncMock(being_taken=lambda _: contextlib.nullcontext())
@@ -107,7 +110,7 @@ async def sandbox(spec, python=sys.executable):
                 env = variables("desk", spec, 0)
                 yield Stages(agent, "desk", spec, env, Progress(), namespaces, checkpoints, Mock())
                 if (grader := await agent.report("reward")) and grader.grading.evidence:
-                    subprocess.run(["rm", "-r", Path(grader.grading.evidence).parent], check=True)
+                    shutil.rmtree(Path(grader.grading.evidence).parent)
         finally:
             process.kill()
             await process.wait()
@@ -115,6 +118,12 @@ async def sandbox(spec, python=sys.executable):
 
 def spec_of(acts, **fields):
     return episode_spec({"image": "none", "command": acts, **fields})
+
+
+async def build_image(stages, script):
+    """Makes files that the image would have had: unlike setup's, no later write waits on them."""
+    await stages.agent.start("image", policy_command(spec_of(script), {}))
+    await stages.agent.wait("image", 60, bool)
 
 
 async def hand_over(policy, grader):

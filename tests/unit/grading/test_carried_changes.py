@@ -1,5 +1,6 @@
 """`reward.fresh`: the grader's sandbox ends up as the policy's, and only changes travel."""
 
+import asyncio
 import io
 import tarfile
 
@@ -7,8 +8,8 @@ import pytest
 
 from rollcage.agent_client.link import Refused
 from rollcage.api.agent import POLICY
+from rollcage.clock import utc_now
 from rollcage.controllers.results import collect
-from rollcage.controllers.runtime.cluster import now
 from tests.support import desk
 
 SETUP = """
@@ -62,10 +63,11 @@ async def sent_by(stages):
 
 @pytest.mark.parametrize("edit", EDITS)
 async def test_an_edit_arrives_as_it_was_made(edit):
-    spec = spec_of(EDITS[edit][0])
+    spec = spec_of(EDITS[edit][0]).replace(setup=None)
     async with desk.sandbox(spec) as policy, desk.sandbox(desk.graders_spec(spec)) as grader:
+        await asyncio.gather(*(desk.build_image(each, SETUP) for each in (grader, policy)))
         assert [(await each.prepare(60)).ending for each in (grader, policy)] == [None, None]
-        assert (await policy.run_policy(now(), 0)).exit_code == 0
+        assert (await policy.run_policy(utc_now(), 0)).exit_code == 0
         await desk.hand_over(policy, grader)
         await grader.score(0)
         assert await listing(grader) == await listing(policy)
@@ -75,7 +77,7 @@ async def test_an_edit_arrives_as_it_was_made(edit):
 async def test_too_much_that_is_new_is_refused():
     async with desk.sandbox(spec_of("echo . >>big")) as policy:
         await policy.prepare(60)
-        await policy.run_policy(now(), 0)
+        await policy.run_policy(utc_now(), 0)
         with pytest.raises(Refused, match="more than 67108864 bytes"):
             await sent_by(policy)
 
@@ -84,11 +86,10 @@ async def test_too_much_that_is_new_is_refused():
 async def test_a_restored_snapshot_counts_only_for_what_it_changed(is_fork):
     async with desk.sandbox(spec_of("echo z >a; rm -r v1")) as first:
         await first.prepare(60)
-        await first.run_policy(now(), 0)
+        await first.run_policy(utc_now(), 0)
         await first.agent.save_snapshot(snapshot := io.BytesIO(), 1 << 30, ["src"], [])
     async with desk.sandbox(spec_of("true").replace(setup=None)) as second:
-        await second.agent.start("image", desk.policy_command(desk.spec_of(SETUP), {}))
-        await second.agent.wait("image", 60, bool)
+        await desk.build_image(second, SETUP)
         steps = [second.prepare(60), second.agent.restore(snapshot, ["src"], [])]
         for step in reversed(steps) if is_fork else steps:
             await step
@@ -146,9 +147,8 @@ async def test_a_restored_file_is_the_policys_only_if_it_changed_it(is_fork, act
     spec = desk.spec_of(acts, reward={"command": "pytest", "files": {"test_a.py": test}})
     async with desk.sandbox(spec) as first, desk.sandbox(spec.replace(command=["true"])) as second:
         for stages in (first, second):
-            await stages.agent.start("image", desk.policy_command(desk.spec_of(image), {}))
-            await stages.agent.wait("image", 60, bool)
-        await first.run_policy(now(), 0)
+            await desk.build_image(stages, image)
+        await first.run_policy(utc_now(), 0)
         await first.agent.save_snapshot(snapshot := io.BytesIO(), 1 << 20, ["*"], [])
         steps = [second.prepare(60), second.agent.restore(snapshot, ["*"], [])]
         for step in reversed(steps) if is_fork else steps:
