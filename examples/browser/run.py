@@ -9,7 +9,7 @@ from pathlib import Path
 
 from devtools import new_page
 
-from rollcage import AsyncClient
+from rollcage import AsyncClient, AsyncSandbox
 
 HERE = Path(__file__).parent
 DRINKS = ["tea", "coffee"]
@@ -21,7 +21,7 @@ async def model(instruction, screenshot, rollout):
     return GUESSES[rollout]
 
 
-async def policy(box):
+async def policy(box: AsyncSandbox):
     async with new_page(box) as page:
         await page.open("http://127.0.0.1:8000")
         box.transcript.append(screenshot := await page.screenshot())

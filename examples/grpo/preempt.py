@@ -2,6 +2,7 @@
 
 import asyncio
 
+from rollcage.api import names
 from rollcage.demos import preemption
 from rollcage.kube import kinds
 from rollcage.kube.client import Kube
@@ -17,8 +18,9 @@ async def _preempt(box, namespace):
     namespace = namespace or credentials.namespace
     async with Kube(credentials) as kube:
         priority = await kube.apply(preemption.PRIORITY_CLASS)
-        status = (await kube.get(kinds.EPISODE, namespace, box.name))["status"]
-        pod = await kube.get(kinds.POD, namespace, status["attempts"][-1]["pod"])
+        selector = f"{names.EPISODE_LABEL}={box.name}"
+        pods = await kube.list(kinds.POD, namespace, labelSelector=selector)
+        pod = max(pods, key=lambda each: each["metadata"]["creationTimestamp"])
         urgent = await kube.create(preemption.preemptor(pod))
         try:
             await asyncio.to_thread(box.exec, "sleep 60")

@@ -15,7 +15,7 @@ from preempt import preempt
 from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
-from rollcage import Client
+from rollcage import Client, Sandbox
 from rollcage.integrations.trl import SandboxReward
 
 HERE = Path(__file__).parent
@@ -53,7 +53,7 @@ def task_of(row):
     return {"files": {"start.py": row["start"]}, "reward": {"files": files}}
 
 
-def policy(box, completion):
+def policy(box: Sandbox, completion: str):
     body = re.split(r"```|\n(?=\S)", completion)[0]
     box.write_file("solution.py", box.read_file("start.py").decode() + body)
     box.exec("python solution.py", timeout=20)
@@ -71,7 +71,7 @@ class Progress(TrainerCallback):
         print(f"step {step}: rewards {' '.join(rewards)}; preemptions {preemptions}", flush=True)
 
 
-def train(client, model, arguments, folder):
+def train(client: Client, model, arguments, folder):
     to_preempt = not arguments.no_preemption
 
     def unlucky_policy(box, completion):

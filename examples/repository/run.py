@@ -6,7 +6,7 @@ python examples/repository/run.py
 import argparse
 from pathlib import Path
 
-from rollcage import Client
+from rollcage import Client, RewardSpec, Sandbox
 
 HERE = Path(__file__).parent
 RUN_TESTS = "python -B -m unittest discover tests"
@@ -21,7 +21,7 @@ SCRIPTS = {
 }
 
 
-def policy(box):
+def policy(box: Sandbox):
     """Returns whether the tests seem to pass where the policy works."""
     for command in [RUN_TESTS, *list(SCRIPTS.values())[box.rollout], RUN_TESTS]:
         done = box.exec(command, cwd="/repo", interleave=True, timeout=60)
@@ -38,7 +38,7 @@ def main():
     # A large repository belongs in the image.
     project = HERE / "project"
     files = {f"/repo/{p.relative_to(project)}": p.read_text() for p in project.rglob("*.py")}
-    reward = {
+    reward: RewardSpec = {
         "files": {"/grade.py": (HERE / "grade.py").read_text()},
         "command": "cd /repo && python /grade.py",
         # Only the package is carried, so the grader has the tests as they were.

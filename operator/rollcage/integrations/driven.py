@@ -1,4 +1,4 @@
-"""What the adapters share whose framework both drives the sandbox and grades the work."""
+"""Shared by the adapters for frameworks that both drive the sandbox and grade the work."""
 
 import asyncio
 import contextlib
@@ -11,12 +11,14 @@ from rollcage import AsyncClient, AsyncSandbox, InvalidSpec, RollcageError, Sand
 # As a shell reports a command that could not be run, and one that was killed.
 REFUSED, KILLED = 126, 137
 # These frameworks keep time themselves, and the client's lease covers one that dies.
-_BUDGET_SECONDS = 24 * 3600
+BUDGET_SECONDS = 24 * 3600
 _TASK_ID_CHARACTERS = 256
-_NOT_OURS = {"command", "reward", "max_restarts", "maxRestarts"}
+_RESERVED = {"command", "reward", "max_restarts", "maxRestarts"}
 
 
 class Settings(BaseModel):
+    """An adapter's settings: which cluster, and what to add to each sandbox's spec."""
+
     model_config = ConfigDict(extra="forbid")
 
     namespace: str | None = Field(default=None, description="The kubeconfig's, if omitted.")
@@ -28,19 +30,19 @@ class Settings(BaseModel):
 
     @field_validator("sandbox")
     @classmethod
-    def _can_be_driven(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        return drivable(fields)
+    def _has_no_reserved_field(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return refuse_reserved(fields)
 
     @property
     def cluster(self) -> "Cluster":
         return self.namespace, self.kubeconfig, self.context
 
     def spec(self, task_id: str | None = None, **asked: Any) -> dict[str, Any]:
-        """What the framework asks for, laid over `sandbox`. None leaves a field alone."""
-        defaults = {"budget_seconds": _BUDGET_SECONDS}
+        """Merges what the framework asks for into `sandbox`. None leaves a field alone."""
+        defaults = {"budget_seconds": BUDGET_SECONDS}
         if task_id:
             asked["task_id"] = task_id[:_TASK_ID_CHARACTERS]
-        return laid_over(defaults | self.sandbox, asked)
+        return deep_merge(defaults | self.sandbox, asked)
 
 
 Cluster = tuple[str | None, str | None, str | None]
@@ -63,7 +65,7 @@ class SharedClient:
         return client
 
     async def release(self) -> None:
-        """The last to let go closes the client."""
+        """Closes the client if no other adapter uses it."""
         if (key := (asyncio.get_running_loop(), self._cluster)) in _clients:
             client, users = _clients[key]
             users.discard(self)
@@ -72,28 +74,28 @@ class SharedClient:
                 await client.close()
 
 
-def drivable(fields: dict[str, Any]) -> dict[str, Any]:
-    if refused := sorted(fields.keys() & _NOT_OURS):
+def refuse_reserved(fields: dict[str, Any]) -> dict[str, Any]:
+    if refused := sorted(fields.keys() & _RESERVED):
         raise InvalidSpec(
             f"{', '.join(refused)} cannot be set: the framework runs, grades and retries the agent"
         )
     return fields
 
 
-def laid_over(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+def deep_merge(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     merged = dict(under)
     for name, value in over.items():
         if isinstance(value, dict):
-            merged[name] = laid_over(merged.get(name) or {}, value)
+            merged[name] = deep_merge(merged.get(name) or {}, value)
         elif value is not None:
             merged[name] = value
     return merged
 
 
 def penalty(error: Exception) -> float | None:
-    """The reward, if the policy's own doing ended the sandbox. That must not be masked."""
+    """The verdict's reward, if the policy itself ended the sandbox. It must not be masked."""
     result = error.result if isinstance(error, SandboxLost) else None
-    return result.reward if result and result.trainable else None
+    return result.reward if result else None
 
 
 def text(output: bytes) -> str:
@@ -101,6 +103,6 @@ def text(output: bytes) -> str:
 
 
 async def end(box: AsyncSandbox) -> None:
-    """As Completed, not Cancelled. If the cluster is away, the lease or the budget ends it."""
+    """Ends it as Completed, not Cancelled. If the cluster is away, the lease or budget does."""
     with contextlib.suppress(RollcageError):
         await box.finish()

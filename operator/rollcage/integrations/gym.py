@@ -1,17 +1,25 @@
 """An environment with Gymnasium's `reset` and `step`. It does not need Gymnasium."""
 
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, Unpack
 
-from rollcage import Client, InvalidSpec, Result, RollcageError, Sandbox, SandboxLost
+from rollcage import (
+    Client,
+    EpisodeOptions,
+    InvalidSpec,
+    Result,
+    RollcageError,
+    Sandbox,
+    SandboxLost,
+)
 from rollcage.integrations.turns import driven_spec, is_lost, run_for_model
+from rollcage.sdk.options import Unchecked
 
 Info = dict[str, Any]
 
 
 class Turn(NamedTuple):
-    """What an action came to."""
+    """The result of one action."""
 
     observation: Any
     reward: float = 0.0
@@ -25,7 +33,12 @@ class SandboxEnv:
     """
 
     def __init__(
-        self, client: Client, *, max_steps: int | None = None, timeout: float = 60, **spec: Any
+        self,
+        client: Client,
+        *,
+        max_steps: int | None = None,
+        timeout: float = 60,
+        **spec: Unpack[EpisodeOptions],
     ) -> None:
         """`timeout` is for each command. `spec` is as for `client.sandbox`."""
         if max_steps is not None and max_steps < 1:
@@ -48,17 +61,20 @@ class SandboxEnv:
         return ""
 
     def act(self, box: Sandbox, action: Any) -> Turn:
+        """Carries out one action in the sandbox."""
         if action is None:
             return Turn("", terminated=True)
         return Turn(run_for_model(box, action, self._timeout))
 
     def reset(
-        self, *, seed: int | None = None, options: Mapping[str, Any] | None = None
+        self, *, seed: int | None = None, options: EpisodeOptions | Unchecked | None = None
     ) -> tuple[Any, Info]:
-        """`options` replace fields of the spec for this episode. `seed` is $ROLLCAGE_SEED."""
+        """Starts an episode. `options` replace fields of its spec. `seed` is $ROLLCAGE_SEED."""
         spec = driven_spec({**self._spec, **(options or {})})
+        if seed is not None:
+            spec["seed"] = seed
         self.close()
-        box = self._box = self._client.sandbox(**spec | ({} if seed is None else {"seed": seed}))
+        box = self._box = self._client.sandbox(**spec)
         self._is_graded, self._rewards = spec.get("reward") is not None, []
         try:
             self._observation = self.begin(box)
@@ -68,7 +84,7 @@ class SandboxEnv:
         return self._observation, {"episode": box.name}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, Info]:
-        """The last step's `info` has `trainable` and `result`. If not trainable, reward is NaN."""
+        """Acts. The last `info` has `trainable` and `result`. An untrainable reward is NaN."""
         if (box := self._box) is None:
             raise RollcageError("No episode is under way. Call `reset` first.")
         try:

@@ -44,12 +44,16 @@ class GKEPodNotFoundError(RollcageError):
 
 
 class Options(driven.Settings, EnvironmentOptions):  # type: ignore[misc]
+    """What `--ek` can set."""
+
     image: str | None = Field(
         default=None, description="For tasks with no docker_image. {task} is the task's name."
     )
 
 
 class RollcageEnvironment(BaseEnvironment):  # type: ignore[misc]
+    """One Harbor trial's sandbox. Its methods are those of Harbor's BaseEnvironment."""
+
     options_model = Options
     options: Options
 

@@ -42,12 +42,14 @@ _NO_SUCH_USER = re.compile(r'cannot act as user|(user|group) ".*" is not in /etc
 _open: set["RollcageSandbox"] = set()
 
 
-class _Destroyed(Exception):
-    """The model's own doing ended the sandbox, so its sample must still be scored."""
+class _KilledByModel(Exception):
+    """The model itself ended the sandbox, so its sample must still be scored."""
 
 
 @sandboxenv(name="rollcage")
 class RollcageSandbox(SandboxEnvironment):  # type: ignore[misc]
+    """One Inspect sample's sandbox. Its methods are those of Inspect's SandboxEnvironment."""
+
     # The SDK's own sandbox, for ports, folders and jobs: `sandbox().as_type(RollcageSandbox).box`.
     box: AsyncSandbox
 
@@ -114,7 +116,7 @@ class RollcageSandbox(SandboxEnvironment):  # type: ignore[misc]
             raise ValueError("embedded null byte")  # Inspect tells the model by these words
         tail = min(SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE, _MAX_TAIL_BYTES)
         try:
-            with self._watched():
+            with self._handling_loss():
                 done = await self.box.exec(
                     cmd,
                     stdin=input,
@@ -124,7 +126,7 @@ class RollcageSandbox(SandboxEnvironment):  # type: ignore[misc]
                     timeout=timeout or None,
                     output_limit=2 * tail,  # Inspect expects the end alone
                 )
-        except _Destroyed as cause:
+        except _KilledByModel as cause:
             return ExecResult(False, KILLED, "", str(cause))
         except SandboxError as refusal:
             return ExecResult(False, REFUSED, "", str(refusal))
@@ -142,8 +144,8 @@ class RollcageSandbox(SandboxEnvironment):  # type: ignore[misc]
     async def write_file(
         self, file: str, contents: str | bytes, *, user: str | None = None
     ) -> None:
-        # After _Destroyed a scorer goes on to its command, which fails.
-        with contextlib.suppress(_Destroyed), _as_file_errors(file), self._watched():
+        # After _KilledByModel a scorer goes on to its command, which fails.
+        with contextlib.suppress(_KilledByModel), _as_file_errors(file), self._handling_loss():
             await self.box.write_file(file, contents, user=self._user(user))
 
     async def read_file(
@@ -152,9 +154,9 @@ class RollcageSandbox(SandboxEnvironment):  # type: ignore[misc]
         limit = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
         with _as_file_errors(file):
             try:
-                with self._watched():
+                with self._handling_loss():
                     data = await self.box.read_file(file, user=self._user(user), limit=limit)
-            except (_Destroyed, rollcage.NotADirectory) as cause:
+            except (_KilledByModel, rollcage.NotADirectory) as cause:
                 raise FileNotFoundError(f"{file}: {cause}") from None
             except rollcage.LimitExceeded:
                 shown = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR
@@ -168,12 +170,12 @@ class RollcageSandbox(SandboxEnvironment):  # type: ignore[misc]
         return self._config.user if user is None else user
 
     @contextlib.contextmanager
-    def _watched(self) -> Iterator[None]:
+    def _handling_loss(self) -> Iterator[None]:
         try:
             yield
         except (SandboxLost, rollcage.Unreachable, rollcage.AccessDenied) as error:
             if penalty(error) is not None:
-                raise _Destroyed(f"The sandbox is gone. {error}") from None
+                raise _KilledByModel(f"The sandbox is gone. {error}") from None
             self._failure = error
             raise
 

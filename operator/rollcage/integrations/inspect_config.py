@@ -13,16 +13,15 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from rollcage import InvalidSpec
 from rollcage.api.base import Json, explain
+from rollcage.integrations.driven import BUDGET_SECONDS
 from rollcage.integrations.turns import driven_spec
 
 # What Inspect gives a task that configures nothing.
 DEFAULT_IMAGE = "python:3.12-bookworm"
-# Inspect has limits of its own, and a sample can wait hours for its model.
-_BUDGET_SECONDS = 24 * 3600
 _BUILD_IT = "Rollcage builds no images. Build and push it, and name it in rollcage.yaml."
 _VARIABLE = re.compile(r"\$(?:(\$)|(\w+)|\{(\w+)(?:(:?-)([^}]*))?\}|\{)")
 _ONLY_WAITS = re.compile(r"((/bin/)?(ba)?sh -c )?(tail -[fF] /dev/null|sleep (infinity|inf))")
-_MAKES_NO_DIFFERENCE = {"init", "stop_grace_period", "pull_policy", "x-default", "x-local"}
+_IGNORED_KEYS = {"init", "stop_grace_period", "pull_policy", "x-default", "x-local"}
 
 
 class RollcageConfig(BaseModel):
@@ -39,7 +38,8 @@ class RollcageConfig(BaseModel):
         return hash(self.model_dump_json())
 
     def spec(self) -> Json:
-        spec = driven_spec(self.model_extra or {}, _BUDGET_SECONDS)
+        """The keywords for `client.sandbox`, validated."""
+        spec = driven_spec(self.model_extra or {}, BUDGET_SECONDS)
         if spec.get("reward"):
             raise InvalidSpec("reward: under Inspect, the task's scorer gives the score")
         return spec
@@ -101,7 +101,7 @@ def _from_compose(compose: Json, metadata: Mapping[str, Any]) -> Json:
         container = {"name": "sandbox", "workingDir": folder}
         fields["pod_template"] = {"spec": {"containers": [container]}}
     own: Json = service.pop("x-rollcage", None) or {}
-    left = service.keys() - _MAKES_NO_DIFFERENCE
+    left = service.keys() - _IGNORED_KEYS
     if lacking := sorted(name for name in left if not name.startswith("x-")):
         raise InvalidSpec(f"{', '.join(lacking)}: a Rollcage sandbox has no such setting")
     return {name: value for name, value in fields.items() if value} | own

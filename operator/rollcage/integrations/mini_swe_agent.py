@@ -32,6 +32,8 @@ class Config(driven.Settings):
 
 
 class RollcageEnvironment:
+    """One rollout's sandbox, with the methods of mini's Docker environment. It takes `Config`."""
+
     def __init__(self, **config: Any) -> None:
         self.config = Config(**config)
         # Set once the cluster has failed this rollout, which must then not be scored.
@@ -39,7 +41,7 @@ class RollcageEnvironment:
         spec = self.config.spec(self.config.task_id, image=self.config.image)
         self.box = _client(self.config.cluster).sandbox(**spec)
         # Mini never closes an environment.
-        self._ending = weakref.finalize(self, _end_from_anywhere, self.box)
+        self._ending = weakref.finalize(self, _end_from_any_thread, self.box)
         if self.config.cwd:
             self.box.exec(["mkdir", "-p", "--", self.config.cwd])
         if self.box.exec([*self.config.interpreter, ""]).exit_code == 127:
@@ -122,7 +124,7 @@ def _end(box: Sandbox) -> None:
         box.finish()
 
 
-def _end_from_anywhere(box: Sandbox) -> None:
+def _end_from_any_thread(box: Sandbox) -> None:
     """The garbage collector may run on the client's own thread, which cannot wait for itself."""
     if threading.current_thread() is threading.main_thread():
         _end(box)

@@ -39,23 +39,26 @@ class SandboxGone(RollcageError, SandboxCreateError):  # type: ignore[misc]
 
 
 class Settings(driven.Settings):
-    # Sandboxes outlive the process that created them, until their `ttl_s`.
+    """With `detached`, sandboxes outlive the process that created them, until their `ttl_s`."""
+
     detached: bool = False
 
 
 @dataclass
-class _Held:
+class _OpenBox:
     box: AsyncSandbox
     tunnels: dict[int, AsyncTunnel] = field(default_factory=dict)
 
 
 class RollcageProvider:
+    """Creates and drives sandboxes. Its methods are those of NeMo Gym's provider protocol."""
+
     name = "rollcage"
 
     def __init__(self, **settings: Any) -> None:
         self._settings = Settings(**settings)
         self._client = driven.SharedClient(self._settings)
-        self._held: dict[str, _Held] = {}
+        self._held: dict[str, _OpenBox] = {}
 
     async def create(self, spec: SandboxSpec) -> SandboxHandle:
         try:
@@ -91,13 +94,13 @@ class RollcageProvider:
             budget_seconds=spec.ttl_s and math.ceil(spec.ttl_s),
             start_timeout_seconds=spec.ready_timeout_s and math.ceil(spec.ready_timeout_s),
         )
-        wanted = driven.laid_over(wanted, driven.drivable(dict(spec.provider_options)))
+        wanted = driven.deep_merge(wanted, driven.refuse_reserved(dict(spec.provider_options)))
         if asked.gpu_type and "pod_template" not in wanted:
             raise InvalidSpec("gpu_type: select its nodes with `pod_template` in provider_options")
         return wanted
 
     def _hold(self, box: AsyncSandbox) -> SandboxHandle:
-        return SandboxHandle(box.name, self.name, self._held.setdefault(box.name, _Held(box)))
+        return SandboxHandle(box.name, self.name, self._held.setdefault(box.name, _OpenBox(box)))
 
     async def serialize_handle(
         self, handle: SandboxHandle, *, scope: str | None = None
@@ -123,13 +126,13 @@ class RollcageProvider:
         timeout_s: float | None = None,
         user: str | int | None = None,
     ) -> SandboxExecResult:
-        held: _Held = handle.raw
+        held: _OpenBox = handle.raw
         try:
             done = await held.box.exec(command, cwd=cwd, env=env, timeout=timeout_s, user=user)
         except (SandboxError, InvalidSpec) as refusal:
             return SandboxExecResult("", str(refusal), driven.REFUSED)
         except RollcageError as error:
-            _raise_unless_deserved(error)
+            _raise_unless_policy_failed(error)
             return SandboxExecResult("", str(error), driven.KILLED)
         stdout, stderr = driven.text(done.stdout), driven.text(done.stderr)
         if done.exit_code is None:
@@ -140,7 +143,7 @@ class RollcageProvider:
         try:
             await handle.raw.box.upload(source_path, target_path)
         except (SandboxLost, Unreachable) as error:
-            _raise_unless_deserved(error)
+            _raise_unless_policy_failed(error)
 
     async def download_file(
         self, handle: SandboxHandle, source_path: str, target_path: Path
@@ -148,12 +151,12 @@ class RollcageProvider:
         try:
             await handle.raw.box.download(source_path, target_path)
         except (SandboxLost, Unreachable) as error:
-            _raise_unless_deserved(error)
+            _raise_unless_policy_failed(error)
             raise FileNotFoundError(f"{source_path} went with its sandbox: {error}") from error
 
     async def endpoint(self, handle: SandboxHandle, port: int) -> SandboxEndpoint:
         """On this machine's loopback, so each process asks for its own."""
-        held: _Held = handle.raw
+        held: _OpenBox = handle.raw
         if port not in held.tunnels:
             held.tunnels[port] = await held.box.forward(port)
         return SandboxEndpoint(held.tunnels[port].url)
@@ -179,7 +182,7 @@ class RollcageProvider:
         await self._client.release()
 
 
-def _raise_unless_deserved(error: RollcageError) -> None:
+def _raise_unless_policy_failed(error: RollcageError) -> None:
     """A sandbox that the agent killed gives failed commands instead, to be scored as such."""
     if driven.penalty(error) is None:
         raise SandboxGone(str(error)) from error

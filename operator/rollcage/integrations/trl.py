@@ -8,20 +8,22 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
-from typing import Any, TypeVar
+from typing import Any, TypeVar, Unpack
 
 from rollcage import (
     AccessDenied,
+    BatchOptions,
     Client,
+    EpisodeOptions,
     InvalidSpec,
     Result,
     Sandbox,
     SandboxLost,
-    StartFailed,
     Unreachable,
 )
-from rollcage.integrations.driven import laid_over
+from rollcage.integrations.driven import deep_merge
 from rollcage.integrations.turns import driven_spec, run_for_model
+from rollcage.sdk.errors import loss_from
 
 T = TypeVar("T")
 Row = dict[str, Any]
@@ -31,28 +33,28 @@ Rewards = list[float | None]
 
 # Threads start only as they are needed, and each waits on one sandbox.
 _THREADS = 4096
-_THE_TRAINERS = {"command", "hold", "name", "rollouts_per_task", "spare_rollouts_per_task", "step"}
+_SET_BY_TRL = {"command", "hold", "name", "rollouts_per_task", "spare_rollouts_per_task", "step"}
 
 
 class _Scorer:
     """A reward function. `results` has the verdicts of its latest call, in the rollouts' order."""
 
-    def __init__(self, client: Client, task: TaskOf | None, spec: Row) -> None:
+    def __init__(self, client: Client, task: TaskOf | None, spec: Mapping[str, Any]) -> None:
         self.__name__ = "rollcage"  # TRL names its metrics by this
         self.results: list[Result] = []
-        self._client, self._task, self._spec = client, task, spec
+        self._client, self._task, self._spec = client, task, dict(spec)
         self._scored: object = None
 
     def __call__(self, **call: Any) -> Rewards:
         if call["completions"] is not self._scored:
             self.results = self._score(call)
-            _stop_if_hopeless(self.results)
+            _raise_if_none_could_run(self.results)
             self._scored = call["completions"]
             if log_metric := call.get("log_metric"):
                 masked = sum(not result.trainable for result in self.results)
                 log_metric("rollcage/masked", masked / len(self.results))
                 log_metric("rollcage/preemptions", sum(r.preemptions for r in self.results))
-        return [result.reward if result.trainable else None for result in self.results]
+        return [result.reward for result in self.results]
 
     def masking(self, other: Callable[..., Any]) -> Callable[..., Any]:
         """Wrap every other reward function in this, or TRL counts a lost sandbox's reward as 0."""
@@ -95,9 +97,9 @@ class SandboxReward(_Scorer):
         policy: Callable[[Sandbox, str], Any],
         *,
         task: TaskOf | None = None,
-        **spec: Any,
+        **spec: Unpack[BatchOptions],
     ) -> None:
-        if taken := sorted(spec.keys() & _THE_TRAINERS):
+        if taken := sorted(spec.keys() & _SET_BY_TRL):
             raise InvalidSpec(f"{', '.join(taken)}: the trainer decides this")
         super().__init__(client, task, spec)
         self._policy = policy
@@ -118,7 +120,7 @@ class SandboxReward(_Scorer):
         def policy(box: Sandbox) -> Any:
             return self._policy(box, texts[places[box.task][box.rollout]])
 
-        spec = _position(call) | self._spec
+        spec = _step_and_evaluation(call) | self._spec
         results: dict[int, Result] = {}
         with ExitStack() as stack:
             steps = [
@@ -199,18 +201,19 @@ class SandboxTools(_Scorer):
         task: TaskOf | None = None,
         timeout: float = 60,
         environment_class: type[SandboxEnvironment] = SandboxEnvironment,
-        **spec: Any,
+        **spec: Unpack[EpisodeOptions],
     ) -> None:
         super().__init__(client, task, spec)
         self.timeout, self._environment_class = timeout, environment_class
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="rollcage-trl")
 
     def environment(self) -> SandboxEnvironment:
+        """A new rollout's environment. Give this method as `environment_factory`."""
         return self._environment_class(self)
 
     def _start(self, row: Row) -> Future[Sandbox]:
         task = self._task_of(row)
-        spec = driven_spec(laid_over(self._spec, {"task_id": task.pop("id"), **task}))
+        spec = driven_spec(deep_merge(self._spec, {"task_id": task.pop("id"), **task}))
         return self._threads.submit(self._client.sandbox, **spec)
 
     def _score(self, call: Row) -> list[Result]:
@@ -225,13 +228,11 @@ def _close(started: Future[Sandbox]) -> None:
         started.result().close()
 
 
-def _stop_if_hopeless(results: list[Result]) -> None:
+def _raise_if_none_could_run(results: list[Result]) -> None:
     """Otherwise the trainer would use its GPUs to the end, on steps that teach nothing."""
-    first = results[0]
-    if all(result.outcome == "StartFailed" for result in results):
-        raise StartFailed(first.outcome, first.reason or "", first.message or "", first)
-    if all(result.reason == "SpendLimit" for result in results):
-        raise SandboxLost(first.outcome, "SpendLimit", first.message or "", first)
+    none_started = all(result.outcome == "StartFailed" for result in results)
+    if none_started or all(result.reason == "SpendLimit" for result in results):
+        raise loss_from(results[0])
 
 
 def _rows(call: Row) -> list[Row]:
@@ -247,7 +248,7 @@ def _text_of(completion: str | list[Row]) -> str:
     return completion if isinstance(completion, str) else completion[-1].get("content") or ""
 
 
-def _position(call: Row) -> Row:
+def _step_and_evaluation(call: Row) -> Row:
     """Where the run stands, for its report."""
     # TRL tells a reward function that it is evaluating in no other way.
     trainer = getattr(call.get("log_metric"), "__self__", None)

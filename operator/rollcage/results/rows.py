@@ -52,7 +52,7 @@ def row(episode: Json) -> Json:
 
 
 async def rows_of(kube: Kube, owner: Json) -> list[Json]:
-    """Of a batch, in the order of its tasks, or of a lone episode."""
+    """The rows of a batch, in the order of its tasks, or the one row of a lone episode."""
     if owner["kind"] == kinds.EPISODE.name:
         return [row(owner)]
     metadata = owner["metadata"]

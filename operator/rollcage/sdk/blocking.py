@@ -5,33 +5,43 @@ import concurrent.futures
 import functools
 import inspect
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Generator,
+    Iterable,
+    Iterator,
+    Sequence,
+)
 from pathlib import Path
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
 from rollcage.errors import InvalidSpec, RollcageError
-from rollcage.sdk._internal import specs
 from rollcage.sdk._internal.connection import Route
 from rollcage.sdk.client import AsyncClient
-from rollcage.sdk.outcomes import Group, Output
-from rollcage.sdk.sandbox.commands import AsyncProcess, Command, ExecOptions
+from rollcage.sdk.options import StreamOptions, Task
+from rollcage.sdk.outcomes import Group, Output, StreamGroup
+from rollcage.sdk.sandbox.commands import AsyncProcess, ExecOptions
 from rollcage.sdk.sandbox.ports import AsyncTunnel
 from rollcage.sdk.sandbox.sandbox import AsyncSandbox, SandboxInfo
 from rollcage.sdk.sandbox.shell import AsyncShell
-from rollcage.sdk.training.check import CheckReport
+from rollcage.sdk.training.group_queue import WaitTimes
 from rollcage.sdk.training.rollout import AsyncPolicy
 from rollcage.sdk.training.run import AsyncRun
 from rollcage.sdk.training.step import AsyncStep, OnError
 from rollcage.sdk.training.stream import AsyncStream
-from rollcage.sdk.verifier import AsyncVerifier
+from rollcage.sdk.verifier import WAIT_SECONDS, AsyncVerifier, Messages
 
 P = ParamSpec("P")
 T = TypeVar("T")
 A = TypeVar("A")
-Timed = TypeVar("Timed", bound=AsyncStep | AsyncStream)
+W = TypeVar("W")
 
 
 class _Loop:
+    """An event loop on a thread of its own."""
+
     def __init__(self) -> None:
         self.is_stopped = False
         self._loop = asyncio.new_event_loop()
@@ -93,6 +103,7 @@ class _Closing(_Wrapper[A]):
         self.close()
 
     def close(self) -> None:
+        """As the async class's `close`. Leaving a `with` block calls it."""
         if not self._loop.is_stopped:
             self._loop.run(self._inner.close)  # type: ignore[attr-defined]
 
@@ -100,14 +111,25 @@ class _Closing(_Wrapper[A]):
 def _blocking(
     method: Callable[Concatenate[A, P], Awaitable[T]],
 ) -> Callable[Concatenate[_Wrapper[A], P], T]:
+    """An async method as a blocking one, with the same signature and docstring."""
+    return _wrapping(method, lambda _, result: result)
+
+
+def _wrapping(
+    method: Callable[Concatenate[A, P], Awaitable[T]], wrap: Callable[[_Loop, T], W]
+) -> Callable[Concatenate[_Wrapper[A], P], W]:
+    """The same, for a method whose result needs a blocking class too."""
+
     @functools.wraps(method)
-    def call(self: _Wrapper[A], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return self._loop.run(lambda: method(self._inner, *args, **kwargs))
+    def call(self: _Wrapper[A], /, *args: P.args, **kwargs: P.kwargs) -> W:
+        return wrap(self._loop, self._loop.run(lambda: method(self._inner, *args, **kwargs)))
 
     return call
 
 
 class Process(_Wrapper[AsyncProcess]):
+    """A command that is running. Iterate over it for its output, as that comes."""
+
     wait = _blocking(AsyncProcess.wait)
     cancel = _blocking(AsyncProcess.cancel)
 
@@ -116,19 +138,23 @@ class Process(_Wrapper[AsyncProcess]):
 
 
 class Shell(_Wrapper[AsyncShell]):
-    exec = _blocking(AsyncShell.exec)
+    """A shell session. Its commands keep their folder, variables and functions."""
 
-    def start(self, command: str, **options: Unpack[ExecOptions]) -> Process:
-        return Process(self._loop, self._loop.run(lambda: self._inner.start(command, **options)))
+    exec = _blocking(AsyncShell.exec)
+    start = _wrapping(AsyncShell.start, Process)
 
 
 class Tunnel(_Closing[AsyncTunnel]):
+    """A local port that leads to a sandbox's, at `host` and `port`, or `url`."""
+
     def __init__(self, loop: _Loop, inner: AsyncTunnel) -> None:
         super().__init__(loop, inner)
         self.host, self.port, self.url = inner.host, inner.port, inner.url
 
 
 class Sandbox(_Closing[AsyncSandbox], SandboxInfo):
+    """A running sandbox. Once it is gone, its calls raise SandboxLost."""
+
     def __init__(self, loop: _Loop, inner: AsyncSandbox) -> None:
         _Closing.__init__(self, loop, inner)
         SandboxInfo.__init__(self, inner._attempt, inner.state, inner.transcript)
@@ -143,16 +169,12 @@ class Sandbox(_Closing[AsyncSandbox], SandboxInfo):
     fork_point = _blocking(AsyncSandbox.fork_point)
     finish = _blocking(AsyncSandbox.finish)
     cancel = _blocking(AsyncSandbox.cancel)
-
-    def start(self, command: Command, **options: Unpack[ExecOptions]) -> Process:
-        return Process(self._loop, self._loop.run(lambda: self._inner.start(command, **options)))
+    start = _wrapping(AsyncSandbox.start, Process)
+    forward = _wrapping(AsyncSandbox.forward, Tunnel)
 
     def shell(self, **options: Unpack[ExecOptions]) -> Shell:
+        """A session in bash, or in sh if there is none. The options are its commands' defaults."""
         return Shell(self._loop, self._inner.shell(**options))
-
-    def forward(self, port: int, *, local_port: int = 0) -> Tunnel:
-        tunnel = self._loop.run(lambda: self._inner.forward(port, local_port=local_port))
-        return Tunnel(self._loop, tunnel)
 
 
 Policy = Callable[[Sandbox], Any]
@@ -166,55 +188,62 @@ def _on_threads(loop: _Loop, policy: Policy | None) -> AsyncPolicy | None:
     return lambda box: _in_thread(functools.partial(policy, Sandbox(loop, box)))
 
 
-class _Timed(_Closing[Timed]):
-    @property
-    def trainer_waited_seconds(self) -> float:
-        return self._inner.trainer_waited_seconds
+class Step(_Closing[AsyncStep], WaitTimes):
+    """One training step's batch. `run` drives its episodes, and yields a group for each task."""
 
-    @property
-    def rollouts_waited_seconds(self) -> float:
-        return self._inner.rollouts_waited_seconds
-
-
-class Step(_Timed[AsyncStep]):
     def __init__(self, loop: _Loop, inner: AsyncStep) -> None:
         super().__init__(loop, inner)
-        self.name, self.tasks = inner.name, inner.tasks
+        self.name, self.tasks, self._queue = inner.name, inner.tasks, inner._queue
         self.cut, self.unfinished = inner.cut, inner.unfinished
 
     ready = _blocking(AsyncStep.ready)
     cancel = _blocking(AsyncStep.cancel)
 
     def run(self, policy: Policy | None = None, *, on_error: OnError = "raise") -> Iterator[Group]:
-        """As AsyncStep.run, with a thread for each episode."""
+        """Releases the batch, and yields each task's group as soon as it has its verdicts.
+
+        `policy` runs on a thread for each episode, and again after a disruption. If it raises, its
+        episode is cancelled. So is the step, unless `on_error` is "mask".
+        """
         groups = self._inner.run(_on_threads(self._loop, policy), on_error=on_error)
         return self._loop.iterate(groups)
 
 
-class Stream(_Timed[AsyncStream]):
+class Stream(_Closing[AsyncStream], WaitTimes):
+    """Yields groups as they finish, and starts new tasks as they do. Iterate over it once."""
+
     def __init__(self, loop: _Loop, inner: AsyncStream) -> None:
         super().__init__(loop, inner)
-        self.cut = inner.cut
+        self.cut, self._queue = inner.cut, inner._queue
 
     @property
     def step(self) -> int:
+        """Set this after each update. A group has the value that it started under."""
         return self._inner.step
 
     @step.setter
     def step(self, step: int) -> None:
         self._inner.step = step
 
-    def __iter__(self) -> Iterator[Group]:
+    def __iter__(self) -> Iterator[StreamGroup]:
         return self._loop.iterate(aiter(self._inner))
 
 
 class Verifier(_Wrapper[AsyncVerifier]):
-    def score(self, text: Any, *, wait: float = 300) -> Any:
-        """As AsyncVerifier.score."""
+    """Scores texts on one GPUVerifierPool. `client.verifier` makes it."""
+
+    @overload
+    def score(self, text: str | Messages, *, wait: float = ...) -> float: ...  # type: ignore[overload-overlap]
+    @overload
+    def score(self, text: Sequence[str], *, wait: float = ...) -> list[float]: ...
+    def score(self, text: Any, *, wait: float = WAIT_SECONDS) -> Any:
+        """Scores a text, a conversation, or each of a list of texts, as AsyncVerifier does."""
         return self._loop.run(lambda: self._inner.score(text, wait=wait))
 
 
 class Run(_Wrapper[AsyncRun]):
+    """A training run's log, and advice on when to stop. `client.run` makes it."""
+
     def __init__(self, loop: _Loop, inner: AsyncRun) -> None:
         super().__init__(loop, inner)
         self.name = inner.name
@@ -225,8 +254,22 @@ class Run(_Wrapper[AsyncRun]):
     advice = _blocking(AsyncRun.advice)
 
 
+def _yielding_steps(
+    method: Callable[Concatenate[A, P], AsyncIterator[AsyncStep]],
+) -> Callable[Concatenate[_Wrapper[A], P], Generator[Step]]:
+    @functools.wraps(method)
+    def call(self: _Wrapper[A], /, *args: P.args, **kwargs: P.kwargs) -> Generator[Step]:
+        for step in self._loop.iterate(method(self._inner, *args, **kwargs)):
+            yield Step(self._loop, step)
+
+    return call
+
+
 class Client(_Closing[AsyncClient]):
-    """As AsyncClient, which describes each call."""
+    """Starts sandboxes and batches in one namespace. Use it with `with`, from any thread.
+
+    It takes the same arguments as AsyncClient, which it runs on a thread of its own.
+    """
 
     def __init__(
         self,
@@ -250,37 +293,42 @@ class Client(_Closing[AsyncClient]):
         )
         super().__init__(_Loop(), inner)
 
-    def sandbox(self, **spec: Any) -> Sandbox:
-        return Sandbox(self._loop, self._loop.run(lambda: self._inner.sandbox(**spec)))
-
-    def attach(self, handle: str, *, adopt: bool = False) -> Sandbox:
-        return Sandbox(self._loop, self._loop.run(lambda: self._inner.attach(handle, adopt=adopt)))
-
-    def batch(self, tasks: Iterable[specs.Task], **spec: Any) -> Step:
-        return Step(self._loop, self._loop.run(lambda: self._inner.batch(tasks, **spec)))
-
-    def check(self, tasks: Iterable[specs.Task], **spec: Any) -> CheckReport:
-        return self._loop.run(lambda: self._inner.check(tasks, **spec))
-
-    def steps(
-        self, batches: Iterable[Iterable[specs.Task]], *, prefetch: int = 1, **spec: Any
-    ) -> Iterator[Step]:
-        for step in self._loop.iterate(self._inner.steps(batches, prefetch=prefetch, **spec)):
-            yield Step(self._loop, step)
+    sandbox = _wrapping(AsyncClient.sandbox, Sandbox)
+    attach = _wrapping(AsyncClient.attach, Sandbox)
+    batch = _wrapping(AsyncClient.batch, Step)
+    check = _blocking(AsyncClient.check)
+    steps = _yielding_steps(AsyncClient.steps)
 
     def stream(
-        self, tasks: Iterable[specs.Task], policy: Policy | None = None, **options: Any
+        self,
+        tasks: Iterable[Task],
+        policy: Policy | None = None,
+        *,
+        in_flight: int,
+        max_waiting: int | None = None,
+        on_error: OnError = "raise",
+        **spec: Unpack[StreamOptions],
     ) -> Stream:
-        inner = self._inner.stream(tasks, _on_threads(self._loop, policy), **options)
+        """Keeps `in_flight` episodes going, and yields groups as they finish.
+
+        Nothing starts while `max_waiting` groups wait for the trainer.
+        """
+        threaded = _on_threads(self._loop, policy)
+        inner = self._inner.stream(
+            tasks, threaded, in_flight=in_flight, max_waiting=max_waiting, on_error=on_error, **spec
+        )
         return Stream(self._loop, inner)
 
     def verifier(self, name: str) -> Verifier:
+        """Scores texts on the GPUVerifierPool of this name."""
         return Verifier(self._loop, self._inner.verifier(name))
 
     def run(self, name: str) -> Run:
+        """The log and the advice of the batches whose `run` is this name."""
         return Run(self._loop, self._inner.run(name))
 
     def close(self) -> None:
+        """Cancels whatever this client started and has not finished, unless it is detached."""
         if not self._loop.is_stopped:
             super().close()
             self._loop.stop()

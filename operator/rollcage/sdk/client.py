@@ -7,7 +7,7 @@ import logging
 import secrets
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Self, Unpack
 
 from rollcage.api.base import Json
 from rollcage.api.resources.batch import BatchSpec
@@ -22,6 +22,7 @@ from rollcage.sdk._internal import specs
 from rollcage.sdk._internal.connection import Connection, Options, Route
 from rollcage.sdk._internal.opening import Opening
 from rollcage.sdk.errors import SandboxLost
+from rollcage.sdk.options import BatchOptions, EpisodeOptions, StreamOptions, Task
 from rollcage.sdk.sandbox.attempt import Attempt, last_attempt, loss_of, verdict_as_loss
 from rollcage.sdk.sandbox.sandbox import HANDLE_VERSION, AsyncSandbox
 from rollcage.sdk.training.check import CheckReport, check
@@ -39,6 +40,13 @@ _CHECK_NAME_CHARACTERS = 32
 
 
 class AsyncClient:
+    """Starts sandboxes and batches in one namespace. Use it with `async with`.
+
+    It logs in with a kubeconfig, or with its pod's service account. What it started is cancelled
+    when it closes, or `lease_seconds` after its process dies. A call retries for
+    `patience_seconds` while nothing answers it.
+    """
+
     def __init__(
         self,
         namespace: str | None = None,
@@ -50,7 +58,6 @@ class AsyncClient:
         lease_seconds: int = 60,
         patience_seconds: float = 180,
     ) -> None:
-        """`patience_seconds` is how long a call tries again while nothing answers it."""
         self._options = Options(
             namespace, kubeconfig, context, route, gateway_url, lease_seconds, patience_seconds
         )
@@ -73,13 +80,12 @@ class AsyncClient:
             finally:
                 await self._connection.close()
 
-    def sandbox(
-        self, *, name: str | None = None, detached: bool = False, **spec: Any
-    ) -> Opening[AsyncSandbox]:
-        """A new sandbox, once it is set up. `spec` has an EpisodeSandbox's fields in snake case.
+    def sandbox(self, **spec: Unpack[EpisodeOptions]) -> Opening[AsyncSandbox]:
+        """Starts a sandbox, and waits until it is set up. The keywords are an EpisodeSandbox's.
 
         A `detached` one outlives this client, until its budget is spent.
         """
+        name, detached = spec.pop("name", None), spec.pop("detached", False)
         wanted = specs.episode_spec(spec)
 
         async def start() -> AsyncSandbox:
@@ -88,7 +94,7 @@ class AsyncClient:
             episode = await connection.create(kinds.EPISODE, given, wanted.to_json(), detached)
             connection.episodes.put(episode)
             try:
-                return await _once_running(connection, episode)
+                return await _wait_until_running(connection, episode)
             except (asyncio.CancelledError, Unreachable):
                 connection.spawn(connection.cancel(episode, "its trainer stopped waiting for it"))
                 raise
@@ -96,7 +102,7 @@ class AsyncClient:
         return Opening(start())
 
     def attach(self, handle: str, *, adopt: bool = False) -> Opening[AsyncSandbox]:
-        """The sandbox of a `handle`, or an episode's current one by the episode's name.
+        """Opens the sandbox of a `handle`, or an episode's current one by the episode's name.
 
         With `adopt`, it now ends with this client, and no longer with the one that started it.
         """
@@ -118,39 +124,44 @@ class AsyncClient:
                 await connection.adopt(episode)
             if "nonce" in wanted:
                 return await AsyncSandbox.of(Attempt(connection, episode))
-            return await _once_running(connection, episode)
+            return await _wait_until_running(connection, episode)
 
         return Opening(attach())
 
     def batch(
         self,
-        tasks: Iterable[specs.Task],
+        tasks: Iterable[Task],
         *,
         name: str | None = None,
         detached: bool = False,
-        **spec: Any,
+        hold: bool = False,
+        **spec: Unpack[BatchOptions],
     ) -> Opening[AsyncStep]:
-        """Starts a step. `spec` has a RolloutBatch's fields, and its template's, in snake case."""
-        wanted = specs.batch_spec(tasks, spec)
+        """Starts a training step. The keywords are a RolloutBatch's fields, and its template's.
+
+        With `hold`, the sandboxes are set up, and their budgets do not start until `step.run`.
+        """
+        wanted = specs.batch_spec(tasks, {**spec, "hold": hold})
         number = "" if wanted.step is None else f"{wanted.step}-"
         return self._open(wanted, name or f"step-{number}{secrets.token_hex(4)}", detached)
 
     async def check(
         self,
-        tasks: Iterable[specs.Task],
+        tasks: Iterable[Task],
         *,
         name: str | None = None,
         repeats: int = DEFAULT_REPEATS,
         labels: Mapping[str, str] | None = None,
         note: Callable[[str], None] = logger.info,
-        **spec: Any,
+        **spec: Unpack[BatchOptions],
     ) -> CheckReport:
         """Runs each task with no policy, `repeats` times with its `solution`, and with cheats.
 
         `spec` is as for `batch`. The batches get `labels`, such as Kueue's, and belong to no run.
         `note` is told of progress.
         """
-        if spec.pop("detached", False):
+        fields: Json = dict(spec)
+        if fields.pop("detached", False):
             raise InvalidSpec("detached: a check ends with its client")
         prefix = (name or "check")[:_CHECK_NAME_CHARACTERS].rstrip("-.")
 
@@ -158,18 +169,18 @@ class AsyncClient:
             given = f"{prefix}-{batch.policy}-{secrets.token_hex(4)}"
             return self._open(batch.spec, given, False, {"labels": dict(labels or {})})
 
-        return await check(start, specs.batch_spec(tasks, spec), repeats, note)
+        return await check(start, specs.batch_spec(tasks, fields), repeats, note)
 
     async def steps(
         self,
-        batches: Iterable[Iterable[specs.Task]],
+        batches: Iterable[Iterable[Task]],
         *,
         prefetch: int = 1,
         carry: bool = False,
         max_carries: int = 8,
-        **spec: Any,
+        **spec: Unpack[BatchOptions],
     ) -> AsyncGenerator[AsyncStep, None]:
-        """A step for each list of tasks, with the next `prefetch` set up and held meanwhile.
+        """Yields a step for each list of tasks, while the next `prefetch` are set up and held.
 
         Their `step` counts up from the one given, or from 0. With `carry`, a step's `unfinished`
         tasks lead the next one that has not been set up yet. It raises after a step that the
@@ -180,7 +191,7 @@ class AsyncClient:
         if own := sorted(spec.keys() & {"name", "hold", "detached"}):
             raise InvalidSpec(f"{own[0]}: `steps` sets this itself")
         backlog = Backlog(max_carries if carry else 0)
-        each = steps(await self._connect(), self.batch, batches, prefetch, backlog, spec)
+        each = steps(await self._connect(), self.batch, batches, prefetch, backlog, dict(spec))
         async with contextlib.aclosing(each):
             async for step in each:
                 yield step
@@ -193,18 +204,19 @@ class AsyncClient:
         in_flight: int,
         max_waiting: int | None = None,
         on_error: OnError = "raise",
-        **spec: Any,
+        **spec: Unpack[StreamOptions],
     ) -> AsyncStream:
         """Keeps `in_flight` episodes going, and yields groups as they finish.
 
         Nothing starts while `max_waiting` groups wait for the trainer: by default, as many as fit
         in flight.
         """
-        run = self.run(spec["run"]) if spec.get("run") else None
+        run = self.run(name) if (name := spec.get("run")) else None
         limits: Json = {"in_flight": in_flight, "max_waiting": max_waiting, "on_error": on_error}
-        return AsyncStream(self.batch, run, tasks, policy, spec=spec, **limits)
+        return AsyncStream(self.batch, run, tasks, policy, spec=dict(spec), **limits)
 
     def verifier(self, name: str) -> AsyncVerifier:
+        """Scores texts on the GPUVerifierPool of this name."""
         return AsyncVerifier(self._connect, name)
 
     def run(self, name: str) -> AsyncRun:
@@ -238,7 +250,7 @@ class AsyncClient:
         return self._connection
 
 
-async def _once_running(connection: Connection, episode: Json) -> AsyncSandbox:
+async def _wait_until_running(connection: Connection, episode: Json) -> AsyncSandbox:
     def has_begun(current: Json) -> bool:
         return "startedAt" in last_attempt(current)
 
@@ -246,7 +258,7 @@ async def _once_running(connection: Connection, episode: Json) -> AsyncSandbox:
         return has_begun(current) or current["status"].get("reason") == Reason.IMAGE_PULL
 
     name = episode["metadata"]["name"]
-    # An operator would have said something by then, if only that the episode waits.
+    # By then a running operator has written a status, even if the episode still waits.
     seconds = episode["spec"]["startTimeoutSeconds"] + connection.options.patience_seconds
     try:
         async with asyncio.timeout(seconds):

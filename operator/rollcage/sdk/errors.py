@@ -12,16 +12,25 @@ RollcageError
     └── UnsafeArchive
 """
 
+from typing import Literal
+
 from rollcage.agent_client.link import Refused
 from rollcage.errors import RollcageError
-from rollcage.sdk.outcomes import Result
+from rollcage.sdk.outcomes import Outcome, Reason, Result
+
+# A verdict's reason, or its outcome if it has none. The last four are for a loss with no verdict.
+LossReason = Reason | Outcome | Literal["NotFound", "Ended", "Replaced", "ClientClosed"]
 
 
 class SandboxLost(RollcageError):
-    """`result` is the episode's verdict, or None if it has none yet, as when it restarts."""
+    """The sandbox is gone. `result` is its episode's verdict, or None if there is none yet."""
 
     def __init__(
-        self, outcome: str | None, reason: str, message: str, result: Result | None = None
+        self,
+        outcome: Outcome | None,
+        reason: LossReason,
+        message: str,
+        result: Result | None = None,
     ) -> None:
         super().__init__(outcome, reason, message, result)
         self.outcome, self.reason, self.message, self.result = outcome, reason, message, result
@@ -75,5 +84,11 @@ _BY_CODE: dict[str, type[SandboxError]] = {
 }
 
 
-def translated(refused: Refused) -> SandboxError:
+def loss_from(result: Result) -> SandboxLost:
+    kind = StartFailed if result.outcome == "StartFailed" else SandboxLost
+    message = result.message or "the episode has ended"
+    return kind(result.outcome, result.reason or result.outcome, message, result)
+
+
+def from_refusal(refused: Refused) -> SandboxError:
     return _BY_CODE.get(refused.code, SandboxError)(str(refused))

@@ -1,20 +1,39 @@
-"""What commands, episodes and groups of episodes come to."""
+"""The results of commands, episodes and groups of episodes.
+
+The Literals and TypedDicts mirror `rollcage.api`, so that results are plain JSON values that mypy
+can check. tests/unit/sdk/test_types.py fails if the two differ.
+"""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Required, Self, TypedDict
 
 from rollcage.api.base import Json
-from rollcage.api.verdicts import Outcome, Reason
+from rollcage.rules.batch import groups
+
+Outcome = Literal[
+    "Completed", "PolicyFailed", "BudgetExceeded", "Disrupted", "StartFailed", "ScoringFailed",
+    "Cancelled",
+]  # fmt: skip
+Reason = Literal[
+    "OutOfMemory", "DiskExceeded", "Crashed", "RewardTimeout", "InvalidReward", "InvalidSubmission",
+    "Tampered", "Preempted", "Evicted", "NodeLost", "PodDeleted", "Unobserved", "GpuUnhealthy",
+    "ImagePull", "RuntimeClassMissing", "Unschedulable", "SetupFailed", "RestoreFailed",
+    "ContainerFailed", "StartTimeout", "InvalidSpec", "Forbidden", "BrokenGrader",
+    "VerifierUnavailable", "InvalidScore", "RewardFilesMissing", "GraderUnavailable", "Abstained",
+    "Straggler", "Requested", "LeaseExpired", "SpendLimit", "GatewayOutage",
+]  # fmt: skip
 
 
 class Output(NamedTuple):
+    """A piece of a running command's output."""
+
     stream: Literal["stdout", "stderr"]
     data: bytes
 
 
 @dataclass(frozen=True)
 class ExecResult:
-    """`exit_code` is None if the command was stopped: it `timed_out`, or was `cancelled`."""
+    """How a command ended. `exit_code` is None if it `timed_out` or was `cancelled`."""
 
     exit_code: int | None
     stdout: bytes
@@ -27,64 +46,116 @@ class ExecResult:
     seconds: float = 0
 
 
+class AttemptStatus(TypedDict, total=False):
+    """One pod of an episode, as in `status.attempts[]`. Times are in RFC 3339."""
+
+    pod: Required[str]
+    podUid: str
+    node: str
+    address: str
+    nonce: str
+    pool: str
+    imageDigest: str
+    createdAt: str
+    replacedAt: str
+    readyAt: str
+    startedAt: str
+    policyEndedAt: str
+    endedAt: str
+    resumedFrom: str
+    resumedDigest: str
+    resumedSeconds: float
+    afresh: bool
+    lostSeconds: float
+    exitCode: int
+    overBudget: bool
+    submissionStored: bool
+    graderPreemptions: int
+    outcome: Outcome
+    reason: Reason
+    message: str
+    output: str
+    rewardOutput: str
+
+
+class GraderTests(TypedDict):
+    """How the grader's tests went, as in `status.tests`."""
+
+    passed: int
+    total: int
+    notPassed: list[str]
+
+
 @dataclass(frozen=True)
 class Result:
-    """An episode's verdict. Train on it only if it is `trainable`."""
+    """An episode's verdict. Train on it only if it is `trainable`. If not, `reward` is None."""
 
     episode: str
     task: str
     rollout: int
-    outcome: str
-    reason: str | None = None
+    outcome: Outcome
+    reason: Reason | None = None
     message: str | None = None
     reward: float | None = None
     trainable: bool = False
     seed: int = 0
     preemptions: int = 0
     restarts: int = 0
-    attempts: list[Json] = field(default_factory=list, repr=False)
+    attempts: list[AttemptStatus] = field(default_factory=list, repr=False)
     # From the last run of the trainer's policy: what it returned, noted and raised.
     value: Any = field(default=None, repr=False)
     transcript: list[Any] = field(default_factory=list, repr=False)
     error: Exception | None = None
     # Every named reward, if the grader's file had several.
     rewards: dict[str, float] = field(default_factory=dict, repr=False)
-    # {passed, total, notPassed}, if the grader ran tests.
-    tests: Json | None = field(default=None, repr=False)
+    tests: GraderTests | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, row: Json) -> Self:
-        """A row with no verdict is that of an episode that was deleted."""
+        """From an episode's row. A row with no verdict is that of an episode that was deleted."""
         known = {name: value for name, value in row.items() if name in cls.__dataclass_fields__}
         if row.get("outcome") is None:
-            known |= {"outcome": Outcome.CANCELLED.value, "reason": Reason.REQUESTED.value}
-            known |= {"message": "the episode was deleted"}
+            known.update(outcome="Cancelled", reason="Requested", message="the episode was deleted")
         return cls(**known)
+
+    @property
+    def policy_output(self) -> str:
+        """The end of what setup or the policy printed in the last attempt. Untrusted text."""
+        return self.attempts[-1].get("output", "") if self.attempts else ""
+
+    @property
+    def grader_output(self) -> str:
+        """The end of what the grader printed in the last attempt. Untrusted text."""
+        return self.attempts[-1].get("rewardOutput", "") if self.attempts else ""
 
 
 @dataclass(frozen=True)
 class Group:
-    """A task's `rollouts_per_task` rollouts, in their order. With spares, the trainable ones."""
+    """A task's `rollouts_per_task` results, in order. With extra rollouts, the trainable ones."""
 
     task: str
     results: list[Result]
-    # The other rollouts of a task that had spares. None of them is trainable.
+    # The task's other rollouts, if it had `spare_rollouts_per_task`. None of them is trainable.
     spares: list[Result] = field(default_factory=list, repr=False)
     step: int | None = None
 
-    @classmethod
-    def of(cls, task: str, rollouts: list[Result], size: int, step: int | None) -> Self:
-        ranked = sorted(rollouts, key=lambda result: (not result.trainable, result.rollout))
-        return cls(task, sorted(ranked[:size], key=lambda r: r.rollout), ranked[size:], step)
-
     @property
     def whole(self) -> bool:
-        return all(self.trainable)
+        """Whether the task has its `rollouts_per_task` trainable results."""
+        return groups.tally(len(self.results), len(self.spares), self.trainable).is_whole
 
     @property
     def rewards(self) -> list[float | None]:
+        """Each result's reward."""
         return [result.reward for result in self.results]
 
     @property
     def trainable(self) -> list[bool]:
+        """Whether each result may be trained on."""
         return [result.trainable for result in self.results]
+
+
+class StreamGroup(Group):
+    """A stream's group. `step` is what the stream's was when the group started."""
+
+    step: int

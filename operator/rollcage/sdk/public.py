@@ -27,8 +27,30 @@ from rollcage.sdk.errors import (
     StartFailed,
     UnsafeArchive,
 )
-from rollcage.sdk.outcomes import ExecResult, Group, Output, Result
-from rollcage.sdk.sandbox.commands import AsyncProcess
+from rollcage.sdk.options import (
+    BatchOptions,
+    CheckpointSpec,
+    EpisodeOptions,
+    NetworkSpec,
+    ResourcesSpec,
+    RewardSpec,
+    SandboxOptions,
+    StartFrom,
+    StreamOptions,
+    TaskSpec,
+)
+from rollcage.sdk.outcomes import (
+    AttemptStatus,
+    ExecResult,
+    GraderTests,
+    Group,
+    Outcome,
+    Output,
+    Reason,
+    Result,
+    StreamGroup,
+)
+from rollcage.sdk.sandbox.commands import AsyncProcess, ExecOptions
 from rollcage.sdk.sandbox.ports import AsyncTunnel
 from rollcage.sdk.sandbox.sandbox import AsyncSandbox
 from rollcage.sdk.sandbox.shell import AsyncShell
@@ -40,9 +62,12 @@ from rollcage.sdk.verifier import AsyncVerifier
 
 __all__ = [
     "AccessDenied", "Advice", "AsyncClient", "AsyncProcess", "AsyncRun", "AsyncSandbox",
-    "AsyncShell", "AsyncStep", "AsyncStream", "AsyncTunnel", "AsyncVerifier", "CheckReport",
-    "Client", "ExecResult", "FileNotFound", "Group", "InvalidSpec", "IsADirectory", "LimitExceeded",
-    "NotADirectory", "Output", "PermissionDenied", "Process", "Result", "RollcageError", "Run",
-    "Sandbox", "SandboxError", "SandboxLost", "Shell", "Soundness", "StartFailed", "Step", "Stream",
-    "TaskCheck", "TaskCut", "Trial", "Tunnel", "Unreachable", "UnsafeArchive", "Verifier",
+    "AsyncShell", "AsyncStep", "AsyncStream", "AsyncTunnel", "AsyncVerifier", "AttemptStatus",
+    "BatchOptions", "CheckReport", "CheckpointSpec", "Client", "EpisodeOptions", "ExecOptions",
+    "ExecResult", "FileNotFound", "GraderTests", "Group", "InvalidSpec", "IsADirectory",
+    "LimitExceeded", "NetworkSpec", "NotADirectory", "Outcome", "Output", "PermissionDenied",
+    "Process", "Reason", "ResourcesSpec", "Result", "RewardSpec", "RollcageError", "Run", "Sandbox",
+    "SandboxError", "SandboxLost", "SandboxOptions", "Shell", "Soundness", "StartFailed",
+    "StartFrom", "Step", "Stream", "StreamGroup", "StreamOptions", "TaskCheck", "TaskCut",
+    "TaskSpec", "Trial", "Tunnel", "Unreachable", "UnsafeArchive", "Verifier",
 ]  # fmt: skip

@@ -24,11 +24,13 @@ _TEXTS_IN_A_REQUEST = 64
 _REQUESTS_AT_ONCE = 8
 # Longer than the gateway waits for a pool.
 _SILENCE_SECONDS = 130
-_WAIT_SECONDS = 300
+WAIT_SECONDS = 300
 _WAKE_EVERY_SECONDS = 5
 
 
 class AsyncVerifier:
+    """Scores texts on one GPUVerifierPool. `client.verifier` makes it."""
+
     def __init__(self, connect: Callable[[], Awaitable[Connection]], name: str) -> None:
         self.name, self._connection = name, connect
         self._link: Link | None = None
@@ -40,9 +42,9 @@ class AsyncVerifier:
     @overload
     async def score(self, text: Sequence[str], *, wait: float = ...) -> list[float]: ...
     async def score(
-        self, text: str | Messages | Sequence[str], *, wait: float = _WAIT_SECONDS
+        self, text: str | Messages | Sequence[str], *, wait: float = WAIT_SECONDS
     ) -> float | list[float]:
-        """Of a text, of a conversation, or of each of a list of texts.
+        """Scores a text, a conversation, or each of a list of texts.
 
         `wait` is how long the pool may stay unavailable, as while it starts from zero.
         """

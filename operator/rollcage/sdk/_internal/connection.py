@@ -39,6 +39,8 @@ _WATCH_CHECK_SECONDS = 5
 
 @dataclass(frozen=True)
 class Options:
+    """The client's arguments, validated."""
+
     namespace: str | None
     kubeconfig: str | Path | None
     context: str | None
@@ -63,6 +65,8 @@ class Options:
 
 
 class Connection:
+    """A client's link to the API server and the gateway, and the objects that end with it."""
+
     def __init__(self, options: Options, credentials: Credentials) -> None:
         self.options, self.id = options, secrets.token_hex(8)
         self.kube, self.session = Kube(credentials), new_session()
@@ -114,7 +118,7 @@ class Connection:
         return task
 
     async def api(self, request: Callable[[], Awaitable[T]]) -> T:
-        """Rides out an outage of the API server, and translates its refusals."""
+        """Retries while the API server is away, and turns its refusals into the SDK's errors."""
         give_up_at = monotonic() + self.options.patience_seconds
         while True:
             try:
@@ -177,7 +181,7 @@ class Connection:
         await self.watch(everything=label(obj, names.CLIENT_LABEL) != self.id)
 
     async def watch(self, everything: bool) -> None:
-        """Of the episodes that this client created, until it needs one that it did not."""
+        """Watches this client's episodes, or with `everything` all the namespace's from now on."""
         async with self._setting_up:
             if self._watch and (self._watch[0] or not everything):
                 return
@@ -197,7 +201,7 @@ class Connection:
             self.episodes.put(episode)
 
     def subscribe(self, uid: str, listener: Listener) -> Callable[[], None]:
-        """To an episode, or to all of a batch's. Returns the way to stop."""
+        """Listens to an episode, or to all of a batch's. Returns a function that unsubscribes."""
         (listeners := self._subscribers.setdefault(uid, set())).add(listener)
 
         def stop() -> None:
@@ -208,7 +212,7 @@ class Connection:
         return stop
 
     async def episode_when(self, episode: Json, holds: Callable[[Json], bool]) -> Json:
-        """Its state once that holds or it has a verdict, or its last state if it is deleted."""
+        """Waits until the episode meets `holds`, has a verdict or is deleted, and returns it."""
         latest, done = episode, asyncio.Event()
 
         def on_change(_: Json | None, new: Json | None) -> None:
@@ -227,7 +231,7 @@ class Connection:
         return latest
 
     async def wait_for(self, news: asyncio.Event) -> None:
-        """For what only the watch can bring, so it fails if that stays broken."""
+        """Waits for an event that the watch sets. It fails if the watch stays broken."""
         while not news.is_set():
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_WATCH_CHECK_SECONDS):

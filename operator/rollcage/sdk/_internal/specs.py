@@ -1,4 +1,4 @@
-"""Turns keyword arguments into specs."""
+"""Turns the keyword arguments of sdk/options.py into validated specs."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -11,9 +11,9 @@ from rollcage.api.resources.batch import BatchSpec
 from rollcage.api.resources.episode import EpisodeSpec
 from rollcage.api.sandbox.commands import COMMAND_FIELDS, for_shell
 from rollcage.errors import InvalidSpec
+from rollcage.sdk.options import Task
 
 M = TypeVar("M", bound=Model)
-Task = Mapping[str, Any] | str | int
 
 # What a client creates would otherwise pile up. The results store keeps the results.
 _TTL = {"ttl_seconds_after_finished": 600}
@@ -40,8 +40,8 @@ def task_list(tasks: Iterable[Task]) -> list[Json]:
     return list(map(_task, tasks))
 
 
-def width(fields: Mapping[str, Any]) -> int:
-    """Episodes for each task, whatever the tasks are."""
+def episodes_per_task(fields: Mapping[str, Any]) -> int:
+    """Extra rollouts included."""
     counts = {name: value for name, value in fields.items() if name.endswith("rollouts_per_task")}
     return batch_spec([{"id": "any", "image": "any"}], counts).width
 

@@ -11,12 +11,11 @@ from rollcage.agent_client.link import Refused
 from rollcage.api.agent import POLICY, CommandReport
 from rollcage.api.base import Json
 from rollcage.api.resources.episode import EpisodePhase, EpisodeSpec
-from rollcage.api.verdicts import Outcome
 from rollcage.clock import monotonic
 from rollcage.results.rows import row
 from rollcage.rules.episode.commands import policy_command, variables
 from rollcage.sdk._internal.connection import Connection
-from rollcage.sdk.errors import SandboxLost, StartFailed, translated
+from rollcage.sdk.errors import SandboxLost, from_refusal, loss_from
 from rollcage.sdk.outcomes import Result
 
 # The operator usually gives its verdict within milliseconds of the policy's end.
@@ -35,10 +34,7 @@ def is_up(episode: Json) -> bool:
 
 
 def verdict_as_loss(episode: Json) -> SandboxLost:
-    result = Result.of(row(episode))
-    kind = StartFailed if result.outcome == Outcome.START_FAILED else SandboxLost
-    message = result.message or "the episode has ended"
-    return kind(result.outcome, result.reason or result.outcome, message, result)
+    return loss_from(Result.of(row(episode)))
 
 
 def loss_of(episode: Json, nonce: str) -> SandboxLost | None:
@@ -48,10 +44,12 @@ def loss_of(episode: Json, nonce: str) -> SandboxLost | None:
     for attempt in episode["status"].get("attempts", []):
         if attempt.get("nonce") == nonce:
             return SandboxLost(attempt["outcome"], attempt["reason"], attempt.get("message", ""))
-    return SandboxLost(Outcome.DISRUPTED.value, "Replaced", "the held pod was replaced")
+    return SandboxLost("Disrupted", "Replaced", "the held pod was replaced")
 
 
 class Attempt:
+    """Follows one pod of an episode, and lends out its agent until the pod is gone."""
+
     def __init__(self, connection: Connection, episode: Json) -> None:
         self.connection, self.episode = connection, episode
         self.number: int = episode["status"]["restarts"]
@@ -90,7 +88,7 @@ class Attempt:
             self.raise_loss()
         except Refused as refused:
             if refused.code != "Ended":
-                raise translated(refused) from None
+                raise from_refusal(refused) from None
             await self.raise_ended()
 
     @property
@@ -133,7 +131,7 @@ class Attempt:
     def as_trainer_sees(self, result: Result) -> Result:
         """An overrun is not the policy's if the gateway's absence took much of its budget."""
         is_much = self._outage_seconds > _TOLERATED_OUTAGE * self.episode["spec"]["budgetSeconds"]
-        if not (is_much and result.outcome == Outcome.BUDGET_EXCEEDED):
+        if not (is_much and result.outcome == "BudgetExceeded"):
             return result
         message = f"the gateway was out of reach for {self._outage_seconds:.0f} s of the budget"
         return replace(

@@ -1,4 +1,4 @@
-"""A trainer's checkpoints. Only it knows the moments at which its state fits the files."""
+"""Checkpoints that the trainer takes, since only it knows when its state matches the files."""
 
 import asyncio
 import contextlib
@@ -21,13 +21,13 @@ from rollcage.sdk.sandbox.attempt import Attempt, last_attempt
 logger = logging.getLogger(__name__)
 
 _MAX_FORK_POINTS = 64
-# The budget runs meanwhile.
+# Short, because the episode's budget runs while the store is retried.
 _STORE_SECONDS = 2
-_REST_AFTER_OUTAGE_SECONDS = 30
+_PAUSE_AFTER_OUTAGE_SECONDS = 30
 
 
 async def saved_state(attempt: Attempt) -> bytes:
-    """That of the checkpoint whose files the attempt began with."""
+    """The trainer's state in the checkpoint that the attempt resumed from, if any."""
     began = last_attempt(attempt.episode)
     if "resumedFrom" not in began:
         return b""
@@ -52,7 +52,7 @@ async def _read(attempt: Attempt, key: str) -> Opened | None:
 
 
 @dataclass(frozen=True)
-class _Moment:
+class _SavePoint:
     state: bytes
     # How many calls the sandbox had had by then.
     calls: int
@@ -60,6 +60,8 @@ class _Moment:
 
 
 class Checkpointer:
+    """Saves one attempt's checkpoints and fork points to the results store."""
+
     def __init__(self, attempt: Attempt) -> None:
         if not (given := attempt.episode["spec"].get("checkpoint")):
             raise InvalidSpec('this needs checkpoint={"paths": [...]} in the spec')
@@ -67,11 +69,11 @@ class Checkpointer:
         self._saver = checkpoints.Saver(attempt.episode, attempt.number, self._spec)
         self._saving = asyncio.Lock()
         self._tried_at = monotonic()
-        self._moment: _Moment | None = None
+        self._point: _SavePoint | None = None
         self._listening: asyncio.Task[None] | None = None
         self._has_notice = False
         self._fork_points = 0
-        self._resting_until = 0.0
+        self._paused_until = 0.0
 
     async def save(self, value: object, if_due: bool) -> bool:
         if "command" in self._attempt.episode["spec"]:
@@ -82,13 +84,13 @@ class Checkpointer:
             self._warn(error)
             return False
         async with self._saving, self._attempt.agent() as agent:
-            self._moment = _Moment(state, self._attempt.calls_made, monotonic())
-            self._listening = self._listening or self._attempt.spawn(self._heed_notice(agent))
+            self._point = _SavePoint(state, self._attempt.calls_made, monotonic())
+            self._listening = self._listening or self._attempt.spawn(self._save_on_notice(agent))
             is_due = monotonic() - self._tried_at >= (self._spec.every_seconds or 0)
-            is_resting = monotonic() < self._resting_until
-            if ((if_due and not is_due) or is_resting) and not self._has_notice:
+            is_paused = monotonic() < self._paused_until
+            if ((if_due and not is_due) or is_paused) and not self._has_notice:
                 return False
-            return await self._save(agent, self._moment)
+            return await self._save(agent, self._point)
 
     async def fork_point(self, value: object) -> str:
         if self._fork_points >= _MAX_FORK_POINTS:
@@ -101,36 +103,36 @@ class Checkpointer:
                 await self._saver.save_as(store, name, archive, state)
         return name
 
-    async def _heed_notice(self, agent: Agent) -> None:
+    async def _save_on_notice(self, agent: Agent) -> None:
         with contextlib.suppress(RollcageError):
             await agent.notice_within(self._attempt.episode["spec"]["budgetSeconds"])
             self._has_notice = True
             async with self._saving:
                 # Otherwise the files have moved on, and the policy's next checkpoint is the last.
-                if self._has_notice and self._moment and self._is_still(self._moment):
-                    await self._save(agent, self._moment, must_be_still=True)
+                if self._has_notice and self._point and self._is_unchanged_since(self._point):
+                    await self._save(agent, self._point, only_if_unchanged=True)
 
-    def _is_still(self, moment: _Moment) -> bool:
-        return self._attempt.calls_made == moment.calls and not self._attempt.is_busy
+    def _is_unchanged_since(self, point: _SavePoint) -> bool:
+        return self._attempt.calls_made == point.calls and not self._attempt.is_busy
 
-    async def _save(self, agent: Agent, moment: _Moment, must_be_still: bool = False) -> bool:
+    async def _save(self, agent: Agent, point: _SavePoint, only_if_unchanged: bool = False) -> bool:
         """A policy can make this fail, so a failure must not cost it its verdict."""
         attempt, self._tried_at = self._attempt, monotonic()
         try:
             seconds = attempt.seconds_spent(await agent.report(POLICY))
-            seconds -= monotonic() - moment.at
+            seconds -= monotonic() - point.at
             with await self._saver.snapshot(agent) as archive:
-                if must_be_still and not self._is_still(moment):
+                if only_if_unchanged and not self._is_unchanged_since(point):
                     return False
                 store = await attempt.connection.store(_STORE_SECONDS)
-                await self._saver.save(store, archive, moment.state, max(seconds, 0))
+                await self._saver.save(store, archive, point.state, max(seconds, 0))
             is_saved = True
         except (Refused, SandboxError, Unreachable) as error:
             if isinstance(error, Refused) and error.code == "Ended":
                 raise
             if isinstance(error, Unreachable):
                 attempt.note_outage(self._tried_at)
-                self._resting_until = monotonic() + _REST_AFTER_OUTAGE_SECONDS
+                self._paused_until = monotonic() + _PAUSE_AFTER_OUTAGE_SECONDS
             self._warn(error)
             is_saved = False
         if self._has_notice:

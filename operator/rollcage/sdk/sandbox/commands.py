@@ -26,6 +26,8 @@ _STDIN_CHUNK_BYTES = 1 << 20
 
 
 class ExecOptions(TypedDict, total=False):
+    """The keywords of `exec`, `start` and `shell`."""
+
     # Seconds, after which the command and all that it started are killed.
     timeout: float | None
     cwd: str | os.PathLike[str] | None
@@ -78,6 +80,8 @@ def _text(value: object) -> str:
 
 
 class Execution:
+    """Sends one command and its stdin to the agent, and collects its output."""
+
     def __init__(
         self, attempt: Attempt, spec: CommandSpec, stdin: bytes | str | IO[bytes] | None
     ) -> None:
@@ -178,6 +182,7 @@ class AsyncProcess:
         self._task.result()
 
     async def wait(self) -> ExecResult:
+        """Waits until the command has ended."""
         return await asyncio.shield(self._task)
 
     async def cancel(self) -> ExecResult:

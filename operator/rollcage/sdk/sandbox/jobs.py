@@ -12,7 +12,6 @@ from rollcage.api.agent import POLICY, CommandSpec
 from rollcage.api.base import Json
 from rollcage.api.resources.verifier_pool import Mode, PoolSpec
 from rollcage.api.sandbox import globs
-from rollcage.api.verdicts import Outcome
 from rollcage.errors import InvalidSpec, Unreachable
 from rollcage.kube import kinds
 from rollcage.rules.pools import jobs
@@ -102,10 +101,10 @@ async def _end(attempt: Attempt) -> None:
 
 def _from_verdict(loss: SandboxLost) -> ExecResult:
     """A job that kills its own sandbox has failed like any command."""
-    if loss.outcome == Outcome.POLICY_FAILED:
+    if loss.outcome == "PolicyFailed":
         return ExecResult(
             _KILLED, b"", f"{loss}\n".encode(), out_of_memory=loss.reason == "OutOfMemory"
         )
-    if loss.outcome == Outcome.BUDGET_EXCEEDED:
+    if loss.outcome == "BudgetExceeded":
         return ExecResult(None, b"", b"", timed_out=True)
     raise Unreachable(f"The pool could not run the job. {loss}")

@@ -17,7 +17,7 @@ _HALF_CLOSE = "eof"
 
 
 class AsyncTunnel:
-    """A connection through it is closed at once if nothing listens in the sandbox."""
+    """A local port that leads to a sandbox's. It drops connections if nothing listens there."""
 
     host = "127.0.0.1"
 
@@ -26,6 +26,7 @@ class AsyncTunnel:
         self._connections: set[asyncio.Task[None]] = set()
 
     async def listen(self, port: int) -> Self:
+        """Opens the local port. `forward` calls this."""
         await self._attempt.check()
         server = await asyncio.start_server(self._accept, self.host, port)
         self.port: int = server.sockets[0].getsockname()[1]
@@ -35,9 +36,11 @@ class AsyncTunnel:
 
     @property
     def url(self) -> str:
+        """The local port as an HTTP address."""
         return f"http://{self.host}:{self.port}"
 
     async def close(self) -> None:
+        """Closes the local port and its connections."""
         for task in (tasks := [self._serving, *self._connections]):
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)

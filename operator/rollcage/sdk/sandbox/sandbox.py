@@ -1,4 +1,4 @@
-"""A sandbox, as its trainer holds it. It is one attempt's, and never moves on to another."""
+"""The trainer's handle on a sandbox. It belongs to one attempt: a restart gives a new one."""
 
 import asyncio
 import contextlib
@@ -21,6 +21,7 @@ from rollcage.errors import InvalidSpec
 from rollcage.results.rows import row
 from rollcage.sdk._internal.opening import Opening
 from rollcage.sdk.errors import SandboxLost
+from rollcage.sdk.options import StartFrom
 from rollcage.sdk.outcomes import ExecResult, Result
 from rollcage.sdk.sandbox import jobs
 from rollcage.sdk.sandbox import state as states
@@ -41,7 +42,7 @@ StrPath = str | os.PathLike[str]
 User = str | int | None
 
 HANDLE_VERSION = 1
-_OUTRANKED = "a reward is below 0, which a failed episode gets: set failure_reward to the lowest"
+_BELOW_ZERO = "a reward is below 0, which a failed episode gets: set failure_reward to the lowest"
 _READ_BYTES = 100 << 20
 _DOWNLOAD_BYTES = 4 << 30
 
@@ -75,8 +76,11 @@ class SandboxInfo:
 
 
 class AsyncSandbox(SandboxInfo):
+    """A running sandbox. Once it is gone, its calls raise SandboxLost."""
+
     @classmethod
     async def of(cls, attempt: Attempt) -> Self:
+        """For the SDK's own use. It loads the state of the checkpoint that the attempt resumed."""
         saved = await saved_state(attempt)
         state, transcript = states.decode(saved) if saved else (None, [])
         return cls(attempt, state, transcript)
@@ -93,7 +97,7 @@ class AsyncSandbox(SandboxInfo):
         return await Execution(self._attempt, spec, options.get("stdin")).run()
 
     async def start(self, command: Command, **options: Unpack[ExecOptions]) -> AsyncProcess:
-        """The same, without waiting: to stream its output, or to cancel it."""
+        """Starts a command without waiting, to stream its output or to cancel it."""
         spec = command_spec(command, options)
         return AsyncProcess(self._attempt, Execution(self._attempt, spec, options.get("stdin")))
 
@@ -105,7 +109,7 @@ class AsyncSandbox(SandboxInfo):
         carry: Sequence[str] = (),
         **options: Unpack[ExecOptions],
     ) -> ExecResult:
-        """Runs it as a job of an Exclusive pool, with the paths in `carry` copied from here."""
+        """Runs a command on an Exclusive GPU pool, with the paths in `carry` copied from here."""
         if isinstance(carry, str) or not isinstance(
             stdin := options.get("stdin"), str | bytes | None
         ):
@@ -131,7 +135,7 @@ class AsyncSandbox(SandboxInfo):
         mode: int | None = None,
         user: User = None,
     ) -> None:
-        """Atomically, making its folders. A file that exists keeps its mode by default."""
+        """Writes a file atomically, and makes its folders. An existing file keeps its mode."""
         if mode is not None and not 0 <= mode <= 0o777:
             raise InvalidSpec(f"mode: {mode} is not from 0 to 0o777")
         if isinstance(content, str):
@@ -146,11 +150,12 @@ class AsyncSandbox(SandboxInfo):
     async def read_file(
         self, path: StrPath, *, user: User = None, limit: int = _READ_BYTES
     ) -> bytes:
+        """Reads a file. Raises LimitExceeded if it has more than `limit` bytes."""
         async with self._attempt.agent() as agent:
             return await agent.read_file(_path(path), limit, optional_text(user))
 
     async def upload(self, source: StrPath, path: StrPath, *, user: User = None) -> None:
-        """A local file or folder becomes `path` in the sandbox, with its modes and symlinks."""
+        """Copies a local file or folder to `path` in the sandbox, with its modes and symlinks."""
         if not (source := Path(source)).is_dir():
             with source.open("rb") as file:
                 await self.write_file(path, file, mode=source.stat().st_mode & 0o777, user=user)
@@ -163,7 +168,7 @@ class AsyncSandbox(SandboxInfo):
     async def download(
         self, path: StrPath, target: StrPath, *, user: User = None, limit: int = _DOWNLOAD_BYTES
     ) -> None:
-        """A file or folder in the sandbox becomes the local `target`. Nothing else is written."""
+        """Copies a file or folder from the sandbox to `target`, and writes nothing outside it."""
         async with self._attempt.agent() as agent:
             await _download(agent, _path(path), Path(target), optional_text(user), limit)
 
@@ -175,8 +180,8 @@ class AsyncSandbox(SandboxInfo):
         """
         return await self._checkpointer.save([state, self.transcript], if_due)
 
-    async def fork_point(self, state: Any = None) -> dict[str, str]:
-        """Saves the same, and returns a `start_from` for any number of other sandboxes.
+    async def fork_point(self, state: Any = None) -> StartFrom:
+        """Saves a checkpoint, and returns a `start_from` for any number of other sandboxes.
 
         They can start or restart only until this episode is deleted: `ttl_seconds_after_finished`
         (600) after it, or its batch, has ended.
@@ -198,7 +203,7 @@ class AsyncSandbox(SandboxInfo):
             if "reward" in attempt.episode["spec"] or not math.isfinite(reward):
                 raise InvalidSpec("reward: only a finite one, and only if the spec has none")
             if reward < 0 and "failureReward" not in attempt.episode["spec"]:
-                warnings.warn(_OUTRANKED, stacklevel=1)
+                warnings.warn(_BELOW_ZERO, stacklevel=1)
             supplied = f"{attempt.number}:{float(reward)!r}"
             if not attempt.is_gone.is_set():  # or it would replace the next attempt's
                 await attempt.connection.annotate(

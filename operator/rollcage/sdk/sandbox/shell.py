@@ -56,18 +56,20 @@ eval @COMMAND@
 
 
 class AsyncShell:
+    """A shell session. Its commands keep their folder, variables and functions."""
+
     def __init__(self, attempt: Attempt, options: ExecOptions) -> None:
         self._attempt, self._options = attempt, options
         self._wrapper = _WRAPPER.replace("@STATE@", f".rollcage-shell-{os.urandom(8).hex()}")
         self._one_at_a_time = asyncio.Lock()
 
     async def exec(self, command: str, **options: Unpack[ExecOptions]) -> ExecResult:
-        """`cwd` and `env` act as `cd` and `export` would: they stay."""
+        """Runs a command and waits. `cwd` and `env` stay set, as after `cd` and `export`."""
         async with self._one_at_a_time:
             return await self._execution(command, options).run()
 
     async def start(self, command: str, **options: Unpack[ExecOptions]) -> AsyncProcess:
-        """Its changes to the session count from when it ends."""
+        """Starts a command without waiting. Its changes to the session apply when it ends."""
         return AsyncProcess(self._attempt, self._execution(command, options))
 
     def _execution(self, command: str, own: ExecOptions) -> Execution:

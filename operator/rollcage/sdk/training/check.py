@@ -24,17 +24,18 @@ _JSON_LINES = (".jsonl", ".ndjson", ".json")
 
 @dataclass(frozen=True)
 class CheckReport:
-    """`tasks` has a verdict for each task, in their order. `sound` is ready for `batch`."""
+    """What a check found. `tasks` has each task's verdict, and `sound` is ready for `batch`."""
 
     tasks: list[TaskCheck]
     sound: list[Json] = field(repr=False)
 
     @property
     def passed(self) -> bool:
+        """Whether every task is sound."""
         return all(task.is_sound for task in self.tasks)
 
     def write_sound(self, file: str | os.PathLike[str]) -> None:
-        """As JSON Lines, for `read_tasks` and `rollcage run --tasks`."""
+        """Writes the sound tasks as JSON Lines, for `read_tasks` and `rollcage run --tasks`."""
         sound_file(file).write_text("".join(json.dumps(task) + "\n" for task in self.sound))
 
 
@@ -96,7 +97,6 @@ async def _run_all(
 
 
 def _trial(policy: str, result: Result) -> Trial:
-    attempt = result.attempts[-1] if result.attempts else {}
     return Trial(
         policy=policy,
         episode=result.episode,
@@ -104,7 +104,7 @@ def _trial(policy: str, result: Result) -> Trial:
         reason=result.reason,
         message=result.message,
         reward=result.reward,
-        tests=result.tests,
-        output=attempt.get("output", ""),
-        grader_output=attempt.get("rewardOutput", ""),
+        tests=dict(result.tests) if result.tests else None,
+        output=result.policy_output,
+        grader_output=result.grader_output,
     )

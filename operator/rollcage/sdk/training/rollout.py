@@ -51,7 +51,7 @@ async def _run(attempt: Attempt, policy: AsyncPolicy) -> dict[str, Any]:
     try:
         box = await AsyncSandbox.of(attempt)
         own["transcript"] = box.transcript
-        own["value"] = await _while_it_lives(attempt, box, policy)
+        own["value"] = await _run_until_lost(attempt, box, policy)
         has_returned = True
         await box.finish()
     except Exception as error:
@@ -67,7 +67,7 @@ async def _run(attempt: Attempt, policy: AsyncPolicy) -> dict[str, Any]:
     return own
 
 
-async def _while_it_lives(attempt: Attempt, box: AsyncSandbox, policy: AsyncPolicy) -> Any:
+async def _run_until_lost(attempt: Attempt, box: AsyncSandbox, policy: AsyncPolicy) -> Any:
     async def cut_short() -> None:
         await attempt.is_gone.wait()
         if not attempt.was_finished:

@@ -30,6 +30,8 @@ _CLOSING_SECONDS = 10
 
 
 class AsyncRun:
+    """A training run's log, and advice on when to stop. `client.run` makes it."""
+
     def __init__(self, connect: Callable[[], Awaitable[Connection]], name: str) -> None:
         try:
             self.name: str = TypeAdapter(Name).validate_python(name)
@@ -85,7 +87,7 @@ class AsyncRun:
         hardware: str | None = None,
         versions: Mapping[str, str] | None = None,
     ) -> None:
-        """What it takes to repeat the run. Runs of one `variant` are compared as its seeds."""
+        """Records how to repeat the run. Runs of one `variant` are compared as its seeds."""
         await self._add(**{name: value for name, value in locals().items() if name != "self"})
 
     async def advice(
@@ -117,6 +119,7 @@ class AsyncRun:
         return advise(Curves(run).evaluations(), rule, Spending(run).currency)
 
     async def close(self) -> None:
+        """Stores the entries that still wait. Closing the client calls this."""
         if self._unstored:
             with contextlib.suppress(RollcageError, TimeoutError):
                 async with asyncio.timeout(_CLOSING_SECONDS):
@@ -134,9 +137,9 @@ class AsyncRun:
         key = store_keys.log_entry(self.name, entry.at, secrets.token_hex(4))
         self._unstored[key] = json.dumps(entry.to_json()).encode()
         if self._retrying is None or self._retrying.done():
-            self._retrying = connection.spawn(self._store_in_the_end())
+            self._retrying = connection.spawn(self._store_with_retries())
 
-    async def _store_in_the_end(self) -> None:
+    async def _store_with_retries(self) -> None:
         while self._unstored:
             try:
                 await self._store_all()

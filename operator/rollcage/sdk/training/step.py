@@ -20,7 +20,7 @@ from rollcage.rules.usage.spend_limits import BATCH_SCOPE, LIMIT_REACHED
 from rollcage.rules.views import condition
 from rollcage.sdk._internal.connection import Connection
 from rollcage.sdk.outcomes import Group, Result
-from rollcage.sdk.training.outbox import Outbox
+from rollcage.sdk.training.group_queue import GroupQueue, WaitTimes
 from rollcage.sdk.training.rollout import AsyncPolicy, roll_out
 from rollcage.sdk.training.run import AsyncRun
 
@@ -32,7 +32,9 @@ OnError = Literal["raise", "mask"]
 _POLL_SECONDS = 5
 
 
-class AsyncStep:
+class AsyncStep(WaitTimes):
+    """One training step's batch. `run` drives its episodes, and yields a group for each task."""
+
     def __init__(
         self, connection: Connection, batch: Json, spec: BatchSpec, run: AsyncRun | None
     ) -> None:
@@ -42,7 +44,7 @@ class AsyncStep:
         self.cut: list[TaskCut] = []
         self.unfinished: list[str] = []
         self._running: AsyncGenerator[Group, None] | None = None
-        self._run, self._outbox = run, Outbox()
+        self._run, self._queue = run, GroupQueue()
         self.is_under_way = asyncio.Event()
         self._connection, self._batch, self._spec = connection, batch, spec
         self._uid: str = batch["metadata"]["uid"]
@@ -75,14 +77,6 @@ class AsyncStep:
             cause = f"{failed[0].get('reason')}: {failed[0].get('message')!r}"
             logger.warning("%s: %d failed to start. The first: %s", self.name, len(failed), cause)
 
-    @property
-    def trainer_waited_seconds(self) -> float:
-        return self._outbox.trainer_waited_seconds
-
-    @property
-    def rollouts_waited_seconds(self) -> float:
-        return self._outbox.rollouts_waited_seconds
-
     async def run(
         self, policy: AsyncPolicy | None = None, *, on_error: OnError = "raise"
     ) -> AsyncGenerator[Group, None]:
@@ -108,6 +102,7 @@ class AsyncStep:
         on_error: OnError,
         on_verdict: Callable[[int], None] = lambda left: None,
     ) -> AsyncGenerator[Group, None]:
+        """`run` without the log entry, for streams. `on_verdict` is told how many are left."""
         self._check(policy, on_error)
         self._has_run = True
         rollouts: dict[int, asyncio.Task[Result]] = {}
@@ -123,19 +118,19 @@ class AsyncStep:
             closed = RollcageError("The client is closed.")
             error = closed if rollout.cancelled() else rollout.exception()
             if error := error or (rollout.result().error if on_error == "raise" else None):
-                self._outbox.put(error)
+                self._queue.put(error)
                 return
             results[task].append(rollout.result())
             on_verdict(left := left - 1)
             if len(results[task]) == self._spec.width:
-                self._outbox.put(self._group(self.tasks[task], results.pop(task)))
+                self._queue.put(self._group(self.tasks[task], results.pop(task)))
 
         def on_episode(_: Json | None, new: Json | None) -> None:
             index = rules.episode_index(new) if new else None
             if new and index is not None and index not in rollouts:
                 begin(index, roll_out(self._connection, new, policy))
 
-        async def account_for_the_rest() -> None:
+        async def end_unseen_episodes() -> None:
             over = self._connection.spawn(self._until_over())
             await asyncio.wait([over])
             for index in set(range(self._spec.episodes)) - rollouts.keys():
@@ -147,10 +142,10 @@ class AsyncStep:
         unsubscribe = self._connection.subscribe(self._uid, on_episode)
         for episode in self._episodes():
             on_episode(None, episode)
-        helpers = [asyncio.create_task(w) for w in (account_for_the_rest(), self._announce())]
+        helpers = [asyncio.create_task(w) for w in (end_unseen_episodes(), self._mark_under_way())]
         try:
             for _ in self.tasks:
-                if group := await self._outbox.take():
+                if group := await self._queue.take():
                     del untaken[group.task]
                     yield group
         finally:
@@ -165,7 +160,10 @@ class AsyncStep:
             self._connection.owned.pop(self._uid, None)
 
     def _group(self, task: str, results: list[Result]) -> Group:
-        group = Group.of(task, results, self._spec.rollouts_per_task, self._spec.step)
+        ranked = sorted(results, key=lambda result: (not result.trainable, result.rollout))
+        size = self._spec.rollouts_per_task
+        kept = sorted(ranked[:size], key=lambda result: result.rollout)
+        group = Group(task, kept, ranked[size:], self._spec.step)
         self.cut += (cut := cut_report(map(vars, results)))
         if cut and not group.whole:
             self.unfinished.append(task)
@@ -176,13 +174,13 @@ class AsyncStep:
         return await self._shared_limit if self._shared_limit else None
 
     async def stop_running(self) -> None:
-        """A loop that was left by `break` would otherwise end only when it is collected."""
+        """Ends `run` now. If left by `break`, it would otherwise go on until it is collected."""
         with contextlib.suppress(RuntimeError):  # it is ending already
             if self._running:
                 await self._running.aclose()
 
     async def cancel(self, message: str = "its trainer cancelled it") -> None:
-        """Every episode that has no verdict ends as Cancelled."""
+        """Ends every episode that has no verdict as Cancelled."""
         await self._connection.cancel(self._batch, message)
 
     async def close(self) -> None:
@@ -220,7 +218,7 @@ class AsyncStep:
         batch = await self._connection.get(kinds.BATCH, self.name)
         return batch if batch and batch["metadata"]["uid"] == self._uid else None
 
-    async def _announce(self) -> None:
+    async def _mark_under_way(self) -> None:
         await self._until_started()
         self.is_under_way.set()
 

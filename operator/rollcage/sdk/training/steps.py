@@ -11,13 +11,14 @@ from rollcage.api.base import Json
 from rollcage.errors import RollcageError
 from rollcage.sdk._internal import specs
 from rollcage.sdk._internal.connection import Connection
+from rollcage.sdk.options import Task
 from rollcage.sdk.training.step import AsyncStep
 
 logger = logging.getLogger(__name__)
 
 
 class Backlog:
-    """Carried tasks go first, and push new ones back, so steps keep their size."""
+    """Picks each step's tasks. Carried ones go first and push new ones back, so sizes stay."""
 
     def __init__(self, max_carries: int) -> None:
         self._max_carries = max_carries
@@ -26,7 +27,7 @@ class Backlog:
         self._carries: Counter[str] = Counter()
         self._size = 0
 
-    def next_step(self, source: Iterator[Iterable[specs.Task]]) -> list[Json] | None:
+    def next_step(self, source: Iterator[Iterable[Task]]) -> list[Json] | None:
         if len(self._carried) + len(self._waiting) < max(self._size, 1):
             given = next(source, None)
             if given is not None:
@@ -56,7 +57,7 @@ class Backlog:
 async def steps(
     connection: Connection,
     start: Callable[..., Awaitable[AsyncStep]],
-    batches: Iterable[Iterable[specs.Task]],
+    batches: Iterable[Iterable[Task]],
     prefetch: int,
     backlog: Backlog,
     spec: dict[str, Any],

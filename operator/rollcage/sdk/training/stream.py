@@ -8,19 +8,22 @@ from typing import Any, Self
 from rollcage.errors import InvalidSpec, RollcageError
 from rollcage.rules.batch.groups import TaskCut
 from rollcage.sdk._internal import specs
-from rollcage.sdk.outcomes import Group
-from rollcage.sdk.training.outbox import Outbox
+from rollcage.sdk.options import Task
+from rollcage.sdk.outcomes import StreamGroup
+from rollcage.sdk.training.group_queue import GroupQueue, WaitTimes
 from rollcage.sdk.training.rollout import AsyncPolicy
 from rollcage.sdk.training.run import AsyncRun
 from rollcage.sdk.training.step import AsyncStep, OnError
 
-Tasks = Iterable[specs.Task] | AsyncIterable[specs.Task]
+Tasks = Iterable[Task] | AsyncIterable[Task]
 
 _NOT_FOR_A_STREAM = {"name", "hold", "detached", "min_tasks", "parallelism", "spend_limit"}
 _END: Any = object()
 
 
-class AsyncStream:
+class AsyncStream(WaitTimes):
+    """Yields groups as they finish, and starts new tasks as they do. Iterate over it once."""
+
     def __init__(
         self,
         start: Callable[..., Awaitable[AsyncStep]],
@@ -37,7 +40,7 @@ class AsyncStream:
             raise InvalidSpec(f"a stream takes no {', '.join(sorted(refused))}")
         if isinstance(tasks, str | dict):
             raise InvalidSpec("tasks: give an iterable of tasks, or of their ids")
-        self._width = specs.width(spec)
+        self._width = specs.episodes_per_task(spec)
         if in_flight < self._width:
             raise InvalidSpec(f"in_flight: {in_flight} is less than one group of {self._width}")
         if max_waiting is not None and max_waiting < 1:
@@ -49,18 +52,10 @@ class AsyncStream:
         self._start, self._run, self._tasks, self._spec = start, run, tasks, spec
         self._policy, self._on_error = policy, on_error
         self._room, self._max_waiting = in_flight, max_waiting or in_flight // self._width
-        self._outbox, self._has_changed = Outbox(), asyncio.Event()
+        self._queue, self._has_changed = GroupQueue(), asyncio.Event()
         self._feeding: asyncio.Task[None] | None = None
         self._stopped: RollcageError | None = None
         self._logged = self.step, 0.0, 0.0
-
-    @property
-    def trainer_waited_seconds(self) -> float:
-        return self._outbox.trainer_waited_seconds
-
-    @property
-    def rollouts_waited_seconds(self) -> float:
-        return self._outbox.rollouts_waited_seconds
 
     async def __aenter__(self) -> Self:
         return self
@@ -68,16 +63,16 @@ class AsyncStream:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def __aiter__(self) -> AsyncIterator[Group]:
+    async def __aiter__(self) -> AsyncIterator[StreamGroup]:
         if self._feeding:
             raise InvalidSpec("a stream can be iterated over once")
         self._feeding = asyncio.create_task(self._feed_to_the_end())
         try:
-            while group := await self._outbox.take():
+            while group := await self._queue.take():
                 self._has_changed.set()
                 if self.step != self._logged[0]:
                     await self._log()
-                yield group
+                yield StreamGroup(**vars(group))
         finally:
             await self.close()
 
@@ -85,24 +80,24 @@ class AsyncStream:
         """Cancels what is in flight."""
         if self._feeding and self._feeding.cancel():
             await asyncio.wait([self._feeding])
-            self._outbox.put(None)
+            self._queue.put(None)
         await self._log()
 
     async def _feed_to_the_end(self) -> None:
         try:
             async with asyncio.TaskGroup() as groups:
                 await self._feed(groups)
-            self._outbox.put(self._stopped)
+            self._queue.put(self._stopped)
         except ExceptionGroup as errors:
-            self._outbox.put(errors.exceptions[0])
+            self._queue.put(errors.exceptions[0])
 
     async def _feed(self, groups: asyncio.TaskGroup) -> None:
         tasks = self._tasks
-        source = aiter(tasks) if isinstance(tasks, AsyncIterable) else _off_the_loop(tasks)
+        source = aiter(tasks) if isinstance(tasks, AsyncIterable) else _read_in_thread(tasks)
         # A task that comes round again within one step must get other seeds.
         is_fixed = self._spec.get("evaluation")
         for seed in itertools.count(self._spec.pop("seed", 0), 0 if is_fixed else 1):
-            while self._room < self._width or len(self._outbox) >= self._max_waiting:
+            while self._room < self._width or len(self._queue) >= self._max_waiting:
                 self._has_changed.clear()
                 await self._has_changed.wait()
             if self._stopped or (task := await anext(source, _END)) is _END:
@@ -110,14 +105,14 @@ class AsyncStream:
             self._room -= self._width
             groups.create_task(self._roll_out(task, seed))
 
-    async def _roll_out(self, task: specs.Task, seed: int) -> None:
+    async def _roll_out(self, task: Task, seed: int) -> None:
         async with await self._start([task], step=self.step, seed=seed, **self._spec) as step:
             async for group in step.groups(self._policy, self._on_error, self._on_verdict):
                 self.cut += step.cut
-                self._outbox.put(group)
+                self._queue.put(group)
                 if why := await step.why_run_stopped():
                     self._stopped = RollcageError(f"The stream has stopped: {why}")
-        self._room += 1  # the last, only now, so that its group counts as waiting
+        self._room += 1  # the last episode's slot, now that its group counts as waiting
         self._has_changed.set()
 
     def _on_verdict(self, left: int) -> None:
@@ -135,7 +130,7 @@ class AsyncStream:
             )
 
 
-async def _off_the_loop(tasks: Iterable[specs.Task]) -> AsyncIterator[specs.Task]:
+async def _read_in_thread(tasks: Iterable[Task]) -> AsyncIterator[Task]:
     source = iter(tasks)
     while (task := await asyncio.to_thread(next, source, _END)) is not _END:
         yield task
