@@ -17,7 +17,7 @@ from pyarrow import parquet
 
 from rollcage.api.base import Json
 from rollcage.api.resources.batch import MAX_TASKS
-from rollcage.cli import manifests, overrides
+from rollcage.cli.batches import manifests, overrides
 from rollcage.local import layout
 from rollcage.tasks import read_tasks
 

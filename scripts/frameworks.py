@@ -10,7 +10,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from rollcage.local import layout, tools
+from rollcage.local import layout
+from rollcage.local.provision import tools
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 FRAMEWORKS = CHECKOUT / "tests" / "frameworks"

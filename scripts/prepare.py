@@ -8,14 +8,13 @@ import contextlib
 from functools import partial
 
 from rollcage.errors import RollcageError
-from rollcage.local import images, tools
-from rollcage.local.locks import only_one
-from rollcage.local.shell import docker_answers
+from rollcage.local.provision import images, tools
+from rollcage.local.shell import docker_answers, file_lock
 
 say = partial(print, flush=True)
 if not docker_answers():  # then the demo uses kind
     with contextlib.suppress(RollcageError):
         tools.check_host()
-        with only_one("cluster"):
+        with file_lock("cluster"):
             tools.install(say)
             images.build(images.STANDARD, say)

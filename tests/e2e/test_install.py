@@ -11,7 +11,8 @@ import pytest
 import yaml
 
 from rollcage.kube import kinds
-from rollcage.local import chart, layout, tools
+from rollcage.local import chart, layout
+from rollcage.local.provision import tools
 from tests.support import stored
 from tests.support.lab import command
 

@@ -8,7 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from rollcage.local import images, layout
+from rollcage.local import layout
+from rollcage.local.provision import images
 from rollcage.local.shell import run
 
 NAME = "localhost/rollcage-browser:dev"

@@ -9,7 +9,8 @@ import subprocess
 
 import yaml
 
-from rollcage.local import chart, layout, tools
+from rollcage.local import chart, layout
+from rollcage.local.provision import tools
 from tests.support.lab import command, until
 from tests.unit.builders import render
 

@@ -4,7 +4,8 @@ import asyncio
 import json
 import subprocess
 
-from rollcage.local import layout, processes, tools
+from rollcage.local import layout, processes
+from rollcage.local.provision import tools
 from tests.support.lab import command, until
 
 _PORT = 8333

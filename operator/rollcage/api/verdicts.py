@@ -13,6 +13,10 @@ class Outcome(StrEnum):
     CANCELLED = "Cancelled"
 
 
+# The episode has no reward, through no fault of its policy.
+LOST = (Outcome.DISRUPTED, Outcome.START_FAILED, Outcome.SCORING_FAILED)
+
+
 class Reason(StrEnum):
     # PolicyFailed
     OUT_OF_MEMORY = "OutOfMemory"

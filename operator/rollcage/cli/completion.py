@@ -45,7 +45,7 @@ def _names(ctx: typer.Context, *kind_names: str) -> list[str]:
     from rollcage.errors import RollcageError
     from rollcage.kube import kinds
 
-    target = Target(*(_given(ctx, option) for option in ("kubeconfig", "context", "namespace")))
+    target = Target(*(_given(ctx, option) for option in ("namespace", "context", "kubeconfig")))
     found: list[str] = []
 
     async def gather() -> None:

@@ -3,21 +3,35 @@
 import io
 import os
 import sys
-from enum import StrEnum
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any, Literal, NoReturn
 
 import typer
 from typer.core import TyperGroup
 
 from rollcage import __version__
-from rollcage.cli.commands import cluster, episodes, pods
-from rollcage.cli.commands.check import check
-from rollcage.cli.commands.run import run
+from rollcage.cli import loading, servers
+from rollcage.cli.cluster import local
 from rollcage.cli.options import Context, Kubeconfig, Namespace
-from rollcage.cli.plan import plan
-from rollcage.cli.report import report
 from rollcage.errors import RollcageError
+from rollcage.text import printable
 
+# Each command's module, in the order of `rollcage --help`.
+_MODULES = {
+    "run": "batches.run",
+    "check": "batches.check",
+    "results": "results.rows",
+    "logs": "results.logs",
+    "artifacts": "results.artifacts",
+    "exec": "batches.exec",
+    "release": "batches.release",
+    "cancel": "batches.cancel",
+    "plan": "runs.plan",
+    "report": "runs.report",
+    "doctor": "cluster.doctor",
+    "demo": "cluster.demo",
+}
+# In a pipe, help and usage errors have no boxes.
+_MARKUP: Literal["rich"] | None = "rich" if sys.stdout.isatty() and sys.stderr.isatty() else None
 # As a shell reports SIGINT and SIGPIPE.
 EXIT_INTERRUPTED, EXIT_CLOSED_PIPE = 130, 141
 _EXTRAS = {
@@ -27,14 +41,15 @@ _EXTRAS = {
 }
 
 
-class Shell(StrEnum):
-    BASH = "bash"
-    ZSH = "zsh"
-    FISH = "fish"
-    POWERSHELL = "powershell"
-
-
 class _Commands(TyperGroup):
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        """Puts the real command in place of the stub that only lists it in the help."""
+        if module := _MODULES.get(name := args[0]):
+            alone = typer.Typer(add_completion=False, rich_markup_mode=_MARKUP)
+            alone.command(name, help=self.commands[name].help)(loading.load(module))
+            self.commands[name] = typer.main.get_command(alone)
+        return super().resolve_command(ctx, args)
+
     def invoke(self, ctx: Any) -> Any:
         try:
             try:
@@ -51,8 +66,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "terminal_width": 100},
-    # In a pipe, help and usage errors have no boxes.
-    rich_markup_mode="rich" if sys.stdout.isatty() and sys.stderr.isatty() else None,
+    rich_markup_mode=_MARKUP,
 )
 
 
@@ -81,12 +95,12 @@ def _root(
         ctx.default_map = {str(ctx.invoked_subcommand): given}
 
 
-def completion(shell: Shell) -> None:
+def completion(shell: Literal["bash", "zsh", "fish", "powershell"]) -> None:
     """Print a completion script: source <(rollcage completion bash)."""
     from typer.completion import get_completion_script  # type: ignore[attr-defined]
 
     variable = "_ROLLCAGE_COMPLETE"
-    print(get_completion_script(prog_name="rollcage", complete_var=variable, shell=shell.value))
+    print(get_completion_script(prog_name="rollcage", complete_var=variable, shell=shell))
 
 
 def version() -> None:
@@ -94,22 +108,12 @@ def version() -> None:
     print(f"rollcage {__version__}")
 
 
-app.command()(run)
-app.command()(check)
-app.command()(episodes.results)
-app.command()(episodes.logs)
-app.command()(episodes.artifacts)
-app.command("exec")(episodes.execute)
-app.command()(episodes.release)
-app.command()(episodes.cancel)
-app.command()(plan)
-app.command()(report)
-app.command()(cluster.doctor)
-app.command()(cluster.demo)
+for _name, _module in _MODULES.items():
+    app.command(_name, help=loading.help_of(_module))(lambda: None)
 app.command()(completion)
 app.command()(version)
-app.add_typer(cluster.local, name="local")
-for _command in pods.COMMANDS:
+app.add_typer(local.app, name="local")
+for _command in servers.COMMANDS:
     app.command(rich_help_panel="What the chart's pods run")(_command)
 
 
@@ -132,11 +136,9 @@ def main() -> None:
 
 
 def _fail(message: str) -> NoReturn:
-    """The message may quote a file or a sandbox, which must not steer the terminal."""
-    safe = "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in message)
-    sys.exit(f"error: {safe}")
+    sys.exit("error: " + printable(message, keep="\n\t"))
 
 
 def _discard_output() -> None:
-    """Or Python would try to write the rest again as it exits, and complain."""
+    """Otherwise Python flushes stdout again as it exits, and prints a second error."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,16 +1,12 @@
 """Options that several commands share, spelled as kubectl spells them."""
 
 import re
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
 from rollcage.cli import completion
-
-if TYPE_CHECKING:
-    from rollcage.cli.target import Target
 
 _SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _NUMBER = r"(?:[0-9]{1,12}(?:\.[0-9]*)?|\.[0-9]+)"
@@ -18,12 +14,7 @@ _DURATION_PART = re.compile(rf"({_NUMBER}) *(ms|min|[smhd]) *")
 _NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _CLUSTER = "The cluster"
 
-
-class Format(StrEnum):
-    TABLE = "table"
-    JSON = "json"
-    JSONL = "jsonl"
-    YAML = "yaml"
+FORMAT = typer.Option("--output", "-o", help="The format.")
 
 
 def seconds(given: str | float) -> float:
@@ -75,13 +66,17 @@ Context = Annotated[
 Kubeconfig = Annotated[
     Path | None, typer.Option(help="Instead of $KUBECONFIG.", rich_help_panel=_CLUSTER)
 ]
-Store = Annotated[
+StoreUrl = Annotated[
     str | None, typer.Option(help="Read this folder or s3://, gs:// or az:// URL, with no cluster.")
 ]
-Output = Annotated[Format, typer.Option("--output", "-o", help="The format.")]
-
-
-def target(kubeconfig: Path | None, context: str | None, namespace: str | None) -> "Target":
-    from rollcage.cli.target import Target
-
-    return Target(kubeconfig, context, namespace)
+Output = Annotated[Literal["table", "json", "jsonl", "yaml"], FORMAT]
+TableOrJson = Annotated[Literal["table", "json"], FORMAT]
+EpisodeOrBatch = Annotated[
+    str,
+    typer.Argument(
+        help="An episode, or a batch to pick one from.",
+        autocompletion=completion.batches_and_episodes,
+    ),
+]
+TaskId = Annotated[str | None, typer.Option(help="Picks from a batch.")]
+Rollout = Annotated[int | None, typer.Option(min=0, help="Picks from a batch.")]

@@ -1,11 +1,14 @@
 """What `-o` prints for programs: UTF-8, whatever the locale."""
 
+import contextlib
 import json
 import sys
+from collections.abc import Iterator
 
 import yaml
 
 from rollcage.api.base import Json
+from rollcage.errors import RollcageError
 from rollcage.results import formats
 
 
@@ -30,3 +33,11 @@ def write(data: bytes) -> None:
     while rest:  # under PYTHONUNBUFFERED, a write can take only a part
         rest = rest[sys.stdout.buffer.write(rest) :]
     sys.stdout.buffer.flush()
+
+
+@contextlib.contextmanager
+def writing(what: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RollcageError(f"Cannot write {what}: {error.strerror or error}.") from None

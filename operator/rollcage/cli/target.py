@@ -2,26 +2,33 @@
 
 import contextlib
 import difflib
+import itertools
+import shlex
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Annotated
 
 from rollcage.api.base import Json
+from rollcage.cli.loading import From
+from rollcage.cli.options import Context, Kubeconfig, Namespace
 from rollcage.errors import RollcageError
 from rollcage.kube import kinds
 from rollcage.kube.client import ApiError, Kube
 from rollcage.kube.credentials import Credentials
 from rollcage.rules.views import condition
+from rollcage.text import printable
 
 RUNNABLE = (kinds.BATCH, kinds.EPISODE)
-_SHOWN_BATCHES = 5
+_SHOWN_CHOICES = 5
 
 
 @dataclass(frozen=True)
 class Target:
-    kubeconfig: Path | None = None
-    context: str | None = None
-    namespace: str | None = None
+    """Its fields are also options of each command that takes a `Cluster`."""
+
+    namespace: Namespace = None
+    context: Context = None
+    kubeconfig: Kubeconfig = None
 
     @contextlib.asynccontextmanager
     async def connect(self) -> AsyncIterator[Kube]:
@@ -30,8 +37,11 @@ class Target:
             yield kube
 
 
+Cluster = Annotated[Target, From(Target)]
+
+
 def bare(name: str) -> str:
-    """Less the kind, which `kubectl get -o name` puts first."""
+    """The name without the kind, which `kubectl get -o name` puts first."""
     return name.rpartition("/")[2]
 
 
@@ -69,7 +79,7 @@ async def suggestion(kube: Kube, name: str) -> str:
     except ApiError:  # a user may be allowed to get, and not to list
         return ""
     if own := [batch["name"] for batch in batches if batch["run"] == name]:
-        some = ", ".join(own[:_SHOWN_BATCHES]) + (", ..." if own[_SHOWN_BATCHES:] else "")
+        some = ", ".join(own[:_SHOWN_CHOICES]) + (", ..." if own[_SHOWN_CHOICES:] else "")
         return f" That is a run, which `rollcage report` takes. Its batches: {some}"
     close = difflib.get_close_matches(bare(name), [batch["name"] for batch in batches], n=1)
     return f" Did you mean {close[0]}?" if close else ""
@@ -79,3 +89,15 @@ def raise_if_refused(obj: Json) -> None:
     if obj["status"]["phase"] == "Failed":
         cause = condition(obj, "Complete")["message"]
         raise RollcageError(f"{obj['metadata']['name']} cannot run:\n{cause}")
+
+
+def pick_episode(rows: list[Json], name: str, task: str | None, rollout: int | None) -> Json:
+    """The one row of a lone episode, or the one of a batch's that --task and --rollout choose."""
+    rows = [r for r in rows if task in (None, r["task"]) and rollout in (None, r["rollout"])]
+    if len(rows) == 1:
+        return rows[0]
+    if not rows:
+        raise RollcageError(f"{bare(name)} has no episode of that task and rollout.")
+    some = (f"--task {shlex.quote(r['task'])} --rollout {r['rollout']}" for r in rows)
+    shown = "\n  ".join(map(printable, itertools.islice(some, _SHOWN_CHOICES)))
+    raise RollcageError(f"That is {len(rows)} episodes. Pick one, such as:\n  {shown}")

@@ -10,7 +10,7 @@ from importlib.resources import files
 from rollcage.api.base import Json
 from rollcage.api.names import API_VERSION
 from rollcage.api.sandbox.commands import for_shell
-from rollcage.local import libraries
+from rollcage.local.provision import libraries
 
 IMAGE = "localhost/rollcage-python:dev"
 TASKS, ROLLOUTS = 8, 4

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import yaml
 
-from rollcage.local import images, layout
+from rollcage.local import layout
+from rollcage.local.provision import images
 from rollcage.local.shell import run
 
 RELEASE = "rollcage"
@@ -21,11 +22,13 @@ def runtime_class(name: str, handler: str) -> dict[str, object]:
 def install(
     kubeconfig: Path,
     *,
-    runtime_classes: list[str],
+    handlers: Mapping[str, str],
     sandbox: Mapping[str, object],
     results: Mapping[str, object] | None = None,
 ) -> None:
-    """The first of `runtime_classes` is the default. The others add to the values so named."""
+    """`handlers` has each RuntimeClass to create, the default first. The rest are chart values."""
+    classes = "\n".join(json.dumps(runtime_class(*each)) for each in handlers.items())
+    run("kubectl", f"--kubeconfig={kubeconfig}", "apply", "-f", "-", stdin=classes)
     # The tag never changes, so this is what rolls the pods when their source does.
     source = {"podAnnotations": {"rollcage.dev/source": images.fingerprint("operator")}}
     values = {
@@ -34,8 +37,8 @@ def install(
         "gateway": source,
         "results": results or {},
         "sandbox": {
-            "runtimeClassName": runtime_classes[0],
-            "allowedRuntimeClasses": runtime_classes,
+            "runtimeClassName": next(iter(handlers)),
+            "allowedRuntimeClasses": list(handlers),
             # Two nodes of two cores hold 512 of these. The limits are unchanged.
             "defaultRequests": {"cpu": "5m", "memory": "16Mi", "disk": "16Mi"},
             # With such small requests, nothing else keeps starts from swamping the cores.

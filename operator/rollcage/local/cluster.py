@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from rollcage.errors import RollcageError
-from rollcage.local import cgroups, chart, images, layout, pki, processes, tools
-from rollcage.local.locks import only_one
-from rollcage.local.models import check_can_download, download_models
-from rollcage.local.shell import Say, run, succeeds, wait_until
+from rollcage.local import cgroups, chart, layout, pki, processes
+from rollcage.local.provision import images, tools
+from rollcage.local.provision.models import check_can_download, download_models
+from rollcage.local.shell import Say, file_lock, run, succeeds, wait_until
 
 _KUBECTL = ("kubectl", f"--kubeconfig={layout.KUBECONFIG}", "--request-timeout=20s")
 _GATEWAY_USER = 65532
@@ -22,7 +22,7 @@ def up(say: Say, *, models: Sequence[str] = ()) -> Path:
     """Does whatever is still missing, and returns the kubeconfig."""
     tools.check_host()
     check_can_download(models)
-    with only_one("cluster"):
+    with file_lock("cluster"):
         tools.install(say)
         archives = images.build(images.STANDARD, say)
         if processes.find_cluster() is None or not _STARTED.exists():
@@ -32,12 +32,10 @@ def up(say: Say, *, models: Sequence[str] = ()) -> Path:
         _load_if_changed(archives, say)
         advertise_gpus(layout.KUBECONFIG)
         say("Installing the chart")
-        classes = [chart.runtime_class("gvisor", "runsc"), chart.runtime_class("runc", "runc")]
-        run(*_KUBECTL, "apply", "-f", "-", stdin="\n".join(map(json.dumps, classes)))
         dns = [{"ipBlock": {"cidr": f"{layout.CONTROL_PLANE_IP}/32"}}]
         chart.install(
             layout.KUBECONFIG,
-            runtime_classes=["gvisor", "runc"],
+            handlers={"gvisor": "runsc", "runc": "runc"},
             sandbox={"dnsPeers": dns},
             # Both nodes see this folder, and nothing here provisions volumes.
             results={"volume": {"hostPath": {"path": str(layout.RESULTS)}}},
@@ -49,14 +47,14 @@ def up(say: Say, *, models: Sequence[str] = ()) -> Path:
 
 def add_verifier(models: Sequence[str], say: Say) -> None:
     """The verifier's image holds torch, so it is built only for those who will use it."""
-    with only_one("verifier"):
+    with file_lock("verifier"):
         download_models(models, say)
         _load_if_changed(images.build(["verifier"], say), say)
 
 
 def down() -> None:
     tools.check_host()
-    with only_one("cluster"):
+    with file_lock("cluster"):
         _remove()
 
 
@@ -84,11 +82,6 @@ def advertise_gpus(kubeconfig: Path) -> None:
     patch = json.dumps({"status": {"capacity": gpus, "allocatable": gpus}})
     status = ("node", layout.GPU_NODE, "--subresource=status")
     run("kubectl", f"--kubeconfig={kubeconfig}", "patch", *status, f"--patch={patch}")
-
-
-def _wait_for_nodes() -> None:
-    ready = ("wait", "--for=condition=Ready", "--timeout=5s", "node", *layout.NODES)
-    wait_until(lambda: succeeds(*_KUBECTL, *ready), "both nodes to be ready")
 
 
 def _load_if_changed(archives: dict[str, Path], say: Say) -> None:
@@ -119,7 +112,8 @@ def _start() -> None:
         return succeeds(*_KUBECTL, "get", "serviceaccount", "default")
 
     wait_until(has_default_account, "the control plane")
-    _wait_for_nodes()
+    ready = ("wait", "--for=condition=Ready", "--timeout=5s", "node", *layout.NODES)
+    wait_until(lambda: succeeds(*_KUBECTL, *ready), "both nodes to be ready")
     _STARTED.touch()
 
 

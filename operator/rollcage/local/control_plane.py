@@ -27,12 +27,12 @@ _COREFILE = f"""
 
 
 def main() -> None:
-    door = socket.socket(fileno=int(sys.argv[1]))
-    door.set_inheritable(False)
+    listener = socket.socket(fileno=int(sys.argv[1]))
+    listener.set_inheritable(False)
     run("mount", "-t", "tmpfs", "tmpfs", "/run")
     _create_network()
     Path("/run/Corefile").write_text(_COREFILE)
-    threading.Thread(target=lambda: asyncio.run(_relay_to_api(door)), daemon=True).start()
+    threading.Thread(target=lambda: asyncio.run(_relay_to_api(listener)), daemon=True).start()
     components = _components()
     needs_api = set(components) - {"etcd", "apiserver", *layout.NODES}
     supervise(components, after=dict.fromkeys(needs_api, _API_ANSWERS))
@@ -112,7 +112,7 @@ def _components() -> dict[str, Command]:
     }
 
 
-async def _relay_to_api(door: socket.socket) -> None:
+async def _relay_to_api(listener: socket.socket) -> None:
     async def pump(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError):
             while data := await reader.read(1 << 16):
@@ -125,7 +125,7 @@ async def _relay_to_api(door: socket.socket) -> None:
             _API_ANSWERS.touch()
             await asyncio.gather(pump(reader, api_writer), pump(api_reader, writer))
 
-    await (await asyncio.start_server(relay, sock=door, backlog=1024)).serve_forever()
+    await (await asyncio.start_server(relay, sock=listener, backlog=1024)).serve_forever()
 
 
 if __name__ == "__main__":

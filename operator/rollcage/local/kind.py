@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rollcage.errors import RollcageError
-from rollcage.local import chart, images, layout
-from rollcage.local.models import download_models
+from rollcage.local import chart, layout
+from rollcage.local.provision import images
+from rollcage.local.provision.models import download_models
 from rollcage.local.shell import Say, run, succeeds
 
 NAME = "rollcage"
@@ -29,7 +30,5 @@ def up(say: Say, *, models: Sequence[str] = ()) -> Path:
         tag = images.name(target)
         run("docker", "build", f"--target={target}", f"--tag={tag}", layout.checkout())
         run("kind", "load", "docker-image", f"--name={NAME}", tag)
-    runc = json.dumps(chart.runtime_class("runc", "runc"))
-    run("kubectl", f"--kubeconfig={KUBECONFIG}", "apply", "-f", "-", stdin=runc)
-    chart.install(KUBECONFIG, runtime_classes=["runc"], sandbox={})
+    chart.install(KUBECONFIG, handlers={"runc": "runc"}, sandbox={})
     return KUBECONFIG

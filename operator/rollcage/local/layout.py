@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from rollcage.errors import RollcageError
-from rollcage.local import bundle
+from rollcage.local.provision import bundle
 
 CACHE = Path(
     os.environ.get("ROLLCAGE_CACHE_DIR")

@@ -7,7 +7,8 @@ import socket
 import sys
 from pathlib import Path
 
-from rollcage.local import cgroups, images, layout
+from rollcage.local import cgroups, layout
+from rollcage.local.provision import images
 from rollcage.local.shell import run
 from rollcage.local.supervisor import supervise
 

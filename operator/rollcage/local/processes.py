@@ -18,25 +18,25 @@ _CONTROL_PLANE = "rollcage.local.control_plane"
 def launch() -> int:
     """Starts the cluster, detached. Returns the loopback port of its API server."""
     with (
-        socket.create_server(("127.0.0.1", 0)) as door,
+        socket.create_server(("127.0.0.1", 0)) as listener,
         (layout.LOGS / "cluster.log").open("ab") as log,
     ):
         subprocess.run(
             [
                 *("setsid", "--fork", "unshare", "--net", "--mount", "--pid"),
                 *("--fork", "--kill-child", "--mount-proc"),
-                *(sys.executable, "-m", _CONTROL_PLANE, str(door.fileno()), str(layout.STATE)),
+                *(sys.executable, "-m", _CONTROL_PLANE, str(listener.fileno()), str(layout.STATE)),
             ],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
             cwd="/",
             env={**_without_proxies(environment()), "ROLLCAGE_CACHE_DIR": str(layout.CACHE)},
-            pass_fds=[door.fileno()],
+            pass_fds=[listener.fileno()],
             check=True,
         )
         wait_until(find_cluster, "the cluster's first process", 10)
-        return int(door.getsockname()[1])
+        return int(listener.getsockname()[1])
 
 
 def find_cluster() -> int | None:

@@ -1,10 +1,12 @@
 """Running the cluster's tools, and waiting on them."""
 
+import contextlib
+import fcntl
 import os
 import shlex
 import subprocess
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from rollcage.errors import RollcageError
@@ -67,3 +69,12 @@ def wait_until(condition: Callable[[], object], what: str, seconds: float = 180)
         if time.monotonic() > give_up:
             raise RollcageError(f"Waited {seconds:.0f} s for {what}. See {layout.LOGS}.")
         time.sleep(0.2)
+
+
+@contextlib.contextmanager
+def file_lock(name: str) -> Iterator[None]:
+    """Keeps two processes from changing the same part of the cache."""
+    layout.CACHE.mkdir(parents=True, exist_ok=True)
+    with (layout.CACHE / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield

@@ -56,7 +56,7 @@ class Row(Model):
 
 
 def measure(rows: Iterable[Row]) -> dict[str, tuple[float, str]]:
-    """Each input that the rows give, with what it rests on. A later row replaces an earlier one."""
+    """Each input that the rows give, and its basis in words. Later rows replace earlier ones."""
     episodes = list({(row.batch, row.episode): row for row in rows}.values())
     batches, steps = len({row.batch for row in episodes}), _count_steps(episodes)
     basis = "a step for each batch" if steps == batches else f"the steps of {batches} batches"
@@ -84,7 +84,7 @@ def measure(rows: Iterable[Row]) -> dict[str, tuple[float, str]]:
 
 
 def _count_steps(episodes: list[Row]) -> int:
-    """Batches with one `step` are one step if they are of one run, or a stream's: a task each."""
+    """Batches with the same `step` count once if they share a run, or have one task each."""
     tasks: dict[str | None, set[str | None]] = defaultdict(set)
     for row in episodes:
         tasks[row.batch].add(row.task)

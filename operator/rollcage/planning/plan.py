@@ -47,7 +47,7 @@ def make(inputs: Inputs, card: RateCard | None = None) -> Json:
 
 
 def _notes(inputs: Inputs, terms: Terms) -> Iterator[str]:
-    """Where the totals could mislead."""
+    """Warnings about totals that could mislead."""
     if not (offer := terms.offer):
         if inputs.budget:
             yield "With no price, --budget cannot be turned into steps."

@@ -16,7 +16,7 @@ def time_factor(exposure: float) -> float:
 
 
 def disrupted_share(exposure: float, max_restarts: int) -> float:
-    """Of episodes: those whose every attempt is preempted."""
+    """The share of episodes whose every attempt is preempted."""
     return (-math.expm1(-exposure)) ** (max_restarts + 1)
 
 

@@ -6,11 +6,12 @@ from dataclasses import asdict
 from typing import Any
 
 from rollcage.api.base import Json
-from rollcage.api.verdicts import Outcome
+from rollcage.api.verdicts import LOST, Outcome
 from rollcage.planning.measured import measure
-from rollcage.reports import bottleneck, curves, idle_gpus, stopping, timelines, wording
-from rollcage.reports.records import Batch, Episode, Run, episodes_of
-from rollcage.reports.spending import Spending, known_sum, ratio, usages_of
+from rollcage.reports import wording
+from rollcage.reports.analysis import bottleneck, curves, idle_gpus, stopping, timelines
+from rollcage.reports.analysis.spending import Spending, known_sum, ratio, usages_of
+from rollcage.reports.data.records import Batch, Episode, Run, episodes_of
 
 FORMAT_VERSION = 1
 
@@ -18,7 +19,6 @@ FORMAT_VERSION = 1
 _TIMELINE_EPISODES = 12_000
 _FEWEST_IN_A_TIMELINE, _MOST_IN_A_TIMELINE = 8, 64
 _LISTED_TASKS = 10
-_LOST = (Outcome.DISRUPTED, Outcome.START_FAILED, Outcome.SCORING_FAILED)
 
 
 def build(run: Run, rule: stopping.Rule, success_reward: float = 1) -> Json:
@@ -29,9 +29,9 @@ def build(run: Run, rule: stopping.Rule, success_reward: float = 1) -> Json:
     if any(episode.outcome is None for episode in episodes_of(run.batches)):
         ended = max(ended, run.read_at)
     wall_seconds = (ended - began).total_seconds()
-    # What the money bought. A run of evaluations alone bought those.
-    bought = episodes_of(run.training or run.attempted)
-    counts = _counts(bought, success_reward)
+    # The totals count training episodes, or evaluation episodes if there is no training.
+    counted = episodes_of(run.training or run.attempted)
+    counts = _counts(counted, success_reward)
     in_a_timeline = _TIMELINE_EPISODES // max(len(run.batches), 1)
     in_a_timeline = max(_FEWEST_IN_A_TIMELINE, min(in_a_timeline, _MOST_IN_A_TIMELINE))
     return {
@@ -46,7 +46,7 @@ def build(run: Run, rule: stopping.Rule, success_reward: float = 1) -> Json:
         **total,
         "success_reward": success_reward,
         **counts,
-        **curves.scores(bought, success_reward),
+        **curves.scores(counted, success_reward),
         "per": {
             unit: {what: ratio(total[what], counts[f"{unit}s"]) for what in total}
             for unit in ("usable_episode", "successful_episode", "solved_task")
@@ -58,7 +58,7 @@ def build(run: Run, rule: stopping.Rule, success_reward: float = 1) -> Json:
         },
         "steps": progress.training(),
         "evaluations": evaluations,
-        "hardest_tasks": _hardest_tasks(bought, success_reward),
+        "hardest_tasks": _hardest_tasks(counted, success_reward),
         "batches": [_batch(b, run, spending, success_reward, in_a_timeline) for b in run.batches],
         "throughput": _throughput(run, wall_seconds),
         "gpu_utilization": spending.gpu_utilization(),
@@ -70,8 +70,8 @@ def build(run: Run, rule: stopping.Rule, success_reward: float = 1) -> Json:
             "bottleneck": bottleneck.find(run),
             "idle_gpus": idle_gpus.advise(run, spending),
         },
-        "plan_inputs": measure(bought) if bought else {},
-        "notes": [*_notes(run, bought, success_reward), *spending.notes()],
+        "plan_inputs": measure(counted) if counted else {},
+        "notes": [*_notes(run, counted, success_reward), *spending.notes()],
     }
 
 
@@ -120,7 +120,7 @@ def _throughput(run: Run, seconds: float) -> Json:
     finished = [episode for episode in episodes_of(run.attempted) if episode.outcome]
     steps, basis = run.logged("environment_steps"), "logged"
     if steps is None and (sample := run.sample).journals:
-        steps = round(sample.in_all(sum(journal.commands for journal in sample.journals)))
+        steps = round(sample.scaled_up(sum(journal.commands for journal in sample.journals)))
         basis = "commands" if sample.drawn == sample.out_of else "sample"
     return {
         "episodes_per_second": ratio(len(finished), seconds),
@@ -143,7 +143,7 @@ def _reliability(run: Run) -> Json:
     return {
         "finished": len(finished),
         "verdicts": dict(verdicts.most_common()),
-        "cluster_failure_rate": rate(*_LOST),
+        "cluster_failure_rate": rate(*LOST),
         "policy_failure_rate": rate(Outcome.POLICY_FAILED),
         "over_budget_rate": rate(Outcome.BUDGET_EXCEEDED),
         "cancelled_rate": rate(Outcome.CANCELLED),
@@ -180,7 +180,7 @@ def _distinct(values: Iterable[Any]) -> list[Any]:
     return list({repr(value): value for value in values if value is not None}.values())
 
 
-def _notes(run: Run, bought: list[Episode], success_reward: float) -> Iterable[str]:
+def _notes(run: Run, counted: list[Episode], success_reward: float) -> Iterable[str]:
     if unfinished := sum(not batch.is_finished for batch in run.batches):
         batches = wording.count(unfinished, "batch", "batches")
         yield f"Still running, or deleted early: {batches}. Spending is as it was last metered."
@@ -190,5 +190,5 @@ def _notes(run: Run, bought: list[Episode], success_reward: float) -> Iterable[s
     finished = (batch for batch in run.batches if batch.summary.status.finished_at)
     if missing := sum(max(b.summary.status.finished - len(b.episodes), 0) for b in finished):
         yield f"Episodes with no stored row, which count only in the spending: {missing:,}."
-    if success_reward == 1 and any(not 0 <= (episode.score or 0) <= 1 for episode in bought):
+    if success_reward == 1 and any(not 0 <= (episode.score or 0) <= 1 for episode in counted):
         yield "Rewards go beyond 0 to 1, and 1 or more counts as a success: see --success-reward."

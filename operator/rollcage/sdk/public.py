@@ -1,7 +1,7 @@
 """All that `import rollcage` offers. Every other module is private."""
 
 from rollcage.errors import AccessDenied, InvalidSpec, RollcageError, Unreachable
-from rollcage.reports.stopping import Advice
+from rollcage.reports.analysis.stopping import Advice
 from rollcage.rules.batch.groups import TaskCut
 from rollcage.rules.check.soundness import Soundness, TaskCheck, Trial
 from rollcage.sdk.blocking import (

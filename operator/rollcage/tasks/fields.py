@@ -54,7 +54,7 @@ def is_text(field: Field) -> bool:
 
 
 def is_common_name(field: Field) -> bool:
-    """Whether data sets have such a column for ends of their own, often to hold the answer."""
+    """Whether data sets often have an unrelated column of this name, such as their answer."""
     return field[0] in ("solution", "metadata") or field == ("resources",)
 
 

@@ -1,4 +1,4 @@
-"""Data sets whose rows are tasks as they are."""
+"""Presets: known data sets, whose rows become tasks with no --map."""
 
 from collections.abc import Callable
 from typing import Any

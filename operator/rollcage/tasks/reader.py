@@ -40,7 +40,7 @@ def read_tasks(
     what the batch's `template` sets. `first` stops after that many. `note` is told of columns that
     were not used. Raises InvalidSpec, with the file, line and cause.
     """
-    source, mapping = Source.of(Path(file)), Columns(columns or {})
+    source, mapping = Source(Path(file)), Columns(columns or {})
     tasks: list[Json] = []
     for place, task in itertools.islice(_tasks(source, mapping, preset, template), first):
         if len(tasks) == MAX_TASKS:
@@ -63,7 +63,7 @@ def iter_tasks(
     template: Json | None = None,
 ) -> Iterator[Json]:
     """As `read_tasks`, for a data set of any number of tasks, from which a trainer draws."""
-    found = _tasks(Source.of(Path(file)), Columns(columns or {}), preset, template)
+    found = _tasks(Source(Path(file)), Columns(columns or {}), preset, template)
     return (task for _, task in found)
 
 

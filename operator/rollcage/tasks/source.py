@@ -25,18 +25,19 @@ _NOT_TEXT = (
 class Record(NamedTuple):
     place: str
     values: Any
-    # From CSV, where everything is text and nothing can be left out.
+    # True for CSV, where every value is text and a missing one is an empty cell.
     is_cells: bool = False
 
 
 @dataclass(frozen=True)
 class Source:
-    path: Path
-    label: str
+    """A file, or standard input if the path is -."""
 
-    @classmethod
-    def of(cls, path: Path) -> "Source":
-        return cls(path, "The input" if str(path) == "-" else str(path))
+    path: Path
+
+    @property
+    def label(self) -> str:
+        return "The input" if str(self.path) == "-" else str(self.path)
 
     @property
     def suffix(self) -> str:
@@ -66,7 +67,7 @@ class Source:
         return self.decode(self.read())
 
     def decode(self, data: bytes) -> str:
-        """With \\n for every kind of line end."""
+        """The text, with every kind of line end made a \\n."""
         try:
             # A byte-order mark names the encoding. Nothing is guessed: guesses misread short files.
             text: str = webencodings.decode(data, "utf-8", errors="strict")[0]

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import yaml
 
-from rollcage.tasks.json_files import wrapped
+from rollcage.tasks.json_files import without_repeats, wrapped
 from rollcage.tasks.source import Record, Source
 
 _TAG = "tag:yaml.org,2002:"
@@ -36,7 +36,7 @@ class Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mis
         return mapping
 
     def is_text(self, key: str, value: yaml.Node) -> bool:
-        """An id such as 007, 1.10 or no is what it spells."""
+        """Whether to keep a value as it is spelled: an id such as 007, 1.10 or no is text."""
         return key == "id"
 
 
@@ -73,13 +73,15 @@ def documents(
             yield node, reader.construct_document(node)
     except yaml.MarkedYAMLError as error:
         place = f"line {error.problem_mark.line + 1}" if error.problem_mark else "somewhere"
-        cause = (error.problem_mark and _unseen(text, error.problem_mark.line)) or error.problem
+        cause = (
+            error.problem_mark and _hidden_cause(text, error.problem_mark.line)
+        ) or error.problem
         raise source.error(place, f"not YAML: {cause}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise source.error(None, f"is not YAML: {str(error).splitlines()[0]}") from None
 
 
-def _unseen(text: str, index: int) -> str | None:
+def _hidden_cause(text: str, index: int) -> str | None:
     """A likely cause that an editor does not show."""
     lines = text.split("\n")
     if "".join(lines[index : index + 1]).lstrip(" ").startswith("\t"):
@@ -109,7 +111,7 @@ def _check_size(text: str) -> None:
 
 
 def line_of(node: yaml.Node, path: tuple[str | int, ...]) -> int:
-    """Of the field at that path, or else of the nearest one around it."""
+    """The line of the field at that path, or else of its nearest parent."""
     line = node.start_mark.line
     with contextlib.suppress(LookupError):
         for step in path:
@@ -132,3 +134,11 @@ def records(source: Source, text: str) -> Iterator[Record]:
             yield from (Record(f"line {line_of(node, (key, n))}", v) for n, v in enumerate(items))
         elif value is not None:
             yield Record(f"line {line_of(node, ())}", value)
+
+
+def load(source: Source, text: str) -> list[Any]:
+    """Each document of a file that is YAML or JSON."""
+    try:  # YAML misreads some JSON: 1e3, and escaped emoji
+        return [json.loads(text, object_pairs_hook=without_repeats)]
+    except (ValueError, RecursionError):  # the YAML reader will name the line
+        return [value for _, value in documents(source, text)]

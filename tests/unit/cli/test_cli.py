@@ -8,8 +8,11 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from rollcage.cli import accounts, display, manifests, options, runs
+from rollcage.cli.batches import manifests, run, summary
+from rollcage.cli.batches.progress import progress
 from rollcage.cli.main import app
+from rollcage.cli.results import rows as results
+from rollcage.cli.target import Target
 from rollcage.errors import RollcageError
 from rollcage.local import layout
 from tests.support.bad_specs import BAD_BATCHES, batch_with
@@ -31,9 +34,9 @@ def read(tmp_path):
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
-def test_what_a_dry_run_prints_of_an_example_can_be_read_again(read, path):
-    shown = manifests.describe(manifests.read(path))
-    assert manifests.describe(read(shown)) == shown
+def test_what_a_dry_run_prints_of_an_example_can_be_read_again(path):
+    shown = invoke(f"run {path} --dry-run").stdout
+    assert "kind: " in shown and invoke("run - --dry-run", shown).stdout == shown
 
 
 @pytest.mark.parametrize("case", sorted(BAD_BATCHES.keys() - {"a numeric id"}))
@@ -85,22 +88,23 @@ def test_a_file_that_cannot_be_used_says_why(read, saved, cause):
         read(saved)
 
 
-def test_a_dry_run_does_not_print_a_secret(read):
+def test_a_dry_run_does_not_print_a_secret():
     secret = "{apiVersion: v1, kind: Secret, metadata: {name: s}, stringData: {key: sesame}}"
-    assert "sesame" not in manifests.describe(read(f"{CLEAN}---\n{secret}"))
+    shown = invoke("run - --dry-run", f"{CLEAN}---\n{secret}").stdout
+    assert "kind: Secret" in shown and "sesame" not in shown
 
 
 def test_a_task_id_is_neither_markup_nor_a_terminal_code(capsys):
     row = dict.fromkeys(
         ["rollout", "outcome", "phase", "reason", "reward", "trainable", "restarts"]
     )
-    display.show_episodes([row | {"task": "[/bold]\x1b[2J:smile:\n"}])
+    results.show_table([row | {"task": "[/bold]\x1b[2J:smile:\n"}])
     assert r"[/bold]\x1b[2J:smile:\n" in capsys.readouterr().out
 
 
 def test_progress_says_that_a_batch_is_held(capsys):
     row = {"outcome": None, "reason": None, "phase": "Ready", "preemptions": 0, "message": None}
-    with display.progress() as update:
+    with progress() as update:
         update({"metadata": {"name": "b"}, "status": {"phase": "Held", "episodes": 1}}, [row])
     assert "0/1 finished, 1 Ready; held until `rollcage release b`" in capsys.readouterr().err
 
@@ -181,13 +185,15 @@ def test_wrong_usage_exits_with_2(arguments, cause):
         "release b",
         "cancel b",
         "doctor",
+        "check -",
+        "report r",
     ],
 )
 def test_the_cluster_can_be_named_before_the_command_or_after_it(command, monkeypatch):
-    def refuse(kubeconfig, context, namespace):
-        raise RollcageError(f"{kubeconfig} {context} {namespace}")
+    def refuse(target):
+        raise RollcageError(f"{target.kubeconfig} {target.context} {target.namespace}")
 
-    monkeypatch.setattr(options, "target", refuse)
+    monkeypatch.setattr(Target, "connect", refuse)
     with pytest.raises(RollcageError, match="k c after"):
         invoke(f"--kubeconfig k -n before {command} --context c -n after", CLEAN)
 
@@ -236,7 +242,7 @@ def test_the_summary_has_the_cost_and_what_was_cut():
     total = {"podSeconds": 7200, "cpuSeconds": 9, "cost": 1200}
     usage = {"total": total, "parts": {"useful": {"cost": 900}}, "currency": "EUR"}
     rows = [row(2, True), row(5, True), row(9, False), row(0, False)]
-    assert accounts.lines({"usage": usage}, rows) == [
+    assert summary.usage_and_stragglers({"usage": usage}, rows) == [
         "Used:        2.00 pod hours, 0.0025 CPU hours",
         "Cost:        1,200.00 EUR, 75% of it useful",
         "Cut:         2 stragglers",
@@ -253,4 +259,4 @@ def test_the_summary_has_the_cost_and_what_was_cut():
     ],
 )
 def test_the_exit_status_of_a_run(verdicts, status):
-    assert runs.exit_status([{"outcome": o, "reason": r} for o, r in verdicts]) == status
+    assert run.exit_status([{"outcome": o, "reason": r} for o, r in verdicts]) == status

@@ -8,7 +8,8 @@ from typer.testing import CliRunner
 
 from rollcage import Group, InvalidSpec, Result
 from rollcage.api.resources.batch import MAX_TASKS
-from rollcage.cli import check_display, checks
+from rollcage.cli.batches import check as check_command
+from rollcage.cli.batches import check_display
 from rollcage.cli.main import app
 from rollcage.cli.target import Target
 from rollcage.errors import RollcageError
@@ -145,19 +146,23 @@ async def test_the_sound_tasks_are_read_back_whole(tmp_path):
 
 
 @pytest.mark.parametrize(("name", "cause"), [("a.csv", "end in .jsonl"), ("no/a.jsonl", "folder")])
-def test_a_file_for_sound_tasks_is_refused_before_anything_runs(tmp_path, name, cause):
+async def test_a_file_for_sound_tasks_is_refused_before_anything_runs(tmp_path, name, cause):
     with pytest.raises(InvalidSpec, match=cause):
         sound_file(tmp_path / name)
     with pytest.raises(InvalidSpec, match=cause):
-        checks.run(Target(tmp_path / "no-cluster"), [batch_with()], None, tmp_path / name, "table")
+        await check_command.main(
+            [batch_with()], sound=tmp_path / name, target=Target(kubeconfig=tmp_path / "no-cluster")
+        )
 
 
-def test_manifests_that_cannot_be_checked(tmp_path):
-    nowhere = Target(tmp_path / "no-cluster")
+async def test_manifests_that_cannot_be_checked(tmp_path):
+    nowhere = Target(kubeconfig=tmp_path / "no-cluster")
     with pytest.raises(RollcageError, match="no batch or episode"):
-        checks.run(nowhere, [{"kind": "SandboxPool", "metadata": {}}], None, None, "table")
+        await check_command.main(
+            [{"kind": "SandboxPool", "metadata": {}}], sound=None, target=nowhere
+        )
     with pytest.raises(RollcageError, match="--sound is for one"):
-        checks.run(nowhere, [batch_with()] * 2, None, tmp_path / "a.jsonl", "table")
+        await check_command.main([batch_with()] * 2, sound=tmp_path / "a.jsonl", target=nowhere)
 
 
 @pytest.mark.parametrize(
@@ -169,7 +174,7 @@ def test_manifests_that_cannot_be_checked(tmp_path):
     ],
 )
 async def test_exit_status(rewards, status):
-    assert checks.exit_status((await Cluster(rewards).check(["a", "b"])).tasks) == status
+    assert check_command.exit_status((await Cluster(rewards).check(["a", "b"])).tasks) == status
 
 
 async def test_what_is_printed(capsys):
@@ -188,7 +193,9 @@ async def test_what_is_printed(capsys):
 def test_an_episode_is_checked_as_a_batch_of_one():
     own = {"image": "i", "solution": ["solve"], "budgetSeconds": 9, "reward": {"command": ["g"]}}
     spec = own | {"taskId": "t", "rollout": 3, "seed": 4, "runtimeClassName": "runc"}
-    batch = checks.as_batch({"kind": "EpisodeSandbox", "metadata": {"name": "e"}, "spec": spec})
+    batch = check_command.as_batch(
+        {"kind": "EpisodeSandbox", "metadata": {"name": "e"}, "spec": spec}
+    )
     assert batch.tasks[0].to_json() == {"id": "t", **own}
     assert (batch.seed, batch.template.runtime_class_name) == (4, "runc")
 

@@ -1,7 +1,6 @@
+import gzip
 import json
 import shlex
-import subprocess
-import sys
 
 import pytest
 import yaml
@@ -110,6 +109,13 @@ def test_a_measured_run(saved):
     assert values(plan("--measured -", saved), *names) == [3, 2, 15, 2, 0.75]
 
 
+def test_rows_as_a_list_or_gzipped_measure_the_same():
+    as_list = json.dumps([json.loads(line) for line in ROWS.split("\n") if line], indent=2)
+    expected = plan("--measured -", ROWS)
+    assert plan("--measured -", as_list) == expected
+    assert plan("--measured -", gzip.compress(ROWS.encode())) == expected
+
+
 def test_each_input_says_where_it_came_from(tmp_path):
     (tmp_path / "rows").write_text(ROWS)
     inputs = plan(f"- --measured {tmp_path}/rows --steps 7 --gpus 1", SCORED + POOL)["inputs"]
@@ -155,7 +161,11 @@ def test_names_are_neither_markup_nor_terminal_codes():
         ("--rates -", CARD.replace(", gpuHour: 2", ""), "both gpuType and gpuHour"),
         ("--rates -", CARD + "- {name: a}", "'a' is used 2 times"),
         ("--measured -", "\n", "has no rows"),
-        ("--measured -", ROWS + '{"episode"', "line 7, is not JSON"),
+        ("--measured -", ROWS + '{"episode"', "line 7: not JSON"),
+        ("--measured -", "[1]", "line 1: not an object"),
+        ("--measured -", ROWS.encode("utf-16-le"), "byte-order mark"),
+        ("--rates -", CARD.replace("name: a", "name: é").encode("cp1252"), "line 4: not text"),
+        ("--rates -", CARD.replace("2}", "9" * 5000 + "}"), "is not YAML"),
         ("--measured -", '{"version": 2, "episode": "a"}', "reads version 1, not 2"),
         ("--measured -", row("a", "0", span(1) | {"endedAt": "2020-01-01T00:00:00Z"}), "before"),
         ("--measured -", row("a", "0", outcome="completed"), "outcome: Input should be"),
@@ -176,11 +186,6 @@ def test_rows_without_times_need_minutes():
     with pytest.raises(RollcageError, match="No measured episode"):
         shown("--measured -", untimed)
     assert plan("--measured - --minutes 30", untimed)["gpu_hours"] == 0.5
-
-
-def test_help_does_not_wait_for_the_planner():
-    code = "import sys, rollcage.cli.main; print({'pydantic', 'yaml', 'rich'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
 def test_a_pool_that_runs_the_graders_is_paid_for():

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from rollcage.reports.stopping import Rule, Spent, advise
+from rollcage.reports.analysis.stopping import Rule, Spent, advise
 
 
 def judged(scores, error=None, **rule):

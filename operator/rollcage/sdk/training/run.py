@@ -14,11 +14,11 @@ from pydantic import TypeAdapter, ValidationError
 from rollcage.agent_client.access import NothingHasRun
 from rollcage.api.base import explain
 from rollcage.errors import InvalidSpec, RollcageError
-from rollcage.reports.curves import Curves
-from rollcage.reports.loading import Loader
-from rollcage.reports.log import Entry, Name
-from rollcage.reports.spending import Spending
-from rollcage.reports.stopping import Advice, Rule, advise
+from rollcage.reports.analysis.curves import Curves
+from rollcage.reports.analysis.spending import Spending
+from rollcage.reports.analysis.stopping import Advice, Rule, advise
+from rollcage.reports.data.loading import Loader
+from rollcage.reports.data.log import Entry, Name
 from rollcage.results.remote import RemoteStore
 from rollcage.rules import store_keys
 from rollcage.sdk._internal.connection import Connection

@@ -36,7 +36,7 @@ def task(values: Json) -> tuple[Json, Json]:
         "reward": scripts.grader(row, recipe, _FOLDERS),
         "solution": row.gold_patch and scripts.solution(row.gold_patch, _FOLDERS),
     }
-    fresh = {"carry": [_FOLDERS.repository], "exclude": _left_behind(row)}
+    fresh = {"carry": [_FOLDERS.repository], "exclude": _not_carried(row)}
     defaults = {
         "image": recipe.image,
         "setup": scripts.image_check(row, _FOLDERS),
@@ -47,8 +47,8 @@ def task(values: Json) -> tuple[Json, Json]:
     return decided, defaults
 
 
-def _left_behind(row: Row) -> list[str]:
-    """Nothing that the gold patch changes, since a right answer may need to."""
+def _not_carried(row: Row) -> list[str]:
+    """Paths kept out of the grading sandbox. None that the gold patch changes is among them."""
     root = _FOLDERS.repository
     tools = [f"{root}/{path}" for path in _TEST_TOOLS.get(row.repo, ())]
     return [

@@ -1,0 +1,1 @@
+"""The commands that start batches and episodes, or act on running ones."""

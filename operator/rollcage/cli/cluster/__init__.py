@@ -1,0 +1,1 @@
+"""The commands that check a cluster, or start one on this machine."""

@@ -1,0 +1,85 @@
+"""The commands that the chart's pods run. Each needs its own extra, and imports it on use."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def operator(host: str = "0.0.0.0", port: int = 8080, log_level: str = "info") -> None:
+    """Run the operator."""
+    import asyncio
+
+    from rollcage.controllers import main
+    from rollcage.controllers.runtime import process
+
+    process.log_as_json(log_level)
+    process.allow_deepest_objects()
+    asyncio.run(main.run(process.read_settings(), host, port))
+
+
+def gateway(
+    store: Annotated[str, typer.Option(help="The results store: a folder or a URL.")],
+    host: str = "0.0.0.0",
+    port: int = 8080,
+    log_level: str = "info",
+) -> None:
+    """Run the gateway."""
+    import asyncio
+
+    from rollcage.controllers.runtime import process
+    from rollcage.gateway import main
+
+    process.log_as_json(log_level)
+    asyncio.run(main.run(process.read_settings(), store, host, port))
+
+
+def verifier(
+    model: Annotated[str, typer.Option(help="A name on the hub, or a path.")],
+    allow_cpu: Annotated[bool, typer.Option("--allow-cpu")] = False,
+    host: str = "0.0.0.0",
+    port: int = 8000,
+) -> None:
+    """Serve a sequence-classification model."""
+    from rollcage.verifier import server
+
+    server.serve(model, allow_cpu, host, port)
+
+
+def gpu_monitor(
+    node: Annotated[str, typer.Option(help="This node's name.")],
+    namespace: Annotated[
+        list[str] | None, typer.Option(help="Repeatable. All, if omitted.")
+    ] = None,
+    checkpoint: Path = Path("/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint"),
+    host: str = "0.0.0.0",
+    port: int = 8080,
+) -> None:
+    """Serve the metrics of this node's GPUs, and say which episode has each."""
+    import asyncio
+
+    from rollcage.controllers.usage import gpu_monitor
+
+    asyncio.run(gpu_monitor.run(node, namespace or [], checkpoint, host, port))
+
+
+def release_finalizers() -> None:
+    """Delete Rollcage's pods and remove Rollcage's finalizers, once the operator is gone."""
+    import asyncio
+
+    from rollcage.controllers import uninstall
+    from rollcage.controllers.runtime import process
+
+    process.log_as_json("info")
+    process.allow_deepest_objects()
+    asyncio.run(uninstall.run(process.read_settings()))
+
+
+COMMANDS: tuple[Callable[..., None], ...] = (
+    operator,
+    gateway,
+    verifier,
+    gpu_monitor,
+    release_finalizers,
+)

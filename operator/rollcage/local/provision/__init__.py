@@ -1,0 +1,1 @@
+"""Gets what the cluster is made from: programs, images, models and the source tree."""

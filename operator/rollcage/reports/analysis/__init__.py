@@ -1,0 +1,1 @@
+"""Works out the figures and the advice of a report."""

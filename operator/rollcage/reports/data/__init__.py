@@ -1,0 +1,1 @@
+"""Reads a run: its batches, their episodes, and what its trainer logged."""
