@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from rollcage import RollcageError
+from rollcage import AsyncClient, Client, RollcageError
 from rollcage.sdk import blocking
 from rollcage.sdk._internal import specs
 from rollcage.sdk.outcomes import Result
@@ -124,3 +124,33 @@ async def test_a_stream_says_what_it_cut():
     assert [group.whole async for group in stream] == [True, True]
     assert [(len(each.kept_seconds), len(each.cut_seconds)) for each in stream.cut] == [(1, 1)] * 2
     assert wrapped.cut == stream.cut
+
+
+def test_the_blocking_client_passes_its_keywords_on(monkeypatch):
+    connection = Connection({"outcome": "Completed", "trainable": True, "reward": 1.0})
+
+    async def connect(_):
+        return connection
+
+    monkeypatch.setattr(AsyncClient, "_connect", connect)
+    monkeypatch.setattr(AsyncClient, "batch", lambda _, *a, **spec: connection.start(*a, **spec))
+    with Client() as client:
+        taken = [(each, *each.run()) for each in client.steps([["t"]] * 2, prefetch=0, step=5)]
+        assert [(group.step, group.rewards) for _, group in taken] == [(5, [1]), (6, [1])]
+        with client.stream(["t"], in_flight=1, step=7) as stream:
+            assert [group.step for group in stream] == [7]
+        assert min(stream.trainer_waited_seconds, taken[0][0].trainer_waited_seconds) > 0
+
+
+@pytest.mark.parametrize(
+    ("trainable", "kept", "is_whole"),
+    [("yyn", [0, 1], True), ("nyy", [1, 2], True), ("nny", [0, 2], False)],
+)
+async def test_a_group_keeps_its_trainable_rollouts(trainable, kept, is_whole):
+    verdicts = ({"outcome": "Completed", "trainable": each == "y"} for each in trainable)
+    started = await Connection(*verdicts).start(
+        ["t"], rollouts_per_task=2, spare_rollouts_per_task=1
+    )
+    (group,) = [group async for group in started.run()]
+    assert ([result.rollout for result in group.results], group.whole) == (kept, is_whole)
+    assert [result.rollout for result in group.spares] == list({0, 1, 2} - set(kept))
