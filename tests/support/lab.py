@@ -144,6 +144,18 @@ class Lab:
 
         return await until(check, f"{key_of(obj)[1]} to be {what}")
 
+    async def status_when(self, obj, **wanted):
+        return await self.when(obj, lambda o: wanted.items() <= o["status"].items(), str(wanted))
+
+    async def episodes(self, count):
+        """All in the namespace, by name, once there are that many."""
+
+        async def all_there():
+            found = await self.list(kinds.EPISODE)
+            return len(found) == count and found
+
+        return await until(all_there, f"{count} episodes")
+
     async def verdict(self, obj):
         return (await self.when(obj, is_complete, "complete"))["status"]
 

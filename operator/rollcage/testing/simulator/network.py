@@ -1,6 +1,7 @@
 """HTTP with no sockets, so that pods can have any address and a test's clock can skip ahead."""
 
 import asyncio
+import contextvars
 import errno
 from collections.abc import Callable
 from typing import Any, cast
@@ -53,8 +54,9 @@ class Network:
             raise ConnectionRefusedError(errno.ECONNREFUSED, f"nothing listens at {host}")
         near, far = _End(client, host, self._open), _End(self._servers[host](), caller, self._open)
         near.peer, far.peer = far, near
-        for end in (far, near):
-            end.protocol.connection_made(end)
+        # A server's tasks are not its caller's, so they go on when a test kills the caller's.
+        contextvars.Context().run(far.protocol.connection_made, far)
+        client.connection_made(near)
 
     async def _through(self, n: int, request: web.Request, last: Handler) -> web.StreamResponse:
         if n >= len(self.middlewares):
