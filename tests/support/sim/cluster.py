@@ -1,6 +1,7 @@
 """A test's handle on the simulation: `Lab`, plus what only a simulation allows."""
 
 import asyncio
+import base64
 import contextlib
 import functools
 import inspect
@@ -13,6 +14,8 @@ from unittest import mock
 import aiohttp
 from aiohttp import web
 
+from rollcage.agent_client.link import ANSWER_HEADER
+from rollcage.api import names
 from rollcage.kube import kinds
 from rollcage.kube.client import Unavailable
 from rollcage.kube.credentials import Credentials
@@ -24,8 +27,8 @@ from rollcage.testing.simulator.world import (
     World,
     chart_settings,
 )
-from tests.support.lab import Lab
-from tests.support.sim import shell
+from tests.support.lab import Lab, manifest, until
+from tests.support.sim import cli, shell
 from tests.support.sim.loop import VirtualLoop, process
 
 NAMESPACE = "test"
@@ -113,6 +116,38 @@ class Sim(Lab):
     def client(self, **options):
         """The real SDK. It goes through the gateway unless `route` says otherwise."""
         return super().client(**{"route": "gateway"} | options)
+
+    async def rollcage(self, verb, *arguments, **options):
+        return await cli.rollcage(verb, "-n", self.namespace, *arguments, **options)
+
+    async def secret(self, name, value, for_sandboxes=True):
+        """With one key, named "key"."""
+        data = {"key": base64.b64encode(value.encode()).decode()}
+        labels = {names.SANDBOX_SECRET_LABEL: "true"} if for_sandboxes else None
+        return await self.create(manifest(kinds.SECRET, name, data=data), labels)
+
+    def agents_answer(self, route, times=1_000_000, **answer):
+        """For requests such as "PUT snapshot". With a `code` and a `message`, it is a refusal."""
+        (method, path), left = route.split(), iter(range(times, 0, -1))
+
+        async def instead(request, handler):
+            if (request.method, request.path) != (method, f"/v1/{path}") or not next(left, 0):
+                return await handler(request)
+            status = 400 if "code" in answer else 200
+            return web.json_response(answer, status=status, headers={ANSWER_HEADER: "1"})
+
+        self.world.network.middlewares.append(instead)
+
+    async def started(self, text, times=1):
+        """The command whose line has that text, once it has been started that many times."""
+
+        def found():
+            return [command for command in self.commands if text in command.line][times - 1 :]
+
+        return (await until(found, f"{text!r} to start"))[0]
+
+    def pod_of(self, box):
+        return self.objects.get(kinds.POD, (self.namespace, f"{box.name}-a{box.attempt}"))
 
     def preempt(self, pod):
         self.nodes.disrupt(pod, "PreemptionByScheduler")

@@ -8,12 +8,15 @@
 | `if A = B COMMAND` | runs the command if they are equal |
 | `await PATH` | waits until the file exists: see `Sim.touch` |
 | `reward TEXT` | writes the grader's reward file |
+| `fill PATH MIB` | writes a file of that size, which does not compress |
+| `killed` | is killed by signal 9 |
 | `oom` | is killed for its memory, as under runc |
 
 Anything else is not found.
 """
 
 import asyncio
+import random
 import shlex
 from string import Template
 
@@ -75,6 +78,11 @@ async def _one(process, words):
                 await asyncio.sleep(0.25)
         case ["reward", text]:
             process.outcome["result"] = text
+        case ["fill", path, mebibytes]:
+            box.write(path, random.randbytes(int(mebibytes) << 20))
+        case ["killed"]:
+            process.outcome["signal"] = 9
+            raise _Exit(137)
         case ["oom"]:
             process.outcome["out_of_memory"] = True
             raise _Exit(137)
