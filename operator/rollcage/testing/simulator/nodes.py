@@ -35,6 +35,7 @@ class Nodes:
     ) -> None:
         self.machines: dict[str, Machine] = {}
         self.start_seconds = 0.0
+        self.addresses = (f"10.{n >> 16}.{n >> 8 & 255}.{n & 255}" for n in itertools.count(1))
         # For an image that cannot be pulled, what the kubelet says.
         self.pull_error: Callable[[str], str | None] = lambda image: None
         # Those that run, by their pods' UIDs.
@@ -42,7 +43,6 @@ class Nodes:
         self._objects, self._network = objects, network
         self._program, self._verifier = program, verifier
         self._lives: dict[str, tuple[asyncio.Task[None], asyncio.Event]] = {}
-        self._addresses = (f"10.{n >> 16}.{n >> 8 & 255}.{n & 255}" for n in itertools.count(1))
         self._has_room = asyncio.Event()
         objects.listeners.append(self._on_change)
 
@@ -145,7 +145,7 @@ class Nodes:
         if container.get("command", [""])[-1] == "noop":
             self.terminate(pod, 0, "Completed")
             return
-        address = next(self._addresses)
+        address = next(self.addresses)
         if container["name"] == names.SANDBOX_CONTAINER:
             sandbox = self.sandboxes[pod["metadata"]["uid"]] = Sandbox(pod, self._program)
             self._network.serve(address, Agent(sandbox).handle)

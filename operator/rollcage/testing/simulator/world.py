@@ -38,7 +38,10 @@ GATEWAY_HOST = "rollcage-gateway.rollcage-system.svc"
 
 def chart_settings(values: Json | None = None) -> Settings:
     """What the chart gives the operator, with these of its values changed."""
-    defaults = yaml.safe_load(Path(layout.checkout(), "charts/rollcage/values.yaml").read_bytes())
+    # A wheel's copy is read where it is: `checkout` would unpack all of it into the user's cache.
+    bundled = Path(__file__).parents[2] / "_bundle"
+    root = bundled if bundled.is_dir() else layout.checkout()
+    defaults = yaml.safe_load((root / "charts/rollcage/values.yaml").read_bytes())
     from_release = {
         "namespace": "rollcage-system",
         "leaseName": "rollcage",
