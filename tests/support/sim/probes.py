@@ -4,11 +4,8 @@ import contextlib
 
 from prometheus_client import REGISTRY
 
+from rollcage.kube import kinds
 from rollcage.kube.client import ApiError
-
-
-def names_of(objects):
-    return [obj["metadata"]["name"] for obj in objects]
 
 
 def condition_of(obj, kind):
@@ -67,3 +64,19 @@ def refusing(sim, kind, message, status=403, unless=lambda: False):
 def set_status(sim, obj, **fields):
     current = sim.objects.current(obj)
     sim.objects.update(current, current | {"status": current["status"] | fields}, "status")
+
+
+def pods_with(sim, label):
+    """Those that are not being deleted."""
+    labelled = (pod for pod in sim.objects.all(kinds.POD) if label in pod["metadata"]["labels"])
+    return [pod for pod in labelled if "deletionTimestamp" not in pod["metadata"]]
+
+
+def answering(sim, path, answer):
+    """Servers that are up give `await answer(request)` at this path, unless that is None."""
+
+    async def intercept(request, handler):
+        found = await answer(request) if request.path == path else None
+        return await handler(request) if found is None else found
+
+    sim.world.network.middlewares.append(intercept)
