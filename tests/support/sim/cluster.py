@@ -55,7 +55,7 @@ class Sim(Lab):
         self.writes = []
         # The name of the operator that leads, if there is one.
         self.operator = None
-        self._operators, self._crash, self._down = itertools.count(), None, set()
+        self._operators, self._crash, self._down = itertools.count(), None, world.network.down
         world.network.middlewares.append(self._intercept)
         for name in ("node1", "node2"):
             self.nodes.add(name, Machine())

@@ -2,7 +2,7 @@
 
 | command | does |
 | --- | --- |
-| `true`, `false`, `exit N`, `sleep N`, `echo TEXT`, `cat PATH`, `rm PATH` | as in a shell |
+| `true`, `false`, `exit N`, `sleep N`, `echo TEXT`, `cat [PATH]`, `rm PATH` | as in a shell |
 | `echo TEXT > PATH`, `echo TEXT >> PATH`, `echo TEXT >&2` | the same |
 | `test A = B`, `test -e PATH` | the same, and ends the line if it fails |
 | `if A = B COMMAND` | runs the command if they are equal |
@@ -58,6 +58,8 @@ async def _one(process, words):
             process.print(" ".join(text) + "\n", "stderr")
         case ["echo", *text]:
             process.print(" ".join(text) + "\n")
+        case ["cat"]:
+            process.print(bytes(process.stdin))
         case ["cat", path]:
             try:
                 process.print(box.read(path)[0])

@@ -18,6 +18,8 @@ class Network:
     def __init__(self) -> None:
         # Each sees every request before its server does. `request.remote` names the caller.
         self.middlewares: list[Middleware] = []
+        # Hosts and callers that get no new connection.
+        self.down: set[str] = set()
         self._servers: dict[str, Callable[[], asyncio.Protocol]] = {}
         self._open: set[_End] = set()
 
@@ -50,7 +52,7 @@ class Network:
         return _Connector(self, caller)
 
     def connect(self, caller: str, host: str, client: asyncio.Protocol) -> None:
-        if host not in self._servers:
+        if host not in self._servers or self.down & {caller, host}:
             raise ConnectionRefusedError(errno.ECONNREFUSED, f"nothing listens at {host}")
         near, far = _End(client, host, self._open), _End(self._servers[host](), caller, self._open)
         near.peer, far.peer = far, near

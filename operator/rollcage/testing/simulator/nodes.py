@@ -34,7 +34,7 @@ class Nodes:
         self, objects: Objects, network: Network, program: Program, verifier: Handler
     ) -> None:
         self.machines: dict[str, Machine] = {}
-        self.start_seconds = 0.0
+        self.start_seconds = self.stop_seconds = 0.0
         self.addresses = (f"10.{n >> 16}.{n >> 8 & 255}.{n & 255}" for n in itertools.count(1))
         # For an image that cannot be pulled, what the kubelet says.
         self.pull_error: Callable[[str], str | None] = lambda image: None
@@ -111,6 +111,7 @@ class Nodes:
         finally:
             starting.cancel()
         await self._give_notice(pod)
+        await asyncio.sleep(self.stop_seconds)
         self.terminate(pod, 0, "Completed")
 
     def _life_left(self, pod: Json) -> float | None:

@@ -148,3 +148,13 @@ async def test_a_disruption_after_the_verdict_changes_nothing(sim):
     await sim.stored(episode)
     after = await sim.verdict(episode)
     assert (told(after), after["preemptions"]) == (told(before), 0)
+
+
+@simulated
+async def test_the_last_output_is_fetched_from_a_pod_that_is_being_taken_away(sim):
+    episode = await sim.episode(f"sleep 1; {HANG_ONCE}")
+    pod = await sim.pod_in(episode)
+    await asyncio.sleep(2)
+    sim.nodes.stop_seconds = 1
+    sim.evict(pod)
+    assert (await sim.verdict(episode))["attempts"][0]["output"] == "attempt 0\n"
