@@ -23,7 +23,9 @@ from rollcage.kube.kinds import Kind
 from rollcage.kube.mirror import Mirror
 from rollcage.local import chart
 from rollcage.rules.pods import sandbox_pod
-from rollcage.rules.views import Pod, holds
+from rollcage.views.fields import holds
+from rollcage.views.objects import Object
+from rollcage.views.pods import Pod
 from tests.support.lab import Lab, command, manifest
 
 _TOKEN = "bench"
@@ -34,7 +36,7 @@ _CLAIM = Kind("Claim", "bench.rollcage.dev/v1", "claims")
 
 @contextlib.asynccontextmanager
 async def watching(lab: Lab, kind: Kind) -> AsyncIterator[Cache]:
-    mirror = Mirror(lab.kube, cache := Cache(), kind, lab.namespace, {})
+    mirror = Mirror(lab.kube, cache := Cache(dict), kind, lab.namespace, {})
     await mirror.fill()
     following = asyncio.create_task(mirror.follow())
     try:
@@ -62,7 +64,9 @@ async def pod_spec(lab: Lab, plain: bool) -> Json:
     """A sandbox's own. If `plain`, the same requests with no agent, init container or probe."""
     operator = await lab.kube.get(kinds.DEPLOYMENT, chart.NAMESPACE, chart.RELEASE)
     wanted = SandboxSpec.model_validate(lab.sandbox(None))
-    blueprint = sandbox_pod.blueprint({"metadata": {}}, wanted, settings_of(operator), None, 0)
+    blueprint = sandbox_pod.blueprint(
+        Object({"metadata": {}}), wanted, settings_of(operator), None, 0
+    )
     identity = {"nonce": "", "token_hash": tokens.digest(_TOKEN), "deadline_seconds": 3600}
     spec = copy.deepcopy(sandbox_pod.manifest(blueprint, {}, **identity)["spec"])
     if plain:

@@ -19,7 +19,7 @@ from rollcage import AsyncSandbox, AsyncStep
 from rollcage.api import names
 from rollcage.kube import kinds
 from rollcage.kube.client import Kube
-from rollcage.rules.views import annotation
+from rollcage.views.fields import annotation
 from tests.support import images
 from tests.support.lab import manifest
 

@@ -18,13 +18,13 @@ from rollcage.agent_client.link import ANSWER_HEADER, TOKEN_HEADER
 from rollcage.api import names
 from rollcage.api.base import Json
 from rollcage.kube import kinds
-from rollcage.kube.cache import Cache, Key
+from rollcage.kube.cache import Cache, Key, key_of
 from rollcage.kube.client import Kube
 from rollcage.kube.lease import renewed
 from rollcage.kube.mirror import Mirror
 from rollcage.kube.queue import WorkQueue
 from rollcage.local import processes
-from rollcage.rules.views import annotation, is_deleting
+from rollcage.views.fields import annotation, is_deleting
 from tests.support import operator
 from tests.support.lab import Lab, command, manifest, until
 
@@ -69,13 +69,13 @@ class Agents:
 
 class Kubelets:
     def __init__(self, kube: Kube) -> None:
-        self.pods, self.with_deadline = Cache(), set[str]()
+        self.pods, self.with_deadline = Cache(self._note), set[str]()
         self._kube, self._queue = kube, WorkQueue("simulated")
         self._addresses = map(str, ipaddress.ip_network(_POD_RANGE).hosts())
-        self._queue.follow(self.pods)
+        self.pods.on_change(lambda pod: self._queue.add(key_of(pod)))
 
     async def run(self, namespace: str) -> None:
-        mirror = Mirror(self._kube, self.pods, kinds.POD, namespace, {}, self._note)
+        mirror = Mirror(self._kube, self.pods, kinds.POD, namespace, {})
         await asyncio.gather(mirror.follow(), self._queue.run(self._tend, 8), self._stay_ready())
 
     def _note(self, pod: Json) -> Json:
@@ -98,7 +98,7 @@ class Kubelets:
             status |= {"startTime": _now(), "containerStatuses": [container]}
             path = kinds.POD.path(*key, "status")
             answer = await self._kube.request("PATCH", path, {"status": status}, headers=_MERGE)
-            self.pods.put(self._note(answer))
+            self.pods.put(answer)
 
     async def _stay_ready(self) -> None:
         async with Kube(self._kube.credentials) as kube:

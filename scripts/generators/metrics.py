@@ -52,7 +52,7 @@ def catalogue() -> dict[str, list[Described]]:
     gpus = list(_describe(GpuCollector(lambda: Reading(gpus=[Gpu(uuid="", **numbers)]))))
     verifier = _describe(*VerifierMetrics(int, Reading).registry._collector_to_names)
     found = (
-        [*_describe(*REGISTRY._collector_to_names, operator.Backlog([], Cache()))],
+        [*_describe(*REGISTRY._collector_to_names, operator.Backlog([], Cache(dict)))],
         [metric for metric in verifier if metric not in gpus],
         gpus,
         [*_describe(Assignments(Path(), list))],

@@ -54,7 +54,7 @@ class Lifetimes:
 
     @contextlib.asynccontextmanager
     async def watching(self, kube, namespace):
-        cache = Cache()
+        cache = Cache(dict)
         cache.listeners.append(self._see)
         mirror = Mirror(kube, cache, kinds.POD, namespace, {"labelSelector": "rollcage.dev/role"})
         await mirror.fill()

@@ -17,7 +17,8 @@ from rollcage.kube.client import ApiError, Kube, Unavailable
 from rollcage.kube.credentials import Credentials
 from rollcage.local import layout
 from rollcage.results.rows import rows_of
-from rollcage.rules.views import Pod, is_deleting
+from rollcage.views.fields import is_deleting
+from rollcage.views.pods import Pod
 from tests.chaos import workload
 from tests.chaos.lifetimes import Lifetimes
 from tests.chaos.record import Record

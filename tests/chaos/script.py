@@ -9,7 +9,8 @@ from rollcage.api import names
 from rollcage.kube import kinds
 from rollcage.kube.cache import key_of
 from rollcage.local import chart, layout
-from rollcage.rules.views import Pod, label
+from rollcage.views.fields import label
+from rollcage.views.pods import Pod
 from tests.chaos import workload
 from tests.support import faults, operator
 from tests.support.lab import patiently, until

@@ -7,7 +7,7 @@ import pytest
 from rollcage.api import names
 from rollcage.kube import kinds
 from rollcage.local import layout, processes
-from rollcage.rules.views import condition
+from rollcage.views.fields import condition
 from tests.support.lab import PYTHON, command, manifest, told
 
 LABELLED = {names.SANDBOX_SECRET_LABEL: "true"}

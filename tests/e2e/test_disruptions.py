@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from rollcage.kube import kinds
-from rollcage.rules.views import Pod
+from rollcage.views.pods import Pod
 from tests.support import faults
 from tests.support.lab import HANG_ONCE, WAIT_FOR_GO, command, told, until
 

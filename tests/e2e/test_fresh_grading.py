@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from rollcage.kube import kinds
-from rollcage.rules.views import controller_of
+from rollcage.views.fields import controller_of
 from tests.support import faults, operator
 from tests.support.lab import PYTHON, WAIT_FOR_GO, manifest, told, until
 

@@ -7,7 +7,7 @@ import pytest
 
 from rollcage.kube import kinds
 from rollcage.local import chart
-from rollcage.rules.views import Pod
+from rollcage.views.pods import Pod
 from tests.support import faults, operator
 from tests.support.lab import HANG_ONCE, WAIT_FOR_GO, Lab, command, told, until
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from rollcage.kube import kinds
-from rollcage.rules.views import Pod
+from rollcage.views.pods import Pod
 from tests.support import operator
 from tests.support.lab import told, until
 

@@ -14,7 +14,7 @@ from pyarrow import parquet
 from rollcage.api import names
 from rollcage.kube import kinds
 from rollcage.local import layout, processes
-from rollcage.rules.views import holds
+from rollcage.views.fields import holds
 from tests.support import operator, s3
 from tests.support.lab import command, manifest, until
 

@@ -7,7 +7,7 @@ import pytest
 from rollcage.api import names
 from rollcage.errors import RollcageError
 from rollcage.kube import kinds
-from rollcage.rules.views import condition, has_finalizer
+from rollcage.views.fields import condition, has_finalizer
 from tests.chaos.lifetimes import Lifetimes
 from tests.e2e.test_pools import CUSTOM, EXCLUSIVE, NO_GPU, add_pool, status_when
 from tests.support import faults

@@ -10,7 +10,7 @@ from rollcage.demos import reward_model
 from rollcage.kube import kinds
 from rollcage.kube.cache import key_of
 from rollcage.local import chart, layout
-from rollcage.rules.views import condition, is_deleting
+from rollcage.views.fields import condition, is_deleting
 from tests.support import faults, operator
 from tests.support.lab import POD_SECURITY, command, manifest, told, until
 

@@ -8,7 +8,7 @@ import pytest
 
 from rollcage.api import names
 from rollcage.kube import kinds
-from rollcage.rules.views import is_deleting, label
+from rollcage.views.fields import is_deleting, label
 from tests.support import faults, operator
 from tests.support.lab import HANG_ONCE, PYTHON, manifest, told, until
 

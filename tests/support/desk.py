@@ -25,8 +25,8 @@ from rollcage.controllers.results import collect
 from rollcage.controllers.runtime.namespaces import Namespaces
 from rollcage.controllers.stages.in_sandbox import Stages
 from rollcage.controllers.stages.progress import Progress
+from rollcage.rules.endings import trainable_and_reward
 from rollcage.rules.episode.commands import policy_command, variables
-from rollcage.rules.episode.endings import trainable_and_reward
 from rollcage.sdk._internal.specs import episode_spec
 
 _TOKEN = "token"

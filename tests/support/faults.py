@@ -10,7 +10,7 @@ from rollcage.demos import preemption
 from rollcage.kube import kinds
 from rollcage.kube.cache import key_of
 from rollcage.local import chart, cluster, layout, processes
-from rollcage.rules.views import condition, is_deleting
+from rollcage.views.fields import condition, is_deleting
 from tests.support.lab import BUSYBOX, command, manifest, patiently, until
 
 _TAINT = "rollcage.test/fault"

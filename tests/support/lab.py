@@ -16,7 +16,7 @@ from rollcage.kube.cache import key_of
 from rollcage.kube.client import ApiError, Unavailable
 from rollcage.results.follow import is_complete
 from rollcage.results.rows import rows_of
-from rollcage.rules.views import holds
+from rollcage.views.fields import holds
 
 BUSYBOX = "localhost/rollcage-busybox:dev"
 PYTHON = "localhost/rollcage-python:dev"

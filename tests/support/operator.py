@@ -10,7 +10,7 @@ from pathlib import Path
 from rollcage.api import names
 from rollcage.kube import kinds
 from rollcage.local import chart, layout, processes
-from rollcage.rules.views import Pod
+from rollcage.views.pods import Pod
 from tests.support.lab import command, until
 
 HELM = ("helm", "--namespace", chart.NAMESPACE)

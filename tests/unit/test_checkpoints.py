@@ -13,8 +13,8 @@ from rollcage.api.sandbox.checkpoints import Checkpoint
 from rollcage.controllers.stages.checkpoints import Checkpoints
 from rollcage.results import checkpoints
 from rollcage.results.checkpoint_format import Damaged, unseal
+from rollcage.rules.endings import CannotStart
 from rollcage.rules.episode.checkpoints import with_losses
-from rollcage.rules.episode.endings import CannotStart
 from rollcage.sdk.sandbox import state
 from tests.unit.builders import START, at, episode_spec
 

@@ -23,7 +23,7 @@ def named(obj, namespace, name, **metadata):
 
 @pytest.fixture
 async def ask(tmp_path):
-    pods, secrets = Cache(), Cache()
+    pods, secrets = Cache(dict), Cache(dict)
     for namespace in "ab":
         data = Access.derive(namespace.encode(), "system", "gateway").secret_data()
         secrets.put(named({"data": data}, namespace, "rollcage-access"))
@@ -34,7 +34,7 @@ async def ask(tmp_path):
     pods.put(main.as_target(on_host))
     pods.put(main.as_target(named(pod(), "a", "no-hash")))
     async with new_session() as session:
-        app = main.application(session, Store(str(tmp_path)), pods, Cache(), secrets)
+        app = main.application(session, Store(str(tmp_path)), pods, Cache(dict), secrets)
         async with TestClient(TestServer(app)) as client:
 
             async def ask(method, path, token, data=None):

@@ -18,7 +18,7 @@ def obj(version, name="a", uid="1", namespace="n", colour="red"):
 
 
 def test_the_cache_never_goes_back_in_time():
-    cache = Cache(colour=lambda found: found["colour"])
+    cache = Cache(dict, colour=lambda found: found["colour"])
     cache.put(obj(9))
     cache.put(obj(10, colour="blue"))
     cache.put(obj(9))
@@ -29,7 +29,7 @@ def test_the_cache_never_goes_back_in_time():
 
 
 def test_a_late_deletion_spares_a_namesake():
-    cache = Cache()
+    cache = Cache(dict)
     cache.put(obj(5, uid="new"))
     cache.drop(obj(3, uid="old"))
     assert cache.all() == [obj(5, uid="new")]
@@ -38,7 +38,7 @@ def test_a_late_deletion_spares_a_namesake():
 def test_a_list_prunes_only_what_it_could_have_seen():
     listed, vanished = obj(1, "listed", "1"), obj(2, "vanished", "2")
     newer, elsewhere = obj(9, "newer", "3"), obj(3, "elsewhere", "4", "other")
-    cache, changes = Cache(), []
+    cache, changes = Cache(dict), []
     for each in (listed, vanished, newer, elsewhere):
         cache.put(each)
     cache.listeners.append(lambda *change: changes.append(change))

@@ -27,3 +27,12 @@ class Gpu(Model):
 
     def failed(self, problem: str) -> "Gpu":
         return Gpu(uuid=self.uuid, name=self.name, healthy=False, problem=problem)
+
+
+class ReplicaReport(Model):
+    """What a verifier says of its queue and its GPUs."""
+
+    queued: int = 0
+    served: int = 0
+    gpus: list[Gpu] = []
+    gpu_problem: str | None = None

@@ -15,8 +15,8 @@ from rollcage.errors import RollcageError
 from rollcage.kube import kinds
 from rollcage.kube.client import ApiError, Kube
 from rollcage.kube.credentials import Credentials
-from rollcage.rules.views import condition
 from rollcage.text import printable
+from rollcage.views.fields import condition
 
 RUNNABLE = (kinds.BATCH, kinds.EPISODE)
 _SHOWN_CHOICES = 5

@@ -8,34 +8,32 @@ from collections.abc import Callable
 from rollcage.clock import monotonic
 from rollcage.controllers.runtime.cluster import Cluster
 from rollcage.controllers.runtime.events import log
-from rollcage.kube import kinds
-from rollcage.kube.cache import Key
 from rollcage.kube.queue import WorkQueue
+from rollcage.views.objects import Key
 
-_DEFAULT_SECONDS = 60
 
+class ClientLeaseController:
+    """Expires the Lease of a trainer that has died, so that its sandboxes do not run on."""
 
-class ClientController:
     def __init__(self, cluster: Cluster, seconds_without_outage: Callable[[], float]) -> None:
         self.queue = WorkQueue("clients")
         self._cluster, self._seconds_without_outage = cluster, seconds_without_outage
         self._heard: dict[Key, tuple[str, float]] = {}
-        self.queue.follow(cluster[kinds.LEASE])
+        self.queue.follow(cluster.leases)
 
     async def reconcile(self, key: Key) -> None:
-        if (lease := self._cluster[kinds.LEASE].get(key)) is None:
+        if (lease := self._cluster.leases.get(key)) is None:
             self._heard.pop(key, None)
             return
-        version = lease["metadata"]["resourceVersion"]
-        if key not in self._heard or self._heard[key][0] != version:
-            self._heard[key] = version, monotonic()
+        if key not in self._heard or self._heard[key][0] != lease.version:
+            self._heard[key] = lease.version, monotonic()
         silence = monotonic() - self._heard[key][1]
         silence = min(silence, self._seconds_without_outage())
-        if (left := lease["spec"].get("leaseDurationSeconds", _DEFAULT_SECONDS) - silence) > 0:
+        if (left := lease.duration_seconds - silence) > 0:
             self.queue.add(key, left)
             return
         # Guarded, so a renewal that the watch has not brought yet still counts.
-        await self._cluster.kube.delete_unchanged(lease)
-        if await self._cluster.read_live(kinds.LEASE, key) is None:
-            self._cluster[kinds.LEASE].drop(lease)
+        await self._cluster.kube.delete_unchanged(lease.json)
+        if await self._cluster.leases.read_live(key) is None:
+            self._cluster.leases.drop(lease.json)
             log(lease, "LeaseExpired", f"a client was silent for {silence:.0f} s")

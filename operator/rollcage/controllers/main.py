@@ -19,7 +19,6 @@ from rollcage.controllers.runtime.cluster import Cluster
 from rollcage.controllers.runtime.process import lease_for
 from rollcage.controllers.runtime.watches import NUMEROUS_KINDS, mirrors
 from rollcage.controllers.wiring import Operator
-from rollcage.kube import kinds
 from rollcage.kube.client import Kube
 from rollcage.kube.credentials import Credentials
 from rollcage.kube.lease import Lease
@@ -71,7 +70,7 @@ async def _work(
     lease: Lease, cluster: Cluster, http: aiohttp.ClientSession, stopping: asyncio.Event
 ) -> None:
     operator = Operator(cluster, http, lease.seconds_without_outage)
-    REGISTRY.register(metrics.Backlog(operator.queues, cluster[kinds.EPISODE]))
+    REGISTRY.register(metrics.Backlog(operator.queues, cluster.episodes))
     by_kopf = [kind for kind in cluster.caches if kind not in NUMEROUS_KINDS]
     async with Kube(cluster.kube.credentials, connections=0) as for_watches:
         followed = mirrors(cluster, for_watches, NUMEROUS_KINDS)
@@ -80,7 +79,7 @@ async def _work(
             await mirror.fill()
         watchers = [asyncio.create_task(mirror.follow(), name="mirror") for mirror in followed]
         by_kopf_tasks = await kopf_watches.start(cluster, by_kopf)
-        logger.info("at work", extra={"episodes": len(cluster[kinds.EPISODE])})
+        logger.info("at work", extra={"episodes": len(cluster.episodes)})
         _stop_on_signals(stopping)  # kopf has just taken them over
         await asyncio.gather(operator.run(), _fail_with([*watchers, *by_kopf_tasks]))
 

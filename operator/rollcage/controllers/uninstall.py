@@ -10,6 +10,7 @@ import logging
 from rollcage.api import names
 from rollcage.api.settings import Settings
 from rollcage.controllers.runtime.process import lease_for
+from rollcage.controllers.runtime.watches import SELECTORS
 from rollcage.kube import kinds
 from rollcage.kube.client import Kube
 from rollcage.kube.credentials import Credentials
@@ -21,9 +22,8 @@ async def run(settings: Settings) -> None:
     async with Kube(await Credentials.load()) as kube:
         # Once this holds the lease, no operator is still creating pods.
         await lease_for(kube, settings).acquire()
-        ours = f"{names.ROLE_LABEL} in ({names.SANDBOX_ROLE},{names.VERIFIER_ROLE})"
         for namespace in settings.scopes:
-            pods = await kube.list(kinds.POD, namespace, labelSelector=ours)
+            pods = await kube.list(kinds.POD, namespace, **SELECTORS[kinds.POD])
             for pod in pods:
                 await kube.delete(pod)
             owners = [await kube.list(kind, namespace) for kind in (kinds.EPISODE, kinds.BATCH)]

@@ -1,4 +1,4 @@
-"""Builds the controllers, gives each what it needs, and runs them."""
+"""Builds the controllers, gives each part what it needs, and runs them."""
 
 import asyncio
 from collections.abc import Callable
@@ -6,16 +6,34 @@ from collections.abc import Callable
 import aiohttp
 
 from rollcage.controllers.batch.controller import BatchController
-from rollcage.controllers.batch.image_pulls import PullController
-from rollcage.controllers.client_leases import ClientController
+from rollcage.controllers.batch.image_pulls import ImagePullController
+from rollcage.controllers.batch.spend_limits import SpendLimits
+from rollcage.controllers.client_leases import ClientLeaseController
+from rollcage.controllers.episode.clean_up import CleanUpController
 from rollcage.controllers.episode.controller import EpisodeController
-from rollcage.controllers.pools.verifier_pool import PoolController
-from rollcage.controllers.pools.warm_pool import SparesController
+from rollcage.controllers.episode.groups import GroupSlots
+from rollcage.controllers.episode.observer import Observer
+from rollcage.controllers.episode.owners import Owners
+from rollcage.controllers.episode.stage_runner import StageRunner
+from rollcage.controllers.pods.images import NodeImages
+from rollcage.controllers.pods.launch import Launcher
+from rollcage.controllers.pods.pacing import Pacer
+from rollcage.controllers.pools.jobs import JobQueue
+from rollcage.controllers.pools.verifier_pool import VerifierPoolController
+from rollcage.controllers.pools.warm_pool import WarmPoolController
+from rollcage.controllers.results.secret_values import SecretValues
+from rollcage.controllers.results.uploader import Uploader
 from rollcage.controllers.runtime.cluster import Cluster
-from rollcage.controllers.services import Services
+from rollcage.controllers.runtime.events import Events
+from rollcage.controllers.runtime.namespaces import Namespaces
+from rollcage.controllers.usage.batch_meter import BatchMeter
+from rollcage.controllers.usage.episode_meter import EpisodeMeter
+from rollcage.controllers.usage.gpu_readings import GpuReadings
+from rollcage.controllers.usage.pool_meter import PoolMeter
+from rollcage.kube.queue import WorkQueue
 
 # A worker only ever waits on the API server. Commands in sandboxes run beside the workers.
-_EPISODE_WORKERS = 24
+_WORKERS = {"episodes": 24, "cleanup": 12}
 _OTHER_WORKERS = 4
 
 
@@ -28,21 +46,40 @@ class Operator:
         http: aiohttp.ClientSession,
         seconds_without_outage: Callable[[], float],
     ) -> None:
-        self._services = services = Services(cluster, http)
-        self._episodes, batches = EpisodeController(services), BatchController(services)
-        self._others = (
-            batches,
-            PoolController(services),
-            SparesController(cluster, services.launcher, services.meter),
-            PullController(services, batches.images_of),
-            ClientController(cluster, seconds_without_outage),
+        episodes, batches = WorkQueue("episodes"), WorkQueue("batches")
+        self._events = events = Events(cluster)
+        namespaces = Namespaces(cluster.kube, cluster.settings, http)
+
+        self._gpus = GpuReadings(cluster, http)
+        meter = EpisodeMeter(cluster, self._gpus)
+        pool_meter = PoolMeter(cluster, meter)
+        batch_meter = BatchMeter(cluster, meter, pool_meter)
+
+        secrets = SecretValues(cluster, namespaces)
+        uploader = Uploader(cluster, namespaces, secrets, events)
+        images, pacer = NodeImages(cluster), Pacer(cluster, episodes.add)
+        launcher = Launcher(cluster, namespaces, secrets, images, pacer)
+
+        jobs, slots = JobQueue(cluster, episodes.add), GroupSlots(cluster, episodes.add)
+        observer = Observer(cluster, Owners(cluster, slots, episodes.add), jobs, episodes.add)
+        stages = StageRunner(cluster, namespaces, pool_meter, events, episodes)
+        limits = SpendLimits(cluster, batch_meter, events, batches)
+
+        batch = BatchController(batches, cluster, namespaces, limits, batch_meter, uploader, events)
+        self._controllers = (
+            EpisodeController(episodes, cluster, observer, slots, launcher, stages, meter, events),
+            CleanUpController(cluster, uploader, jobs),
+            batch,
+            ImagePullController(cluster, launcher, images, batch.images_of, events),
+            VerifierPoolController(cluster, namespaces, jobs, pool_meter, events),
+            WarmPoolController(cluster, launcher, meter),
+            ClientLeaseController(cluster, seconds_without_outage),
         )
-        self.queues = [self._episodes.queue, *(other.queue for other in self._others)]
+        self.queues = [controller.queue for controller in self._controllers]
 
     async def run(self) -> None:
-        await asyncio.gather(
-            self._episodes.queue.run(self._episodes.reconcile, _EPISODE_WORKERS),
-            *(other.queue.run(other.reconcile, _OTHER_WORKERS) for other in self._others),
-            self._services.events.send_forever(),
-            self._services.meter.gpus.read_forever(self._services.http),
+        reconciling = (
+            each.queue.run(each.reconcile, _WORKERS.get(each.queue.name, _OTHER_WORKERS))
+            for each in self._controllers
         )
+        await asyncio.gather(*reconciling, self._events.send_forever(), self._gpus.read_forever())

@@ -15,7 +15,8 @@ from rollcage.kube.cache import key_of
 from rollcage.kube.client import Kube
 from rollcage.results.follow import is_complete
 from rollcage.rules.pods.sandbox_pod import contained
-from rollcage.rules.views import Pod, condition
+from rollcage.views.fields import condition
+from rollcage.views.pods import Pod
 
 _LABEL = f"{names.GROUP}/doctor"
 _PORT = 7709
@@ -99,13 +100,7 @@ async def check_network_policy(
             caller = _canary(namespace, settings, labels, seconds, arguments, {})
             async with _temporary(kube, caller) as client:
                 client = await _wait(kube, client, lambda pod: Pod(pod).terminal, seconds)
-                exit_code = next(
-                    (
-                        c["state"].get("terminated", {}).get("exitCode")
-                        for c in Pod(client).containers
-                    ),
-                    None,
-                )
+                exit_code = next((c.state.exit_code for c in Pod(client).containers), None)
     if exit_code == _BLOCKED:
         return ok(check, "enforced: one canary pod could not reach the other")
     if exit_code == 0:

@@ -11,10 +11,11 @@ from yarl import URL
 from rollcage.agent_client.agent import DURING_HEADER, MODE_HEADER, pod_url
 from rollcage.agent_client.link import ANSWER_HEADER, TOKEN_HEADER
 from rollcage.api import names
+from rollcage.api.base import Json
 from rollcage.gateway import answers
 from rollcage.kube.cache import Cache
 from rollcage.rules.pools import verifier_pool
-from rollcage.rules.views import annotation
+from rollcage.views.fields import annotation
 
 Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
@@ -24,7 +25,9 @@ _PING_SECONDS = 30
 
 
 class Forwarder:
-    def __init__(self, session: aiohttp.ClientSession, pods: Cache, services: Cache) -> None:
+    def __init__(
+        self, session: aiohttp.ClientSession, pods: Cache[Json], services: Cache[Json]
+    ) -> None:
         self._session, self._pods, self._services = session, pods, services
 
     async def to_sandbox(self, request: web.Request) -> web.StreamResponse:

@@ -18,7 +18,7 @@ from rollcage.kube.client import Kube
 from rollcage.kube.credentials import Credentials
 from rollcage.kube.mirror import Mirror
 from rollcage.results.store import Store
-from rollcage.rules.views import Pod
+from rollcage.views.pods import Pod
 
 _MAX_SCORING_REQUEST_BYTES = 8 << 20
 # No segment starts with a dot, so none leads out of its namespace's folder.
@@ -26,7 +26,11 @@ _KEY = "[_a-z0-9][-a-z0-9.]*(?:/[a-z0-9][-a-z0-9.]*)*"
 
 
 def application(
-    session: aiohttp.ClientSession, store: Store, pods: Cache, services: Cache, secrets: Cache
+    session: aiohttp.ClientSession,
+    store: Store,
+    pods: Cache[Json],
+    services: Cache[Json],
+    secrets: Cache[Json],
 ) -> web.Application:
     async def alive(_: web.Request) -> web.Response:
         return web.Response(text="ok")
@@ -48,16 +52,17 @@ def application(
 
 def as_target(pod: Json) -> Json:
     """All that the gateway keeps of a pod."""
-    is_own_address = not pod["spec"].get("hostNetwork") and not Pod(pod).terminal
+    view = Pod(pod)
+    is_own_address = not pod["spec"].get("hostNetwork") and not view.terminal
     kept = ("namespace", "name", "uid", "resourceVersion", "annotations")
     return {
         "metadata": {key: value for key, value in pod["metadata"].items() if key in kept},
-        "address": Pod(pod).address if is_own_address else None,
+        "address": view.address if is_own_address else None,
     }
 
 
 async def run(settings: Settings, store_url: str, host: str, port: int) -> None:
-    store, pods, services, secrets = Store(store_url), Cache(), Cache(), Cache()
+    store, pods, services, secrets = Store(store_url), Cache(as_target), Cache(dict), Cache(dict)
     sandboxes = {"labelSelector": f"{names.ROLE_LABEL}={names.SANDBOX_ROLE}"}
     access = {"fieldSelector": f"metadata.name={names.ACCESS_SECRET}"}
     async with Kube(await Credentials.load(), connections=0) as kube, new_session() as session:
@@ -65,7 +70,7 @@ async def run(settings: Settings, store_url: str, host: str, port: int) -> None:
             mirror
             for scope in settings.scopes
             for mirror in (
-                Mirror(kube, pods, kinds.POD, scope, sandboxes, as_target),
+                Mirror(kube, pods, kinds.POD, scope, sandboxes),
                 Mirror(kube, services, kinds.SERVICE, scope, {"labelSelector": names.POOL_LABEL}),
                 Mirror(kube, secrets, kinds.SECRET, scope, access),
             )

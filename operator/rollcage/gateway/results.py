@@ -23,7 +23,7 @@ _WHOLE_BYTES = 1 << 20
 
 
 class Results:
-    def __init__(self, store: Store, secrets: Cache) -> None:
+    def __init__(self, store: Store, secrets: Cache[Json]) -> None:
         self._store, self._secrets = store, secrets
 
     async def serve(self, request: web.Request) -> web.StreamResponse:

@@ -8,8 +8,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from rollcage.api import names
-from rollcage.api.base import Json
-from rollcage.rules.views import Pod, label
+from rollcage.views.pods import Pod
 
 
 def gpus_by_pod(checkpoint: bytes) -> dict[str, list[str]]:
@@ -24,7 +23,7 @@ def gpus_by_pod(checkpoint: bytes) -> dict[str, list[str]]:
 
 
 class Assignments(Collector):
-    def __init__(self, checkpoint: Path, pods: Callable[[], list[Json]]) -> None:
+    def __init__(self, checkpoint: Path, pods: Callable[[], list[Pod]]) -> None:
         self._checkpoint, self._pods = checkpoint, pods
 
     def collect(self) -> Iterator[Metric]:
@@ -39,9 +38,9 @@ class Assignments(Collector):
             "1 for each GPU that a sandbox has",
             labels=["uuid", "sandbox_namespace", "batch", "episode"],
         )
-        for pod in (pod for pod in self._pods() if not Pod(pod).terminal):
-            owners = (label(pod, name) or "" for name in (names.BATCH_LABEL, names.EPISODE_LABEL))
-            who = [pod["metadata"]["namespace"], *owners]
-            for uuid in dict.fromkeys((gpus or {}).get(Pod(pod).uid, [])):
+        for pod in (pod for pod in self._pods() if not pod.terminal):
+            owners = (pod.label(name) or "" for name in (names.BATCH_LABEL, names.EPISODE_LABEL))
+            who = [pod.namespace, *owners]
+            for uuid in dict.fromkeys((gpus or {}).get(pod.uid, [])):
                 family.add_metric([uuid, *who], 1)
         yield family

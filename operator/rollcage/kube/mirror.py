@@ -1,9 +1,9 @@
-"""Keeps a cache equal to a list in the API, with one watch. For clients, which have no kopf."""
+"""Keeps a cache equal to a list in the API, with one watch."""
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping
-from typing import NoReturn
+from collections.abc import Mapping
+from typing import Any, NoReturn
 
 from rollcage.api.base import Json
 from rollcage.clock import monotonic
@@ -20,24 +20,26 @@ class Mirror:
     def __init__(
         self,
         kube: Kube,
-        cache: Cache,
+        cache: Cache[Any],
         kind: Kind,
         namespace: str | None,
         query: Mapping[str, str],
-        trim: Callable[[Json], Json] = lambda obj: obj,
     ) -> None:
         self._kube, self._cache, self._kind = kube, cache, kind
-        self._namespace, self._query, self._trim = namespace, query, trim
+        self._namespace, self._query = namespace, query
         self._version: str | None = None
         # Since when the cache has been falling behind, and the latest cause.
         self.trouble: tuple[float, Exception] | None = None
 
     async def fill(self) -> None:
-        where = self._kind, self._namespace, self._query
-        listed, version = await self._kube.snapshot(*where, trim=self._trim)
-        for obj in listed:
+        def keep(obj: Json) -> Json:
+            """A page at a time, so that a long list is never whole in memory."""
             self._cache.put(obj)
-        self._cache.prune(listed, version, self._namespace)
+            return {"uid": obj["metadata"]["uid"]}
+
+        where = self._kind, self._namespace, self._query
+        listed, version = await self._kube.snapshot(*where, trim=keep)
+        self._cache.prune({each["uid"] for each in listed}, version, self._namespace)
         self._version, self.trouble = str(version), None
 
     async def follow(self) -> NoReturn:
@@ -57,8 +59,7 @@ class Mirror:
         query = {**self._query, "resourceVersion": self._version or ""}
         async for change, obj in self._kube.watch(self._kind, self._namespace, query):
             self._version = obj["metadata"]["resourceVersion"]
+            if change != "BOOKMARK":
+                self._cache.put(obj)  # a deleted object's last state may come with this alone
             if change == "DELETED":
-                self._cache.put(self._trim(obj))  # its last state may have come with this alone
                 self._cache.drop(obj)
-            elif change != "BOOKMARK":
-                self._cache.put(self._trim(obj))

@@ -5,8 +5,9 @@ import logging
 import random
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from typing import Any
 
-from rollcage.kube.cache import Cache, Key, key_of
+from rollcage.kube.cache import Cache, Key
 from rollcage.kube.client import ApiError, Unavailable
 
 logger = logging.getLogger(__name__)
@@ -32,9 +33,9 @@ class WorkQueue:
     def __len__(self) -> int:
         return len(self._waiting) + len(self._backlog)
 
-    def follow(self, cache: Cache, delay: float = 0) -> None:
-        """Adds the key of each object that changes."""
-        cache.listeners.append(lambda old, new: self.add(key_of(new or old or {}), delay))
+    def follow(self, cache: Cache[Any], delay: float = 0) -> None:
+        """Adds the key of each object that changes, in a cache of views."""
+        cache.on_change(lambda obj: self.add(obj.key, delay))
 
     def add(self, key: Key, delay: float = 0) -> None:
         """Of several delays for one key, the shortest holds."""

@@ -6,11 +6,11 @@ from typing import IO
 
 from rollcage.agent_client import archives
 from rollcage.agent_client.agent import Agent
-from rollcage.api.base import Json
 from rollcage.api.sandbox.checkpoints import Checkpoint
 from rollcage.results.checkpoint_format import Damaged, Header, Opened, content_digest, seal, unseal
 from rollcage.results.remote import RemoteStore
 from rollcage.rules import store_keys
+from rollcage.views.objects import Object
 
 _SLOTS = 2
 
@@ -22,7 +22,7 @@ async def read(store: RemoteStore, key: str) -> Opened | None:
 
 
 async def whole(
-    store: RemoteStore, episode: Json, attempt: int, on_damage: Callable[[str], None]
+    store: RemoteStore, episode: Object, attempt: int, on_damage: Callable[[str], None]
 ) -> list[tuple[str, Opened]]:
     """That attempt's, with their keys, from the newest."""
     found = []
@@ -38,7 +38,7 @@ async def whole(
 class Saver:
     """For one attempt. Calls must not overlap."""
 
-    def __init__(self, episode: Json, attempt: int, spec: Checkpoint) -> None:
+    def __init__(self, episode: Object, attempt: int, spec: Checkpoint) -> None:
         self._episode, self._attempt, self._spec = episode, attempt, spec
         self._number: int | None = None
         self._saved: bytes | None = None

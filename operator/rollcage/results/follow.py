@@ -11,7 +11,7 @@ from rollcage.kube import kinds
 from rollcage.kube.cache import key_of
 from rollcage.kube.client import Kube, Unavailable
 from rollcage.results.rows import rows_of
-from rollcage.rules.views import holds
+from rollcage.views.fields import holds
 
 _POLL_SECONDS = 0.5
 # Listing a large batch is slow. Waiting this many times as long keeps the API server's load low.

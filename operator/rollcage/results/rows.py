@@ -4,27 +4,27 @@ from rollcage.api import names
 from rollcage.api.base import Json
 from rollcage.kube import kinds
 from rollcage.kube.client import Kube
-from rollcage.rules.batch.state_machine import episode_index
 from rollcage.rules.pods.pod_template import short_hash
 from rollcage.rules.store_keys import folder_of
-from rollcage.rules.usage.account import stored_usage
-from rollcage.rules.views import annotation, condition, controller_of, label
+from rollcage.views.fields import condition, controller_of
+from rollcage.views.resources import Episode
 
 FORMAT_VERSION = 1
 
 
 def row(episode: Json) -> Json:
     metadata, spec, status = episode["metadata"], episode["spec"], episode["status"]
-    step = annotation(episode, names.STEP_ANNOTATION) or ""
+    view = Episode(episode)
+    step = view.annotation(names.STEP_ANNOTATION) or ""
     complete = condition(episode, "Complete") if "outcome" in status else {}
     return {
         "version": FORMAT_VERSION,
-        "run": annotation(episode, names.RUN_ANNOTATION),
+        "run": view.annotation(names.RUN_ANNOTATION),
         "step": int(step) if step.isdecimal() else None,
-        "stage": annotation(episode, names.STAGE_ANNOTATION),
-        "evaluation": annotation(episode, names.EVALUATION_ANNOTATION) == "true",
-        "batch": label(episode, names.BATCH_LABEL),
-        "index": episode_index(episode),
+        "stage": view.annotation(names.STAGE_ANNOTATION),
+        "evaluation": view.annotation(names.EVALUATION_ANNOTATION) == "true",
+        "batch": view.label(names.BATCH_LABEL),
+        "index": view.index,
         "episode": metadata["name"],
         "task": spec.get("taskId", metadata["name"]),
         "rollout": spec["rollout"],
@@ -37,7 +37,7 @@ def row(episode: Json) -> Json:
         "reward": float(status["reward"]) if "reward" in status else None,
         "rewards": {name: float(value) for name, value in status.get("rewards", {}).items()},
         "tests": status.get("tests"),
-        "trainable": status.get("trainable", False),
+        "trainable": view.counts.trainable,
         "preemptions": status["preemptions"],
         "restarts": status["restarts"],
         "replacements": status.get("replacements", 0),
@@ -45,8 +45,8 @@ def row(episode: Json) -> Json:
         "finishedAt": complete.get("lastTransitionTime"),
         # The same for every rollout of a task.
         "specHash": short_hash({k: v for k, v in spec.items() if k not in ("rollout", "seed")}),
-        "folder": folder_of(episode),
-        "usage": stored_usage(episode),
+        "folder": folder_of(view),
+        "usage": view.read_usage(),
         "attempts": status.get("attempts", []),
     }
 
@@ -59,4 +59,4 @@ async def rows_of(kube: Kube, owner: Json) -> list[Json]:
     selector = f"{names.BATCH_LABEL}={metadata['name']}"
     listed = await kube.list(kinds.EPISODE, metadata["namespace"], labelSelector=selector)
     own = (e for e in listed if controller_of(e, owner["kind"]).get("uid") == metadata["uid"])
-    return [row(episode) for episode in sorted(own, key=lambda e: episode_index(e) or 0)]
+    return [row(episode) for episode in sorted(own, key=lambda e: Episode(e).index or 0)]

@@ -3,6 +3,7 @@
 from rollcage import __version__
 from rollcage.api.base import Json
 from rollcage.rules.store_keys import folder_of
+from rollcage.views.objects import Object
 
 # Not `env` or `files`, which may be large or private.
 _OF_THE_TEMPLATE = ("image", "resources", "runtimeClassName", "capacity", "budgetSeconds")
@@ -13,7 +14,7 @@ def summary(batch: Json) -> Json:
     return {
         "version": 1,
         "rollcageVersion": __version__,
-        "folder": folder_of(batch),
+        "folder": folder_of(Object(batch)),
         "metadata": {f: batch["metadata"][f] for f in ("name", "uid", "creationTimestamp")},
         "spec": {k: v for k, v in batch["spec"].items() if k not in ("tasks", "template")},
         "sandbox": {field: template[field] for field in _OF_THE_TEMPLATE if field in template},

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from rollcage.api.base import Condition
-from rollcage.rules.episode.endings import shorten_message
+from rollcage.rules.endings import shorten_message
 
 
 def with_condition(

@@ -16,8 +16,7 @@ import re
 from datetime import datetime
 
 from rollcage.api import names
-from rollcage.api.base import Json
-from rollcage.rules.views import annotation
+from rollcage.views.objects import Object
 
 COMMANDS = "commands.jsonl"
 ARTIFACTS = "artifacts.tar.gz"
@@ -26,12 +25,10 @@ GRADER_PREFIX = "grader-"
 _FOLDER = re.compile(r"[a-z0-9][-a-z0-9.]{0,62}/[0-9]{14}-[-a-f0-9]{36}")
 
 
-def folder_of(obj: Json) -> str:
-    if _FOLDER.fullmatch(given := annotation(obj, names.RESULTS_ANNOTATION) or ""):
+def folder_of(obj: Object) -> str:
+    if _FOLDER.fullmatch(given := obj.annotation(names.RESULTS_ANNOTATION) or ""):
         return given
-    metadata = obj["metadata"]
-    created = re.sub(r"\D", "", metadata["creationTimestamp"])
-    return f"{metadata['name']}/{created}-{metadata['uid']}"
+    return f"{obj.name}/{obj.created_at:%Y%m%d%H%M%S}-{obj.uid}"
 
 
 def batch(folder: str) -> str:
@@ -50,19 +47,19 @@ def file(folder: str, episode: str, name: str) -> str:
     return f"{folder}/files/{episode}/{name}"
 
 
-def submission(episode: Json, attempt: int) -> str:
-    return file(folder_of(episode), episode["metadata"]["name"], f"submission-{attempt}")
+def submission(episode: Object, attempt: int) -> str:
+    return file(folder_of(episode), episode.name, f"submission-{attempt}")
 
 
-def checkpoints(episode: Json) -> str:
-    return f"{folder_of(episode)}/checkpoints/{episode['metadata']['name']}"
+def checkpoints(episode: Object) -> str:
+    return f"{folder_of(episode)}/checkpoints/{episode.name}"
 
 
-def checkpoint_slot(episode: Json, attempt: int, slot: int) -> str:
+def checkpoint_slot(episode: Object, attempt: int, slot: int) -> str:
     return f"{checkpoints(episode)}/attempt-{attempt}-{slot}"
 
 
-def named_checkpoint(episode: Json, name: str) -> str:
+def named_checkpoint(episode: Object, name: str) -> str:
     return f"{checkpoints(episode)}/named-{name}"
 
 

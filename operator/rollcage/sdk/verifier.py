@@ -17,6 +17,7 @@ from rollcage.errors import InvalidSpec, RollcageError, Unreachable
 from rollcage.kube import kinds
 from rollcage.rules.pools.verifier_pool import in_words
 from rollcage.sdk._internal.connection import Connection
+from rollcage.views.objects import Object
 
 Messages = Sequence[Mapping[str, str]]
 
@@ -80,7 +81,8 @@ class AsyncVerifier:
             raise InvalidSpec(f"the pool {self.name} refused the input: {refused}") from None
         except Unreachable as error:
             self._link, pool = None, await (await self._connection()).get(kinds.POOL, self.name)
-            raise Unreachable(f"{in_words(self.name, pool)}. {error}") from None
+            state = in_words(self.name, Object(pool) if pool else None)
+            raise Unreachable(f"{state}. {error}") from None
         except (ValueError, LookupError, TypeError):
             scores = [math.nan]
         finally:

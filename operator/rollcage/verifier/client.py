@@ -9,7 +9,7 @@ import aiohttp
 
 from rollcage.api.sandbox.reward import InputFormat
 from rollcage.api.verdicts import Outcome, Reason
-from rollcage.rules.episode.endings import Ending, policy_failed, scoring_failed
+from rollcage.rules.endings import Ending, policy_failed, scoring_failed
 
 MAX_INPUT_BYTES = 1 << 20
 _MAX_RETRY_SECONDS = 3

@@ -2,7 +2,7 @@
 
 from rollcage.api import names
 from rollcage.rules.usage.metering import after_verdict
-from rollcage.rules.views import Pod
+from rollcage.views.pods import Pod
 from tests.unit import builders
 from tests.unit.builders import at
 

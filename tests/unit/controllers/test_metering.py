@@ -25,9 +25,10 @@ from rollcage.kube import kinds
 from rollcage.results.rows import row
 from rollcage.rules.pods.pod_template import merge
 from rollcage.rules.usage import metering, pool_metering, spend_limits
-from rollcage.rules.usage.footprint import Footprint, footprint
+from rollcage.rules.usage.lifetimes import Footprint, footprint
 from rollcage.rules.usage.tariff import tariff
-from rollcage.rules.views import Pod, owner_reference
+from rollcage.views.fields import owner_reference
+from rollcage.views.pods import Pod
 from tests.unit import builders
 from tests.unit.builders import at
 

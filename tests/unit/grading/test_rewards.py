@@ -6,7 +6,7 @@ import pytest
 
 from rollcage.api.sandbox.spec import SandboxSpec
 from rollcage.api.verdicts import Reason
-from rollcage.rules.episode.endings import policy_failed, trainable_and_reward
+from rollcage.rules.endings import policy_failed, trainable_and_reward
 from rollcage.rules.grading import named_tests
 from tests.support.calc_task import CASE, EXIT, FIX, IMPORT, PYTEST, SOURCE, TEST, submit, task
 from tests.support.desk import ending, reward, write

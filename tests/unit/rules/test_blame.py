@@ -1,7 +1,7 @@
 import pytest
 
 from rollcage.rules.pods.blame import fate
-from rollcage.rules.views import Node, Pod
+from rollcage.views.pods import Node, Pod
 from tests.unit.builders import at, died, pod
 
 HEALTHY, UNREADY, GONE = Node(), Node(unready_since=at(70)), Node(exists=False)

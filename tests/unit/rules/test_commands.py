@@ -4,7 +4,7 @@ from rollcage.api.agent import CommandReport
 from rollcage.rules.episode.commands import judge_policy
 from rollcage.rules.pods import deadlines
 from rollcage.rules.pods.starting import Wait, judge_refusal, judge_start
-from rollcage.rules.views import Pod
+from rollcage.views.pods import Pod
 from tests.unit.builders import at, episode_spec, pod, settings
 
 

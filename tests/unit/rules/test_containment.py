@@ -5,7 +5,7 @@ import pytest
 from rollcage.api.resources.episode import EpisodeStatus
 from rollcage.api.resources.verifier_pool import PoolSpec
 from rollcage.api.sandbox.network import Egress, ServiceReference
-from rollcage.rules.episode.endings import CannotStart
+from rollcage.rules.endings import CannotStart
 from rollcage.rules.pods import containment, network, sandbox_pod
 from tests.unit.builders import episode_spec, settings
 

@@ -6,11 +6,11 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from rollcage.api.resources.episode import EpisodeStatus
 from rollcage.api.verdicts import Outcome
+from rollcage.rules.endings import Ending
 from rollcage.rules.episode import state_machine as rules
 from rollcage.rules.episode.commands import StageResult
-from rollcage.rules.episode.endings import Ending
 from rollcage.rules.episode.state_machine import Limits, Seen, Step
-from rollcage.rules.views import Pod
+from rollcage.views.pods import Pod
 from tests.unit.builders import at, died, episode_spec, pod
 
 SCORE, FAILURE = 0.75, -1

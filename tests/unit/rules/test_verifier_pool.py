@@ -8,11 +8,11 @@ from prometheus_client import CollectorRegistry
 from rollcage.api.resources.verifier_pool import PoolSpec, PoolStatus, Tally
 from rollcage.controllers.pools.demand import read_vllm
 from rollcage.gpus.assignments import Assignments
-from rollcage.rules.episode.endings import CannotStart
+from rollcage.rules.endings import CannotStart
 from rollcage.rules.pods import containment
 from rollcage.rules.pools import jobs, verifier_pod
 from rollcage.rules.pools import verifier_pool as rules
-from rollcage.rules.views import Pod
+from rollcage.views.pods import Pod
 from tests.unit.builders import pod, settings
 
 POOL = {"apiVersion": "v", "kind": "k", "metadata": {"name": "p", "namespace": "n", "uid": "u"}}

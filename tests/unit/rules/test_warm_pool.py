@@ -3,15 +3,15 @@
 import pytest
 
 from rollcage.api.resources.episode import EpisodePhase, EpisodeStatus
-from rollcage.api.resources.warm_pool import SparesSpec
+from rollcage.api.resources.warm_pool import WarmPoolSpec
 from rollcage.api.verdicts import Outcome
+from rollcage.rules.endings import Ending
 from rollcage.rules.episode import state_machine as rules
 from rollcage.rules.episode.commands import StageResult
-from rollcage.rules.episode.endings import Ending
 from rollcage.rules.episode.state_machine import Limits, Seen
 from rollcage.rules.pods import images, starting
 from rollcage.rules.pools import warm_pool
-from rollcage.rules.views import Pod
+from rollcage.views.pods import Pod
 from tests.unit.builders import at, died, episode_spec, pod
 
 DRIVEN = episode_spec(command=None, budgetSeconds=600, failureReward=-1)
@@ -50,7 +50,7 @@ def spare(uid, shape="new", **fields):
 
 
 def plan(pods, give_up=None, seconds=0, **spec):
-    wanted = SparesSpec.model_validate({"template": {"image": "i"}, **spec})
+    wanted = WarmPoolSpec.model_validate({"template": {"image": "i"}, **spec})
     found = warm_pool.decide(wanted, pods, warm_pool.Need("new", 1000), give_up, at(seconds))
     return [each.uid for each in found.delete], found.create
 
@@ -82,7 +82,7 @@ def test_a_held_pod_may_wait_for_room_but_not_for_a_node_that_matches():
 
 def test_spares_give_way_only_where_that_makes_room():
     plain, with_gpu = (
-        SparesSpec.model_validate({"template": {"image": "i", **fields}})
+        WarmPoolSpec.model_validate({"template": {"image": "i", **fields}})
         for fields in ({}, {"resources": {"gpu": 1}})
     )
     no_gpu = "2 Insufficient nvidia.com/gpu"

@@ -8,7 +8,6 @@ from pydantic import Field, model_validator
 from rollcage.api.base import (
     Conditions,
     FreeForm,
-    Json,
     Model,
     ObjectName,
     Resource,
@@ -147,12 +146,6 @@ class Tally(Model):
     """The same."""
     ended: bool = False
     """It is counted for good, and may go."""
-
-    @classmethod
-    def of(cls, job: Json) -> Self:
-        counts = {name: job["status"][name] for name in ("preemptions", "restarts")}
-        ended = "outcome" in job["status"] and "usage" in job["status"]
-        return cls(uid=job["metadata"]["uid"], ended=ended, **counts)
 
 
 class Share(Model):

@@ -9,7 +9,7 @@ from rollcage.api.sandbox.spec import SandboxSpec
 from rollcage.api.usage import Usage
 
 
-class SparesSpec(Model):
+class WarmPoolSpec(Model):
     """What to keep warm. A change to the template rolls the spares."""
 
     model_config = with_rules(rule("has(self.template.image)", "is required", "template.image"))
@@ -29,7 +29,7 @@ class SparesSpec(Model):
         return self
 
 
-class SparesStatus(Model):
+class WarmPoolStatus(Model):
     """How many spares there are."""
 
     replicas: int = 0
@@ -59,5 +59,5 @@ class SandboxPool(Resource):
         ("Message+", "string", '.status.conditions[?(@.type=="Ready")].message'),
     ]
 
-    spec: SparesSpec
-    status: SparesStatus = SparesStatus()
+    spec: WarmPoolSpec
+    status: WarmPoolStatus = WarmPoolStatus()

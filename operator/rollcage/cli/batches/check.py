@@ -22,11 +22,11 @@ from rollcage.errors import RollcageError
 from rollcage.kube import kinds
 from rollcage.kube.client import Kube
 from rollcage.results import task_lists
-from rollcage.rules.batch.state_machine import kueue_labels
 from rollcage.rules.check.soundness import TaskCheck
 from rollcage.rules.check.trials import DEFAULT_REPEATS
 from rollcage.sdk.client import AsyncClient
 from rollcage.sdk.training.check import CheckReport, sound_file
+from rollcage.views.objects import Object
 
 EXIT_UNSOUND = 5
 
@@ -107,7 +107,7 @@ async def _check(target: Target, kube: Kube, document: Json, repeats: int) -> Ch
         return await client.check(
             name=_name(document),
             repeats=repeats,
-            labels=kueue_labels(document),
+            labels=Object(document).kueue_labels,
             note=display.say,
             **fields,
         )

@@ -12,7 +12,7 @@ from rollcage.errors import RollcageError
 from rollcage.kube import kinds
 from rollcage.kube.client import ApiError, Kube
 from rollcage.results.follow import follow, is_complete
-from rollcage.rules.views import is_deleting
+from rollcage.views.fields import is_deleting
 
 EXIT_LOST_EPISODES = 3
 

@@ -12,8 +12,8 @@ from rollcage.api.base import Json
 from rollcage.api.usage import Amounts, Part, Usage
 from rollcage.api.verdicts import Outcome
 from rollcage.cli.display import number, plain, table
+from rollcage.rules import endings
 from rollcage.rules.batch.groups import cut_report
-from rollcage.rules.episode import endings
 
 _SHOWN_TASKS = 32
 _SHOWN_CAUSES = 10

@@ -23,7 +23,8 @@ from rollcage.local import cluster, kind, processes
 from rollcage.local.shell import docker_answers
 from rollcage.reports.analysis.stopping import Rule
 from rollcage.rules.pools.verifier_pool import SERVING, STARTING, in_words
-from rollcage.rules.views import condition
+from rollcage.views.fields import condition
+from rollcage.views.objects import Object
 
 
 def main(
@@ -103,7 +104,7 @@ async def _reward_model(kube: Kube, run_name: str, has_gpus: bool) -> bool:
     pool = await submit.apply(kube, reward_model.pool(gpus=int(has_gpus)))
     while (state := condition(pool, "Ready").get("reason", STARTING)) != SERVING:
         if state != STARTING:
-            raise RollcageError(in_words(reward_model.POOL, pool))
+            raise RollcageError(in_words(reward_model.POOL, Object(pool)))
         await asyncio.sleep(0.5)
         pool = await kube.get(kinds.POOL, *key_of(pool)) or pool
     batch = await submit.apply(kube, _in_run(reward_model.batch(), run_name))

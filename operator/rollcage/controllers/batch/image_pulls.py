@@ -8,19 +8,21 @@ from collections.abc import Callable
 from pydantic import ValidationError
 
 from rollcage.api import names
-from rollcage.api.base import Json
 from rollcage.api.sandbox.spec import Resources, SandboxSpec
-from rollcage.controllers.services import Services
-from rollcage.kube import kinds
-from rollcage.kube.cache import Key, key_of
+from rollcage.controllers.pods.images import NodeImages
+from rollcage.controllers.pods.launch import Launcher
+from rollcage.controllers.runtime.cluster import Cluster
+from rollcage.controllers.runtime.events import Events
 from rollcage.kube.client import ApiError
 from rollcage.kube.queue import WorkQueue
-from rollcage.rules.episode.endings import CannotStart, Ending
+from rollcage.rules.endings import CannotStart, Ending
 from rollcage.rules.pods import sandbox_pod
 from rollcage.rules.pods.images import upcoming
 from rollcage.rules.pods.pod_template import short_hash
 from rollcage.rules.pods.starting import obstacle
-from rollcage.rules.views import Pod, is_deleting, label, owner_reference
+from rollcage.views.objects import Key
+from rollcage.views.pods import Pod
+from rollcage.views.resources import Batch
 
 _PULLS_AT_ONCE = 8
 _PULL_SECONDS = 1800
@@ -28,37 +30,45 @@ _COALESCE_SECONDS = 0.5
 _SMALL = Resources(cpu="10m", memory="128Mi", disk="16Mi")
 
 
-class PullController:
-    def __init__(self, services: Services, images_of: Callable[[Key], list[str | None]]) -> None:
-        self.queue = WorkQueue("pulls")
-        self._cluster = cluster = services.cluster
-        self._launcher, self._events = services.launcher, services.events
-        self._images, self._images_of = services.images, images_of
-        self._tried: dict[Key, set[str]] = {}
-        self.queue.follow(cluster[kinds.BATCH], _COALESCE_SECONDS)
-        cluster[kinds.POD].listeners.append(self._on_pod)
+class ImagePullController:
+    """Keeps a few pulls going for each batch, so that its next episodes find their images."""
 
-    def _on_pod(self, old: Json | None, new: Json | None) -> None:
-        if batch := label(pod := new or old or {}, names.PULL_LABEL):
-            self.queue.add((key_of(pod)[0], batch), _COALESCE_SECONDS)
+    def __init__(
+        self,
+        cluster: Cluster,
+        launcher: Launcher,
+        images: NodeImages,
+        images_of: Callable[[Key], list[str | None]],
+        events: Events,
+    ) -> None:
+        self.queue = WorkQueue("pulls")
+        self._cluster, self._launcher, self._events = cluster, launcher, events
+        self._images, self._images_of = images, images_of
+        self._tried: dict[Key, set[str]] = {}
+        self.queue.follow(cluster.batches, _COALESCE_SECONDS)
+        cluster.pods.on_change(self._on_pod)
+
+    def _on_pod(self, pod: Pod) -> None:
+        if pod.label(names.PULL_LABEL):
+            self.queue.add(pod.labelled(names.PULL_LABEL), _COALESCE_SECONDS)
 
     async def reconcile(self, key: Key) -> None:
-        batch, pulling = self._cluster[kinds.BATCH].get(key), 0
-        for pod in map(Pod, self._cluster[kinds.POD].where("pull", key)):
+        batch, pulling = self._cluster.batches.get(key), 0
+        for pod in self._cluster.pods.where("pull", key):
             failure = (
                 found if isinstance(found := obstacle(pod, self._cluster.now()), Ending) else None
             )
             if not (pod.terminal or failure):
                 pulling += 1
-            elif not is_deleting(pod.json):
+            elif not pod.is_deleting:
                 await self._cluster.kube.delete(pod.json)
                 if failure and batch:
                     self._events.emit(batch, "PrePullFailed", failure.message, warning=True)
-        if batch is None or is_deleting(batch):
+        if batch is None or batch.is_deleting:
             self._tried.pop(key, None)
             return
         tried = self._tried.setdefault(key, set())
-        wanted = upcoming(batch["spec"], batch["status"], self._images_of(key))
+        wanted = upcoming(batch, self._images_of(key))
         missing = [i for i in wanted if i not in tried and not self._images.nodes_with(i)]
         for image in missing[: max(_PULLS_AT_ONCE - pulling, 0)]:
             try:
@@ -67,17 +77,17 @@ class PullController:
                 self._events.emit(batch, "PrePullFailed", str(error), warning=True)
             tried.add(image)
 
-    async def _pull(self, batch: Json, image: str) -> None:
-        namespace, name = key_of(batch)
-        template = SandboxSpec.from_stored(batch["spec"]["template"])
+    async def _pull(self, batch: Batch, image: str) -> None:
+        namespace, name = batch.key
+        template = SandboxSpec.from_stored(batch.json["spec"]["template"])
         spec = template.replace(image=image, resources=_SMALL, entrypoint=None, agent_in_image=None)
-        suffix = short_hash({batch["metadata"]["uid"]: image})
+        suffix = short_hash({batch.uid: image})
         metadata = {
             "name": f"{name[:40].rstrip('-.')}-pull-{suffix}",
             "namespace": namespace,
             "labels": {names.PULL_LABEL: name},
-            "ownerReferences": [owner_reference(batch)],
+            "ownerReferences": [batch.owner_reference()],
         }
         blueprint = await self._launcher.blueprint(batch, spec)
         pod = await self._launcher.manifest(blueprint, metadata, _PULL_SECONDS)
-        await self._cluster.create_once(sandbox_pod.only_pulling(pod))
+        await self._cluster.pods.create_once(sandbox_pod.only_pulling(pod))

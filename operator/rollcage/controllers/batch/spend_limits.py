@@ -1,33 +1,27 @@
-"""Adds up a batch's usage, enters it in its run's ledger, and stops the batch at a limit.
+"""Enters a batch's spending in its run's ledger, a RolloutRun, and stops the batch at a limit.
 
 A batch of a run (1) gets a finalizer before it has episodes. When it is stored or deleted,
 (2) its last figure is entered, in a write guarded by the ledger's version, and only then (3) is it
-let go. The ledger forgets how much was that batch's only after that, so it is counted once.
+released. The ledger forgets how much was that batch's only after that, so it is counted once.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import datetime
 from functools import partial
 
-from rollcage.api import names
-from rollcage.api.base import Json
-from rollcage.api.resources.batch import BatchStatus
-from rollcage.api.resources.run import CountedBatch, RunStatus
-from rollcage.api.usage import Part, PoolShare, Usage
+from rollcage.api.resources.run import CountedBatch
+from rollcage.api.usage import SpendLimit, Usage
 from rollcage.clock import monotonic
-from rollcage.controllers.episode.clean_up import STORED
 from rollcage.controllers.runtime import metrics
-from rollcage.controllers.services import Services
-from rollcage.kube import kinds
-from rollcage.kube.cache import Key, key_of
+from rollcage.controllers.runtime.cluster import Cluster
+from rollcage.controllers.runtime.events import Events
+from rollcage.controllers.usage.batch_meter import BatchMeter
 from rollcage.kube.queue import WorkQueue
-from rollcage.rules.batch.state_machine import deleted_indexes, episode_index
 from rollcage.rules.conditions import with_condition
 from rollcage.rules.usage import spend_limits as rules
-from rollcage.rules.usage.account import Account, Sums, stored_usage
-from rollcage.rules.usage.metering import after_verdict
-from rollcage.rules.views import Pod, controller_of, has_finalizer, holds, is_deleting, label
+from rollcage.rules.usage.account import Sums
+from rollcage.views.objects import Key
+from rollcage.views.resources import LIMIT_REACHED, Batch, Run
 
 _ENTER_EVERY_SECONDS = 10
 
@@ -40,196 +34,118 @@ class _Recent:
     entered_at: float = field(default_factory=monotonic)
 
 
-class Spending:
-    def __init__(self, services: Services, batches: WorkQueue) -> None:
-        self._services, self._cluster, self._queue = services, services.cluster, batches
+class SpendLimits:
+    """Sets a batch's SpendLimitReached condition. Its episodes then cancel themselves."""
+
+    def __init__(
+        self, cluster: Cluster, meter: BatchMeter, events: Events, batches: WorkQueue
+    ) -> None:
+        self._cluster, self._meter, self._events, self._queue = cluster, meter, events, batches
         self._recent: dict[str, _Recent] = {}
-        self._cluster[kinds.RUN].listeners.append(self._on_run)
-        self._cluster[kinds.BATCH].listeners.append(self._on_batch)
+        cluster.runs.listeners.append(self._on_run)
+        cluster.batches.listeners.append(self._on_batch)
 
-    def _on_run(self, old: Json | None, new: Json | None) -> None:
-        if new and (not old or old["spec"] != new["spec"]):
-            for batch in self._open_batches((key_of(new)[0], rules.run_of(new))):
-                self._queue.add(key_of(batch))
-
-    def _on_batch(self, old: Json | None, new: Json | None) -> None:
-        if old and not new:
-            self._recent.pop(old["metadata"]["uid"], None)
-
-    def metered(self, batch: Json, new: BatchStatus) -> BatchStatus:
-        """A status that is about to be stored, with its usage."""
-        old = BatchStatus.from_stored(batch["status"])
-        if new.deleted and (leaving := deleted_indexes(new) - deleted_indexes(old)):
-            account = Account(old.deleted.usage if old.deleted else None)
-            for episode in self._episodes(batch):
-                if episode_index(episode) in leaving:
-                    account.add(stored_usage(episode))
-            new = new.replace(deleted=new.deleted.replace(usage=account.usage()))
-        at = self._cluster.now()
-        stayed = self._add_stays(Account(old.after_verdicts), batch, at).usage(at)
-        if old.finished_at and old.usage:  # its episodes may be going
-            usage = self._add_stays(Account(old.usage), batch, at).usage(at)
-            return new.replace(usage=usage.replace(pools=old.usage.pools), after_verdicts=stayed)
-        return new.replace(usage=self._usage(batch, new, at), after_verdicts=stayed)
-
-    def has_pods_to_count(self, batch: Json) -> bool:
-        """They have been deleted, and wait for the batch's next write."""
-        return any(is_deleting(pod.json) for pod, _ in self._stays(batch, self._cluster.now()))
-
-    def _stays(self, batch: Json, at: datetime) -> Iterator[tuple[Pod, float]]:
-        for pod in map(Pod, self._cluster[kinds.POD].where("batch", key_of(batch))):
-            key = key_of(batch)[0], label(pod.json, names.EPISODE_LABEL) or ""
-            episode = self._cluster[kinds.EPISODE].get(key)
-            if (
-                episode
-                and _is_of(batch, episode)
-                and (stay := after_verdict(batch, episode, pod, at))
-            ):
-                yield pod, stay
-
-    def _add_stays(self, account: Account, batch: Json, at: datetime) -> Account:
-        for pod, seconds in self._stays(batch, at):
-            account.charge(self._services.meter.tariff_of(pod), [(Part.IDLE, seconds)])
-        return account
-
-    def _episodes(self, batch: Json) -> Iterator[Json]:
-        for episode in self._cluster[kinds.EPISODE].where("batch", key_of(batch)):
-            if _is_of(batch, episode):
-                yield episode
-
-    def _usage(self, batch: Json, status: BatchStatus, at: datetime) -> Usage:
-        deleted = deleted_indexes(status)
-        account = Account(status.deleted.usage if status.deleted else None, status.after_verdicts)
-        self._add_stays(account, batch, at)
-        for episode in self._episodes(batch):
-            if not deleted or episode_index(episode) not in deleted:
-                self._services.meter.add_episode(account, episode, at)
-        # The stored copy stands for a pool that has been deleted.
-        pools = dict((status.usage.pools if status.usage else None) or {})
-        for name, share in self._services.pool_meter.shares_of(batch, at).items():
-            if share.total.pod_seconds > (pools[name].total.pod_seconds if name in pools else 0):
-                pools[name] = PoolShare.from_stored(share.to_json())
-        for own in pools.values():
-            account.add(own.to_json())
-        return account.usage(at).replace(pools=pools or None)
-
-    def _usage_now(self, batch: Json, fresh: bool = False) -> Usage:
-        if "finishedAt" in batch["status"]:
-            return Usage.from_stored(batch["status"].get("usage", {}))
-        recent = self._recent.setdefault(batch["metadata"]["uid"], _Recent())
-        is_old = monotonic() - recent.read_at >= recent.pace.interval(_size(batch)) / 2
-        if fresh or recent.usage is None or is_old:
-            recent.usage = self._usage(
-                batch, BatchStatus.from_stored(batch["status"]), self._cluster.now()
-            )
-            recent.read_at = monotonic()
-        return recent.usage
-
-    async def guard(self, key: Key) -> None:
+    async def enforce(self, batch: Batch) -> None:
         """Comes before anything else is done for a batch. It may change the cached batch."""
-        if not (batch := self._cluster[kinds.BATCH].get(key)):
-            return
-        if "finishedAt" in batch["status"] or is_deleting(batch):
-            if has_finalizer(batch) and (holds(batch, STORED) or is_deleting(batch)):
+        if not batch.is_active:
+            if batch.has_finalizer() and (batch.is_stored or batch.is_deleting):
                 await self._enter(batch, self._usage_now(batch, fresh=True))
                 await self._cluster.remove_finalizer(batch)
-            self._recent.pop(batch["metadata"]["uid"], None)
+            self._recent.pop(batch.uid, None)
             return
-        if run := batch["spec"].get("run"):
-            batch = await self._join(batch, run)
+        if batch.run:
+            await self._join_run(batch)
+            batch = self._cluster.batches.get(batch.key) or batch
             await self._enter_progress(batch)
-        if rules.why_stopped(batch) is None:
+        if not batch.why_limit_reached:
             await self._check(batch)
 
-    async def _join(self, batch: Json, run: str) -> Json:
-        namespace, metadata = key_of(batch)[0], batch["metadata"]
-        for ledger in rules.new_ledgers(namespace, run):
-            if not self._cluster[kinds.RUN].where("run", (namespace, run)):
-                await self._cluster.create_once(ledger)
-        if not has_finalizer(batch):
-            finalizers = [*metadata.get("finalizers", []), names.FINALIZER]
-            patch = {"finalizers": finalizers, "resourceVersion": metadata["resourceVersion"]}
-            batch = await self._cluster.kube.merge(batch, {"metadata": patch})
-            self._cluster.remember(batch)
-        return batch
+    async def _join_run(self, batch: Batch) -> None:
+        for ledger in rules.new_ledgers(*batch.run_key):
+            if not self._cluster.runs.where("run", batch.run_key):
+                await self._cluster.runs.create_once(ledger)
+        if not batch.has_finalizer():
+            await self._cluster.add_finalizer(batch)
 
-    async def _enter_progress(self, batch: Json) -> None:
-        recent = self._recent.setdefault(batch["metadata"]["uid"], _Recent())
+    async def _enter_progress(self, batch: Batch) -> None:
+        recent = self._recent_of(batch)
         if monotonic() - recent.entered_at >= _ENTER_EVERY_SECONDS:
             recent.entered_at = monotonic()
-            await self._enter(batch, Usage.from_stored(batch["status"].get("usage", {})))
+            await self._enter(batch, batch.status.usage or Usage())
 
-    async def _enter(self, batch: Json, usage: Usage) -> None:
-        if ledger := rules.keeper(self._cluster[kinds.RUN].where("run", _run_key(batch))):
-            old = RunStatus.from_stored(ledger["status"])
-            if (new := rules.enter(old, batch, usage)) != old:
-                is_open = partial(self._is_open, key_of(batch)[0])
-                await self._cluster.write_status(ledger, rules.without_closed(new, is_open))
+    async def _enter(self, batch: Batch, usage: Usage) -> None:
+        ledger = rules.main_ledger(self._cluster.runs.where("run", batch.run_key))
+        if ledger and (new := rules.enter(ledger.status, batch, usage)) != ledger.status:
+            is_open = partial(self._is_open, batch.namespace)
+            await self._cluster.write_status(ledger, rules.without_closed(new, is_open))
 
-    def _is_open(self, namespace: str, counted: CountedBatch) -> bool:
-        batch = self._cluster[kinds.BATCH].get((namespace, counted.name))
-        return bool(batch and batch["metadata"]["uid"] == counted.uid and _may_spend(batch))
-
-    def _open_batches(self, run: Key) -> list[Json]:
-        return list(filter(_may_spend, self._cluster[kinds.BATCH].where("run", run)))
-
-    async def _check(self, batch: Json) -> None:
+    async def _check(self, batch: Batch) -> None:
         card, shares = self._cluster.settings.costs.rate_card, []
         for scope, who, limit, spent in self._limits(batch):
             unpriced = bool(self._usage_now(batch).unpriced_seconds)
             if why := rules.reached(limit, spent, card.currency if card else None, unpriced):
-                status, message = BatchStatus.from_stored(batch["status"]), f"{who} {why}"
-                conditions = with_condition(
-                    status.conditions,
-                    rules.LIMIT_REACHED,
-                    True,
-                    scope,
-                    message,
-                    self._cluster.now(),
-                )
-                await self._cluster.write_status(batch, status.replace(conditions=conditions))
-                metrics.SPEND_LIMITS.labels(key_of(batch)[0], scope).inc()
-                self._services.events.emit(batch, rules.LIMIT_REACHED, message, warning=True)
+                await self._stop(batch, scope, f"{who} {why}")
                 return
             shares.append(rules.share_used(limit, spent))
         if shares:
-            pace = self._recent.setdefault(batch["metadata"]["uid"], _Recent()).pace
-            pace.note(max(shares), monotonic(), _size(batch))
-            self._queue.add(key_of(batch), pace.interval(_size(batch)))
+            pace = self._recent_of(batch).pace
+            pace.note(max(shares), monotonic(), batch.status.episodes)
+            self._queue.add(batch.key, pace.interval(batch.status.episodes))
 
-    def _limits(self, batch: Json) -> Iterator[tuple[str, str, Json, Sums]]:
+    async def _stop(self, batch: Batch, scope: str, message: str) -> None:
+        status, now = batch.status, self._cluster.now()
+        conditions = with_condition(status.conditions, LIMIT_REACHED, True, scope, message, now)
+        await self._cluster.write_status(batch, status.replace(conditions=conditions))
+        metrics.SPEND_LIMITS.labels(batch.namespace, scope).inc()
+        self._events.emit(batch, LIMIT_REACHED, message, warning=True)
+
+    def _limits(self, batch: Batch) -> Iterator[tuple[str, str, SpendLimit, Sums]]:
         """Each that applies: its scope, whose it is, the limit, and what counts against it."""
-        if limit := batch["spec"].get("spendLimit"):
+        if limit := batch.spend_limit:
             yield rules.BATCH_SCOPE, "the batch", limit, self._usage_now(batch).total.to_json()
-        run, stage = _run_key(batch), batch["spec"].get("stage")
-        ledgers = self._cluster[kinds.RUN].where("run", run)
-        for spec in (ledger["spec"] for ledger in ledgers):
-            if limit := spec.get("stages", {}).get(stage, {}).get("spendLimit"):
-                yield "Stage", f"the stage {stage}", limit, self._spent(run, ledgers, stage)
-            if limit := spec.get("spendLimit"):
-                yield "Run", f"the run {run[1]}", limit, self._spent(run, ledgers, None)
+        for ledger in self._cluster.runs.where("run", batch.run_key):
+            stage = (ledger.spec.stages or {}).get(batch.stage or "")
+            if stage and (limit := stage.spend_limit):
+                yield "Stage", f"the stage {batch.stage}", limit, self._spent(ledger, batch.stage)
+            if limit := ledger.spec.spend_limit:
+                yield "Run", f"the run {batch.run}", limit, self._spent(ledger, None)
 
-    def _spent(self, run: Key, ledgers: list[Json], stage: str | None) -> Sums:
-        used = {
-            batch["metadata"]["uid"]: self._usage_now(batch).total
-            for batch in self._open_batches(run)
-            if stage in (None, batch["spec"].get("stage"))
-        }
-        return rules.spent_now((rules.keeper(ledgers) or {})["status"], stage, used)
+    def _spent(self, run: Run, stage: str | None) -> Sums:
+        batches = (each for each in self._open_batches(run.run_key) if stage in (None, each.stage))
+        used = {batch.uid: self._usage_now(batch).total for batch in batches}
+        ledger = rules.main_ledger(self._cluster.runs.where("run", run.run_key)) or run
+        return rules.spent_now(ledger.status, stage, used)
+
+    def _usage_now(self, batch: Batch, fresh: bool = False) -> Usage:
+        if batch.is_finished:
+            return batch.status.usage or Usage()
+        recent = self._recent_of(batch)
+        is_old = monotonic() - recent.read_at >= recent.pace.interval(batch.status.episodes) / 2
+        if fresh or recent.usage is None or is_old:
+            recent.usage = self._meter.usage(batch, batch.status, self._cluster.now())
+            recent.read_at = monotonic()
+        return recent.usage
+
+    def _recent_of(self, batch: Batch) -> _Recent:
+        return self._recent.setdefault(batch.uid, _Recent())
+
+    def _is_open(self, namespace: str, counted: CountedBatch) -> bool:
+        batch = self._cluster.batches.get((namespace, counted.name))
+        return bool(batch and batch.uid == counted.uid and _may_spend(batch))
+
+    def _open_batches(self, run: Key) -> list[Batch]:
+        return list(filter(_may_spend, self._cluster.batches.where("run", run)))
+
+    def _on_run(self, old: Run | None, new: Run | None) -> None:
+        if new and (not old or old.spec != new.spec):
+            for batch in self._open_batches(new.run_key):
+                self._queue.add(batch.key)
+
+    def _on_batch(self, old: Batch | None, new: Batch | None) -> None:
+        if old and not new:
+            self._recent.pop(old.uid, None)
 
 
-def _is_of(batch: Json, episode: Json) -> bool:
-    return bool(controller_of(episode, batch["kind"]).get("uid") == batch["metadata"]["uid"])
-
-
-def _run_key(batch: Json) -> Key:
-    return key_of(batch)[0], batch["spec"].get("run", "")
-
-
-def _may_spend(batch: Json) -> bool:
+def _may_spend(batch: Batch) -> bool:
     """Its last figure is not known to be in the ledger."""
-    return has_finalizer(batch) or not ("finishedAt" in batch["status"] or is_deleting(batch))
-
-
-def _size(batch: Json) -> int:
-    return int(batch["status"].get("episodes", 0))
+    return batch.has_finalizer() or batch.is_active

@@ -4,14 +4,13 @@ import asyncio
 import io
 
 from rollcage.agent_client.link import Refused
-from rollcage.api.base import Json
 from rollcage.api.resources.batch import MAX_TASK_LIST_BYTES, BatchSpec, TaskSource
-from rollcage.controllers.services import Services
+from rollcage.controllers.runtime.namespaces import Namespaces
 from rollcage.errors import InvalidSpec, RollcageError
 from rollcage.kube import kinds
-from rollcage.kube.cache import key_of
 from rollcage.results import task_lists
-from rollcage.rules.episode.endings import CannotStart
+from rollcage.rules.endings import CannotStart
+from rollcage.views.resources import Batch
 
 
 class TasksMissing(RollcageError):
@@ -19,12 +18,11 @@ class TasksMissing(RollcageError):
 
 
 async def load(
-    services: Services, batch: Json, spec: BatchSpec, source: TaskSource
+    namespaces: Namespaces, batch: Batch, spec: BatchSpec, source: TaskSource
 ) -> tuple[BatchSpec, str]:
     """The spec with its tasks, and the key of their copy."""
-    namespace = key_of(batch)[0]
-    store = await services.namespaces.store(namespace, services.http)
-    if key := batch["status"].get("taskList") or source.store:
+    store = await namespaces.store(batch.namespace)
+    if key := batch.status.task_list or source.store:
         try:
             if not await store.save(key, file := io.BytesIO(), MAX_TASK_LIST_BYTES):
                 raise TasksMissing(f"tasksFrom: {key} is not in the results store")
@@ -32,9 +30,9 @@ async def load(
             raise InvalidSpec(f"tasksFrom: {key}: {error}") from None
         content = file.getvalue()
     else:
-        where = namespace, source.config_map or "", source.key or ""
+        where = batch.namespace, source.config_map or "", source.key or ""
         try:
-            content = await services.namespaces.value(kinds.CONFIG_MAP, *where)
+            content = await namespaces.value(kinds.CONFIG_MAP, *where)
         except CannotStart as error:
             raise TasksMissing(f"tasksFrom: {error}") from None
     spec = await asyncio.to_thread(task_lists.with_tasks, spec, content)

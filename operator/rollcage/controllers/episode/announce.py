@@ -2,25 +2,22 @@
 
 from datetime import datetime
 
-from rollcage.api import names
-from rollcage.api.base import Json
 from rollcage.api.resources.episode import EpisodePhase, EpisodeStatus
 from rollcage.api.verdicts import PREEMPTIONS, Outcome
 from rollcage.controllers.runtime import metrics
-from rollcage.controllers.runtime.cluster import graded_key
 from rollcage.controllers.runtime.events import Events, log
-from rollcage.rules.views import label
+from rollcage.views.resources import Episode
 
 
 def announce_episode(
-    events: Events, episode: Json, old: EpisodeStatus, new: EpisodeStatus, now: datetime
+    events: Events, episode: Episode, old: EpisodeStatus, new: EpisodeStatus, now: datetime
 ) -> None:
-    namespace, graded = graded_key(episode)
+    namespace = episode.namespace
     for reason in _preemptions(new)[len(_preemptions(old)) :]:
         metrics.PREEMPTIONS.labels(namespace, reason).inc()
-    if new.outcome and new.usage and not graded:
+    if new.outcome and new.usage and not episode.is_grader:
         metrics.count_usage(namespace, "episodes", new.usage)
-    if graded or label(episode, names.JOB_LABEL):  # the episode that it works for counts
+    if episode.is_grader or episode.is_job:  # the episode that it works for counts
         return
     if new.restarts > old.restarts:
         metrics.RESTARTS.labels(namespace).inc()
@@ -30,8 +27,7 @@ def announce_episode(
         metrics.START_SECONDS.labels(namespace).observe((now - created).total_seconds())
 
     if new.outcome:
-        began = datetime.fromisoformat(episode["metadata"]["creationTimestamp"])
-        seconds = (now - began).total_seconds()
+        seconds = (now - episode.created_at).total_seconds()
         metrics.EPISODES.labels(namespace, new.outcome, new.reason or "").inc()
         metrics.DURATION_SECONDS.labels(namespace, new.outcome).observe(seconds)
     # An event is a write to the API, so the ordinary course of an episode gets none.

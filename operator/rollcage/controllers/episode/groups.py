@@ -1,75 +1,63 @@
-"""Keeps each group to `rolloutsPerTask` trainable episodes, though each verdict is its own write.
-
-An episode takes a seat before it stores a trainable verdict, and keeps it while that write may
-have happened unseen. Seats die with this process: the next leader reads every verdict afresh.
-"""
+"""Keeps each group to `rolloutsPerTask` trainable episodes, though verdicts are written apart."""
 
 from collections.abc import Callable, Hashable
 
-from rollcage.api.base import Json
-from rollcage.controllers.runtime.cluster import Cluster, batch_key, group_key
-from rollcage.kube import kinds
-from rollcage.kube.cache import Key, key_of
+from rollcage.controllers.runtime.cluster import Cluster
 from rollcage.rules.batch import groups as rules
-from rollcage.rules.batch.state_machine import episode_index
+from rollcage.views.objects import Key
+from rollcage.views.resources import Batch, Episode
 
 
-class Groups:
+class GroupSlots:
+    """An episode reserves a slot in its group before it stores a trainable verdict.
+
+    It keeps the slot while that write may have happened unseen. Slots are only in memory, since the
+    next leader reads every verdict afresh.
+    """
+
     def __init__(self, cluster: Cluster, wake: Callable[[Key], None]) -> None:
         self._cluster, self._wake = cluster, wake
-        self._seats: dict[Hashable, set[str]] = {}
-        cluster[kinds.EPISODE].listeners.append(self._on_episode)
+        self._reserved: dict[Hashable, set[str]] = {}
+        cluster.episodes.listeners.append(self._on_episode)
 
-    def why_cut(self, episode: Json) -> str | None:
+    def why_cut(self, episode: Episode) -> str | None:
         tally = self._tally(episode)
         return tally.why_cut if tally else None
 
-    def take_seat(self, episode: Json) -> bool:
-        """If there is none, the episode is woken when that may have changed."""
+    def reserve(self, episode: Episode) -> bool:
+        """If no slot is free, the episode is woken when that may have changed."""
         if (tally := self._tally(episode)) is None:
             return True
-        key, uid = group_key(episode), episode["metadata"]["uid"]
-        unfinished = {each["metadata"]["uid"] for each in self._unfinished(key)}
-        others = (self._seats.get(key, set()) & unfinished) - {uid}
+        unfinished = {each.uid for each in self._unfinished(episode)}
+        others = (self._reserved.get(episode.group_key, set()) & unfinished) - {episode.uid}
         if tally.trainable + len(others) >= tally.needed:
             return False
-        self._seats[key] = others | {uid}
+        self._reserved[episode.group_key] = others | {episode.uid}
         return True
 
-    def _tally(self, episode: Json) -> rules.Tally | None:
-        if (batch := self._completing_batch(episode)) is None:
+    def _tally(self, episode: Episode) -> rules.Tally | None:
+        if not (batch := self._batch_that_cuts(episode)):
             return None
-        needed, spares = (
-            batch["spec"].get(f"{f}PerTask", 0) for f in ("rollouts", "spareRollouts")
-        )
-        task = (episode_index(episode) or 0) // (needed + spares)
-        deleted = rules.verdicts_of_deleted(batch["status"]).items()
-        verdicts: dict[int | None, bool] = {
-            index: was for index, was in deleted if index // (needed + spares) == task
-        }
-        for each in self._cluster[kinds.EPISODE].where("group", group_key(episode)):
-            if "outcome" in each["status"]:
-                verdicts[episode_index(each)] = each["status"].get("trainable", False)
-        return rules.tally(needed, spares, verdicts.values())
+        members = self._cluster.episodes.where("group", episode.group_key)
+        return rules.tally_of(batch, episode.index or 0, members)
 
-    def _unfinished(self, key: Hashable) -> list[Json]:
-        members = self._cluster[kinds.EPISODE].where("group", key)
-        return [each for each in members if "outcome" not in each["status"]]
+    def _unfinished(self, episode: Episode) -> list[Episode]:
+        members = self._cluster.episodes.where("group", episode.group_key)
+        return [each for each in members if not each.is_finished]
 
-    def _completing_batch(self, episode: Json) -> Json | None:
-        batch = self._cluster[kinds.BATCH].get(batch_key(episode))
-        return batch if batch and rules.are_completed(batch["spec"]) else None
+    def _batch_that_cuts(self, episode: Episode) -> Batch | None:
+        batch = self._cluster.batches.get(episode.batch_key)
+        return batch if batch and batch.cuts_groups else None
 
-    def _on_episode(self, old: Json | None, new: Json | None) -> None:
-        episode = new or old or {}
-        key, uid = group_key(episode), episode["metadata"]["uid"]
+    def _on_episode(self, old: Episode | None, new: Episode | None) -> None:
+        episode = new or old
+        assert episode
         # Any newer version settles a guarded write: it has happened, or never can.
-        had_seat = uid in self._seats.get(key, ())
-        if had_seat:
-            self._seats[key].remove(uid)
-            if not self._seats[key]:
-                del self._seats[key]
-        has_ended = "outcome" in episode["status"] and not (old and "outcome" in old["status"])
-        if (had_seat or has_ended) and self._completing_batch(episode):
-            for each in self._unfinished(key):
-                self._wake(key_of(each))
+        if had_slot := episode.uid in (reserved := self._reserved.get(episode.group_key, set())):
+            reserved.remove(episode.uid)
+            if not reserved:
+                del self._reserved[episode.group_key]
+        has_ended = episode.is_finished and not (old and old.is_finished)
+        if (had_slot or has_ended) and self._batch_that_cuts(episode):
+            for each in self._unfinished(episode):
+                self._wake(each.key)

@@ -1,101 +1,89 @@
 """What others want of an episode: its batch, its trainer, or the episode that it grades for."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from rollcage.api import names
-from rollcage.api.base import Json
 from rollcage.api.verdicts import Reason
-from rollcage.controllers.episode.groups import Groups
+from rollcage.controllers.episode.groups import GroupSlots
 from rollcage.controllers.runtime.cluster import Cluster
 from rollcage.kube import kinds
-from rollcage.kube.cache import Key, key_of
+from rollcage.rules.endings import Ending, cancelled
 from rollcage.rules.episode import fresh_grading
-from rollcage.rules.episode.endings import Ending, cancelled
-from rollcage.rules.usage.spend_limits import why_stopped
-from rollcage.rules.views import annotation, controller_of, is_deleting
+from rollcage.views.objects import Key
+from rollcage.views.others import Lease
+from rollcage.views.resources import Batch, Episode
 
 # A trainer needs nothing of the operator after a release, so its first commands go first.
 _HEAD_START_SECONDS = 0.5
 
 
-@dataclass(frozen=True)
-class Orders:
+class Requests(NamedTuple):
     cancellation: Ending | None = None
     held: bool = False
 
 
 class Owners:
-    def __init__(self, cluster: Cluster, wake: Callable[[Key, float], None]) -> None:
-        self._cluster, self._wake = cluster, wake
-        self.groups = Groups(cluster, lambda key: wake(key, 0))
-        cluster[kinds.BATCH].listeners.append(self._on_batch)
-        cluster[kinds.EPISODE].listeners.append(self._on_episode)
-        cluster[kinds.LEASE].listeners.append(self._on_lease)
+    """Says whether an episode is to be cancelled or held, and wakes it when that changes."""
 
-    async def orders_for(self, episode: Json, live: bool = False) -> Orders:
-        """With `live`, a release that the cache has not seen yet is not missed."""
-        namespace = key_of(episode)[0]
-        if is_deleting(episode):
-            return Orders(cancelled("the episode was deleted"))
-        if await self.is_idle_grader(episode):
-            return Orders(cancelled("its episode no longer needs it"))
-        chain = [episode]
-        if owner := controller_of(episode, kinds.BATCH.name):
-            key = namespace, owner["name"]
-            if live:
-                await self._cluster.read_live(kinds.BATCH, key)
-            if (batch := await self._cluster.find(kinds.BATCH, key, owner["uid"])) is None:
-                return Orders(cancelled("its batch was deleted"))
-            chain.append(batch)
-        for obj in chain:
-            if (message := annotation(obj, names.CANCEL_ANNOTATION)) is not None:
-                return Orders(cancelled(message or "it was cancelled"))
-            lease = annotation(obj, names.LEASE_ANNOTATION)
-            if lease and not await self._cluster.find(kinds.LEASE, (namespace, lease)):
-                message = f"its trainer stopped renewing the Lease {lease}"
-                return Orders(cancelled(message, Reason.LEASE_EXPIRED))
-        if owner and (why := why_stopped(chain[-1])):
-            return Orders(cancelled(why, Reason.SPEND_LIMIT))
-        if why := chain[-1]["status"].get("cut") or self.groups.why_cut(episode):
-            return Orders(cancelled(why, Reason.STRAGGLER))
-        return Orders(held=chain[-1]["spec"].get("hold", False))
+    def __init__(
+        self, cluster: Cluster, slots: GroupSlots, wake: Callable[[Key, float], None]
+    ) -> None:
+        self._cluster, self._slots, self._wake = cluster, slots, wake
+        cluster.batches.listeners.append(self._on_batch)
+        cluster.episodes.on_change(lambda episode: self._wake_all("graded", episode.key))
+        cluster.leases.listeners.append(self._on_lease)
 
-    async def is_idle_grader(self, episode: Json) -> bool:
-        if not (owner := controller_of(episode, kinds.EPISODE.name)):
-            return False
-        key = key_of(episode)[0], owner["name"]
-        graded = await self._cluster.find(kinds.EPISODE, key, owner["uid"])
-        return graded is None or not fresh_grading.is_wanted(episode, graded)
+    async def requests_for(self, episode: Episode) -> Requests:
+        if episode.is_deleting:
+            return Requests(cancelled("the episode was deleted"))
+        if await is_unwanted_grader(self._cluster, episode):
+            return Requests(cancelled("its episode no longer needs it"))
+        batch, owner = None, episode.owner(kinds.BATCH.name)
+        if owner.uid and not (
+            batch := await self._cluster.batches.find(episode.batch_key, owner.uid)
+        ):
+            return Requests(cancelled("its batch was deleted"))
+        for obj in (episode, batch) if batch else (episode,):
+            if (message := obj.annotation(names.CANCEL_ANNOTATION)) is not None:
+                return Requests(cancelled(message or "it was cancelled"))
+            if obj.lease_key[1] and not await self._cluster.leases.find(obj.lease_key):
+                message = f"its trainer stopped renewing the Lease {obj.lease_key[1]}"
+                return Requests(cancelled(message, Reason.LEASE_EXPIRED))
+        if batch is None:
+            return Requests()
+        if why := batch.why_limit_reached:
+            return Requests(cancelled(why, Reason.SPEND_LIMIT))
+        if cut := batch.status.cut or self._slots.why_cut(episode):
+            return Requests(cancelled(cut, Reason.STRAGGLER))
+        return Requests(held=batch.is_held)
 
-    def _on_batch(self, old: Json | None, new: Json | None) -> None:
-        if old and _what_is_ordered(old) != _what_is_ordered(new):
-            is_release = new and old["spec"].get("hold") and not new["spec"].get("hold")
-            for episode in self._cluster[kinds.EPISODE].where("batch", key_of(old)):
-                is_driven = is_release and "command" not in episode["spec"]
-                self._wake(key_of(episode), _HEAD_START_SECONDS if is_driven else 0)
+    def _on_batch(self, old: Batch | None, new: Batch | None) -> None:
+        if old and (new is None or _requests_of(old) != _requests_of(new)):
+            is_release = new and old.is_held and not new.is_held
+            for episode in self._cluster.episodes.where("batch", old.key):
+                self._wake(
+                    episode.key, _HEAD_START_SECONDS if is_release and episode.is_driven else 0
+                )
 
-    def _on_episode(self, old: Json | None, new: Json | None) -> None:
-        self._wake_all("graded", key_of(new or old or {}))
-
-    def _on_lease(self, old: Json | None, new: Json | None) -> None:
+    def _on_lease(self, old: Lease | None, new: Lease | None) -> None:
         if old and not new:
-            self._wake_all("lease", key_of(old))
-            for batch in self._cluster[kinds.BATCH].where("lease", key_of(old)):
-                self._wake_all("batch", key_of(batch))
+            self._wake_all("lease", old.key)
+            for batch in self._cluster.batches.where("lease", old.key):
+                self._wake_all("batch", batch.key)
 
     def _wake_all(self, index: str, key: Key) -> None:
-        for episode in self._cluster[kinds.EPISODE].where(index, key):
-            self._wake(key_of(episode), 0)
+        for episode in self._cluster.episodes.where(index, key):
+            self._wake(episode.key, 0)
 
 
-def _what_is_ordered(batch: Json | None) -> object:
-    if batch is None:
-        return None
-    wanted = (names.CANCEL_ANNOTATION, names.LEASE_ANNOTATION)
-    return (
-        batch["spec"].get("hold"),
-        batch["status"].get("cut"),
-        why_stopped(batch),
-        [annotation(batch, name) for name in wanted],
-    )
+async def is_unwanted_grader(cluster: Cluster, episode: Episode) -> bool:
+    if not episode.is_grader:
+        return False
+    graded = await cluster.episodes.find(episode.graded_key, episode.owner(kinds.EPISODE.name).uid)
+    return graded is None or not fresh_grading.is_wanted(episode, graded)
+
+
+def _requests_of(batch: Batch) -> object:
+    cancellation = batch.annotation(names.CANCEL_ANNOTATION)
+    return batch.is_held, batch.status.cut, batch.why_limit_reached, cancellation, batch.lease_key

@@ -2,12 +2,9 @@
 
 from collections import defaultdict
 
-from rollcage.api.base import Json
 from rollcage.controllers.runtime.cluster import Cluster
-from rollcage.kube import kinds
-from rollcage.kube.cache import key_of
 from rollcage.rules.pods.images import full_name
-from rollcage.rules.views import Pod
+from rollcage.views.pods import Node, Pod
 
 # A node's status lists only its 50 largest images, so what our pods ran is remembered too.
 _REMEMBERED_FOR_A_NODE = 500
@@ -15,12 +12,14 @@ _REMEMBERED_FOR_A_NODE = 500
 _MAX_PREFERRED_NODES = 10
 
 
-class Images:
+class NodeImages:
+    """So that pods prefer the nodes that need no pull, and no image is pulled ahead twice."""
+
     def __init__(self, cluster: Cluster) -> None:
-        self._nodes = cluster[kinds.NODE]
+        self._nodes = cluster.nodes
         self._known: dict[str, dict[str, None]] = defaultdict(dict)
-        cluster[kinds.NODE].listeners.append(self._on_node)
-        cluster[kinds.POD].listeners.append(self._on_pod)
+        cluster.nodes.listeners.append(self._on_node)
+        cluster.pods.on_change(self._on_pod)
 
     def nodes_with(self, image: str) -> list[str]:
         name = full_name(image)
@@ -30,20 +29,16 @@ class Images:
         nodes = self.nodes_with(image)
         return nodes if len(nodes) <= min(_MAX_PREFERRED_NODES, len(self._nodes) - 1) else []
 
-    def _on_node(self, old: Json | None, new: Json | None) -> None:
-        node = key_of(new or old or {})[1]
-        if new is None:
-            self._known.pop(node, None)
-        for image in new["status"]["images"] if new else ():
-            self._remember(node, image)
+    def _on_node(self, old: Node | None, new: Node | None) -> None:
+        if new:
+            for image in new.images:
+                self._remember(new.name, image)
+        elif old:
+            self._known.pop(old.name, None)
 
-    def _on_pod(self, _: Json | None, new: Json | None) -> None:
-        if (
-            new
-            and (pod := Pod(new)).sandbox.get("imageID")
-            and self._nodes.get(("", pod.node or ""))
-        ):
-            self._remember(pod.node or "", pod.image)
+    def _on_pod(self, pod: Pod) -> None:
+        if pod.sandbox.image_id and pod.node and self._nodes.get(("", pod.node)):
+            self._remember(pod.node, pod.image)
 
     def _remember(self, node: str, image: str) -> None:
         images = self._known[node]

@@ -1,4 +1,4 @@
-"""Gives an attempt its pod, a spare or a new one, after all that must be in place before it."""
+"""Gives an attempt its pod, a warm one or a new one, after all that must be in place before it."""
 
 import secrets
 from collections.abc import Sequence
@@ -6,22 +6,22 @@ from collections.abc import Sequence
 from rollcage.agent_client import tokens
 from rollcage.api import names
 from rollcage.api.base import Json
-from rollcage.api.resources.episode import EpisodeStatus
 from rollcage.api.sandbox.spec import SandboxSpec
-from rollcage.controllers.pods.images import Images
+from rollcage.controllers.pods.images import NodeImages
 from rollcage.controllers.pods.pacing import Pacer
+from rollcage.controllers.results.secret_values import SecretValues
 from rollcage.controllers.runtime.cluster import Cluster
 from rollcage.controllers.runtime.namespaces import Namespaces
 from rollcage.kube import kinds
-from rollcage.kube.cache import key_of
 from rollcage.kube.client import UNTRACKED, ApiError
-from rollcage.rules.episode.endings import CannotStart, Ending
-from rollcage.rules.episode.state_machine import current_attempt
+from rollcage.rules.endings import CannotStart, Ending
 from rollcage.rules.pods import containment, deadlines, network, sandbox_pod
 from rollcage.rules.pods.sandbox_pod import Blueprint
 from rollcage.rules.pods.starting import Wait, judge_refusal
 from rollcage.rules.pools import warm_pool
-from rollcage.rules.views import Pod, controller_of, label
+from rollcage.views.objects import Key, Object
+from rollcage.views.pods import Pod
+from rollcage.views.resources import Episode
 
 
 def judge_error(error: ApiError) -> Wait | Ending:
@@ -32,50 +32,61 @@ def judge_error(error: ApiError) -> Wait | Ending:
 
 
 class Launcher:
+    """Checks a spec, puts its namespace's policies in place, and claims or creates its pod."""
+
     def __init__(
-        self, cluster: Cluster, namespaces: Namespaces, images: Images, pacer: Pacer
+        self,
+        cluster: Cluster,
+        namespaces: Namespaces,
+        secret_values: SecretValues,
+        images: NodeImages,
+        pacer: Pacer,
     ) -> None:
-        self._cluster, self._namespaces, self._images = cluster, namespaces, images
-        self._pacer = pacer
+        self._cluster, self._namespaces, self._secret_values = cluster, namespaces, secret_values
+        self._images, self._pacer = images, pacer
         self._being_claimed: set[str] = set()
 
     async def provide_pod(
-        self, episode: Json, spec: SandboxSpec, status: EpisodeStatus, held: bool
+        self, episode: Episode, spec: SandboxSpec, name: str, held: bool
     ) -> Wait | Ending | None:
         """None once the pod exists, or if the pacer will wake the episode for it."""
-        sandbox, (namespace, name) = self._cluster.settings.sandbox, key_of(episode)
-        is_paced = False
+        sandbox, namespace, is_paced = self._cluster.settings.sandbox, episode.namespace, False
+        await self._secret_values.remember(episode)
         try:
-            blueprint = await self.blueprint(episode, spec, status.preemptions)
+            blueprint = await self.blueprint(episode, spec, episode.counts.preemptions)
             if sandbox_pod.is_protected(spec, sandbox):
                 await self._namespaces.ensure(sandbox_pod.disruption_budget(namespace))
-            metadata = sandbox_pod.attempt_metadata(episode, spec, status, sandbox)
+            metadata = sandbox_pod.attempt_metadata(episode, spec, sandbox)
             life = deadlines.life_to_claim(spec, sandbox.allowance_seconds)
             if await self._claim(namespace, warm_pool.Need(blueprint.shape, life), metadata):
                 return None
             if is_paced := self._pacer.must_wait(episode):
-                return self._pacer.worth_saying((namespace, name))
+                return self._pacer.reason_to_report(episode.key)
             warm_seconds = sandbox.warm_seconds if held else None
             wanted = await self.manifest(
                 blueprint,
-                metadata | {"name": current_attempt(name, status).pod, "namespace": namespace},
+                metadata | {"name": name, "namespace": namespace},
                 deadlines.at_creation(spec, sandbox.allowance_seconds, warm_seconds),
                 self._images.preferred_for(spec.image or ""),
             )
-            pod = await self._cluster.create_once(wanted)
+            pod = await self._cluster.pods.create_once(wanted)
         except CannotStart as refusal:
             return refusal.ending
         except ApiError as error:
             return judge_error(error)
         finally:
             if not is_paced:
-                self._pacer.leave((namespace, name))
-        if controller_of(pod, episode["kind"]).get("uid") != episode["metadata"]["uid"]:
-            return Wait("NameTaken", f"the pod {key_of(pod)[1]} belongs to something else")
+                self.withdraw(episode.key)
+        if not pod.is_owned_by(episode):
+            return Wait("NameTaken", f"the pod {pod.name} belongs to something else")
         return None
 
-    async def blueprint(self, owner: Json, spec: SandboxSpec, preemptions: int = 0) -> Blueprint:
-        settings, namespace = self._cluster.settings, key_of(owner)[0]
+    def withdraw(self, episode: Key) -> None:
+        """The episode waits for a pod no longer."""
+        self._pacer.leave(episode)
+
+    async def blueprint(self, owner: Object, spec: SandboxSpec, preemptions: int = 0) -> Blueprint:
+        settings, namespace = self._cluster.settings, owner.namespace
         containment.check_sandbox(spec, settings)
         await self._check_references(namespace, spec)
         egress_label = await self._ensure_network(namespace, spec)
@@ -100,30 +111,27 @@ class Launcher:
         )
 
     async def _claim(self, namespace: str, need: warm_pool.Need, metadata: Json) -> bool:
-        """One write, guarded by the spare's version, so no spare is given out twice."""
-        pods = self._cluster[kinds.POD]
+        """One write, guarded by the warm pod's version, so none is given out twice."""
+        pods = self._cluster.pods
         for listed in pods.where("shape", (namespace, need.shape)):
-            pod = Pod(pods.get(key_of(listed)) or listed)
+            pod = pods.get(listed.key) or listed
             if pod.uid in self._being_claimed or not self._can_serve(pod, need):
                 continue
             marks = {
                 names.SPARE_LABEL: None,
                 names.SHAPE_LABEL: None,
-                names.CLAIMED_LABEL: label(pod.json, names.SPARE_LABEL),
+                names.CLAIMED_LABEL: pod.label(names.SPARE_LABEL),
             }
-            version = pod.json["metadata"]["resourceVersion"]
             claimed_at = {names.HANDED_OVER_ANNOTATION: self._cluster.now().isoformat()}
             claim = (
                 metadata
                 | UNTRACKED
-                | {"labels": metadata["labels"] | marks, "resourceVersion": version}
+                | {"labels": metadata["labels"] | marks, "resourceVersion": pod.version}
                 | {"annotations": metadata["annotations"] | claimed_at}
             )
             self._being_claimed.add(pod.uid)
             try:
-                self._cluster.remember(
-                    await self._cluster.kube.merge(pod.json, {"metadata": claim})
-                )
+                await self._cluster.patch(pod, {"metadata": claim})
                 return True
             except ApiError as error:
                 if error.status not in (404, 409):
@@ -133,7 +141,7 @@ class Launcher:
         return False
 
     def _can_serve(self, pod: Pod, need: warm_pool.Need) -> bool:
-        is_alive = pod.is_usable and self._cluster.is_on_healthy_node(pod)
+        is_alive = pod.is_usable and self._cluster.health_of_node(pod).healthy
         return is_alive and warm_pool.suits(pod, need, self._cluster.now())
 
     async def _check_references(self, namespace: str, spec: SandboxSpec) -> None:

@@ -11,14 +11,13 @@ import math
 from collections.abc import Callable, Hashable
 
 from rollcage.api import names
-from rollcage.api.base import Json
 from rollcage.clock import monotonic
 from rollcage.controllers.runtime import metrics
 from rollcage.controllers.runtime.cluster import Cluster
-from rollcage.kube import kinds
-from rollcage.kube.cache import Key, key_of
-from rollcage.rules.pods.starting import Wait, takes_a_turn
-from rollcage.rules.views import Pod, label
+from rollcage.rules.pods.starting import Wait, counts_as_starting
+from rollcage.views.objects import Key
+from rollcage.views.pods import Pod
+from rollcage.views.resources import Episode
 
 # A turn that is not used, because its episode's reconcile keeps failing, passes on.
 _TURN_KEPT_SECONDS = 10
@@ -33,11 +32,11 @@ _PACED = Wait(
 
 
 class Pacer:
-    def __init__(self, cluster: Cluster) -> None:
-        # Called with the key of each episode whose turn has come.
-        self.listeners: list[Callable[[Key], None]] = []
-        self._now = cluster.now
-        self._pods, self._limit = cluster[kinds.POD], cluster.settings.sandbox.max_starting
+    """At the limit, waiting episodes start round-robin across batches. `wake` tells each when."""
+
+    def __init__(self, cluster: Cluster, wake: Callable[[Key], None]) -> None:
+        self._now, self._wake = cluster.now, wake
+        self._pods, self._limit = cluster.pods, cluster.settings.sandbox.max_starting
         # The lines are served in rotation, from the first.
         self._lines: dict[Hashable, dict[Key, None]] = {}
         self._line_of: dict[Key, Hashable] = {}
@@ -48,22 +47,22 @@ class Pacer:
         if self._limit:
             self._pods.listeners.append(self._on_pod)
 
-    def must_wait(self, episode: Json) -> bool:
+    def must_wait(self, episode: Episode) -> bool:
         """If so it has joined a line. If not, `leave` must follow the creation of its pod."""
-        if not self._limit or label(episode, names.JOB_LABEL):  # a job's GPU would stand idle
+        if not self._limit or episode.is_job:  # a job's GPU would stand idle
             return False
-        key = key_of(episode)
+        key = episode.key
         if key not in self._called_at and key not in self._line_of:
             # A restart is already late, so it does not wait behind the rest of its batch.
-            line = key[0], label(episode, names.BATCH_LABEL), bool(episode["status"]["restarts"])
+            line = key[0], episode.label(names.BATCH_LABEL), bool(episode.restarts)
             self._lines.setdefault(line, {})[key] = None
             self._line_of[key] = line
-            if not label(episode, names.BATCH_LABEL):
+            if not episode.label(names.BATCH_LABEL):
                 self._silent_until[key] = monotonic() + _SILENT_SECONDS
             self._call_next(present=key)
         return key not in self._called_at
 
-    def worth_saying(self, key: Key) -> Wait | None:
+    def reason_to_report(self, key: Key) -> Wait | None:
         return _PACED if monotonic() >= self._silent_until.get(key, math.inf) else None
 
     def leave(self, key: Key) -> None:
@@ -73,11 +72,10 @@ class Pacer:
             self._called_at.pop(key, None)
             self._call_next()
 
-    def _on_pod(self, old: Json | None, new: Json | None) -> None:
-        key = key_of(new or old or {})
-        if new and takes_a_turn(Pod(new), self._now()):
-            self._starting[key] = Pod(new)
-        elif self._starting.pop(key, None):
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if new and counts_as_starting(new, self._now()):
+            self._starting[new.key] = new
+        elif old and self._starting.pop(old.key, None):
             self._call_next()
 
     def _take_out_of_line(self, key: Key) -> None:
@@ -103,14 +101,10 @@ class Pacer:
         self._timer, oldest = None, monotonic() - _TURN_KEPT_SECONDS
         self._called_at = {key: at for key, at in self._called_at.items() if at > oldest}
         self._starting = {
-            k: pod for k, pod in self._starting.items() if takes_a_turn(pod, self._now())
+            k: pod for k, pod in self._starting.items() if counts_as_starting(pod, self._now())
         }
         self._call_next()
         for key, until in self._silent_until.items():
             if 0 < until <= monotonic():
                 self._silent_until[key] = 0
                 self._wake(key)
-
-    def _wake(self, key: Key) -> None:
-        for listener in self.listeners:
-            listener(key)

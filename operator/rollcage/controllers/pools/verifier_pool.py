@@ -7,32 +7,42 @@ end that nobody decided is a preemption, and each is counted once.
 import itertools
 from dataclasses import dataclass
 from datetime import datetime
+from typing import TypeVar
 
 from pydantic import ValidationError
 
 from rollcage.agent_client import tokens
 from rollcage.api import names
 from rollcage.api.base import Json, explain
+from rollcage.api.gpus import ReplicaReport
 from rollcage.api.resources.verifier_pool import Mode, PoolSpec, PoolStatus, Tally
 from rollcage.api.verdicts import Reason
 from rollcage.clock import monotonic
 from rollcage.controllers.pods.launch import judge_error
 from rollcage.controllers.pools import demand
-from rollcage.controllers.services import Services
+from rollcage.controllers.pools.jobs import JobQueue
+from rollcage.controllers.runtime.cluster import Cluster, Watched
+from rollcage.controllers.runtime.events import Events
+from rollcage.controllers.runtime.namespaces import Namespaces
+from rollcage.controllers.usage.pool_meter import PoolMeter
 from rollcage.kube import kinds
-from rollcage.kube.cache import Key, key_of
+from rollcage.kube.cache import key_of
 from rollcage.kube.client import ApiError
 from rollcage.kube.queue import WorkQueue
 from rollcage.rules.conditions import with_condition
-from rollcage.rules.episode.endings import CannotStart, Ending
+from rollcage.rules.endings import CannotStart, Ending
 from rollcage.rules.pods import containment, network
 from rollcage.rules.pods.starting import Wait
 from rollcage.rules.pools import jobs, verifier_pod
 from rollcage.rules.pools import verifier_pool as rules
-from rollcage.rules.views import Node, Pod, annotation, condition, controller_of, is_deleting, label
+from rollcage.views.objects import Key, Object
+from rollcage.views.pods import Pod
+from rollcage.views.resources import Episode, VerifierPool
+
+T = TypeVar("T", bound=Object)
 
 # Demand is polled, and a refusal may be mended elsewhere with no event to tell of it.
-_TURN_SECONDS = 2
+_PERIOD_SECONDS = 2
 _COALESCE_SECONDS = 0.1
 _GPUS_EVERY_SECONDS = 30
 _HEALTHY = (rules.SERVING, rules.IDLE)
@@ -41,50 +51,65 @@ _HEALTHY = (rules.SERVING, rules.IDLE)
 @dataclass
 class _Memory:
     uid: str
-    history: demand.History
+    autoscaler: demand.Autoscaler
     gpus_at: float = float("-inf")
 
 
-class PoolController:
-    def __init__(self, services: Services) -> None:
-        self.queue = WorkQueue("pools")
-        self._services, self._cluster = services, services.cluster
-        self._memory: dict[Key, _Memory] = {}
-        self.queue.follow(self._cluster[kinds.POOL])
-        for kind in (kinds.SERVICE, kinds.SANDBOX_POOL, kinds.POD, kinds.EPISODE):
-            self._cluster[kind].listeners.append(self._on_part)
+class VerifierPoolController:
+    """Scales a pool with its demand, rolls its replicas after a change, and admits its jobs."""
 
-    def _on_part(self, old: Json | None, new: Json | None) -> None:
-        part = new or old or {}
-        namespace = key_of(part)[0]
-        if part["kind"] == kinds.POD.name and (episode := label(part, names.EPISODE_LABEL)):
-            part = self._cluster[kinds.EPISODE].get((namespace, episode)) or part
-        own = (names.POOL_LABEL, names.JOB_LABEL, names.QUARANTINE_LABEL)
-        if (pool := next(filter(None, (label(part, name) for name in own)), None)) or (
-            old is None and part["kind"] == kinds.EPISODE.name and (pool := rules.named_by(part))
-        ):
-            self.queue.add((namespace, pool), _COALESCE_SECONDS)
+    def __init__(
+        self,
+        cluster: Cluster,
+        namespaces: Namespaces,
+        jobs: JobQueue,
+        meter: PoolMeter,
+        events: Events,
+    ) -> None:
+        self.queue = WorkQueue("pools")
+        self._cluster, self._namespaces, self._events = cluster, namespaces, events
+        self._jobs, self._meter = jobs, meter
+        self._memory: dict[Key, _Memory] = {}
+        self.queue.follow(cluster.pools)
+        cluster.services.on_change(self._on_part)
+        cluster.warm_pools.on_change(self._on_part)
+        cluster.pods.on_change(self._on_pod)
+        cluster.episodes.listeners.append(self._on_episode)
+
+    def _on_part(self, part: Object) -> None:
+        for name in (names.POOL_LABEL, names.JOB_LABEL, names.QUARANTINE_LABEL):
+            if part.label(name):
+                self.queue.add(part.labelled(name), _COALESCE_SECONDS)
+
+    def _on_pod(self, pod: Pod) -> None:
+        self._on_part(self._cluster.episodes.get(pod.labelled(names.EPISODE_LABEL)) or pod)
+
+    def _on_episode(self, old: Episode | None, new: Episode | None) -> None:
+        if new and not old and new.scoring_pool:
+            self.queue.add((new.namespace, new.scoring_pool), _COALESCE_SECONDS)
+        if episode := new or old:
+            self._on_part(episode)
 
     async def reconcile(self, key: Key) -> None:
-        pool = self._cluster[kinds.POOL].get(key)
-        if pool is None or is_deleting(pool):
+        pool = self._cluster.pools.get(key)
+        if pool is None or pool.is_deleting:
             self._memory.pop(key, None)
-            self._services.jobs.forget(key)
-            self._services.pool_meter.forget(key)
+            self._jobs.forget(key)
+            self._meter.forget(key)
         else:
-            self.queue.add(key, _TURN_SECONDS)
+            self.queue.add(key, _PERIOD_SECONDS)
             await self._advance(pool)
         await self._release_pods(key)
 
-    async def _advance(self, pool: Json) -> None:
-        key, old = key_of(pool), PoolStatus.from_stored(pool["status"])
-        if key not in self._memory or self._memory[key].uid != pool["metadata"]["uid"]:
-            history = demand.History.starting_at(old.replicas)
-            self._memory[key] = _Memory(pool["metadata"]["uid"], history)
+    async def _advance(self, pool: VerifierPool) -> None:
+        key, old = pool.key, pool.status
+        if key not in self._memory or self._memory[key].uid != pool.uid:
+            autoscaler = demand.Autoscaler.starting_at(old.replicas)
+            self._memory[key] = _Memory(pool.uid, autoscaler)
         new = rules.recount(old, self._tallies(pool))
         state: Wait | Ending
         try:
-            spec = PoolSpec.from_stored(pool["spec"])
+            spec = pool.read_spec()
             tend = self._tend_jobs if spec.mode is Mode.EXCLUSIVE else self._tend_replicas
             new, state = await tend(pool, spec, new)
         except ValidationError as error:
@@ -100,47 +125,45 @@ class PoolController:
                 new.conditions, "Ready", is_ready, reason, message, self._cluster.now()
             )
         )
-        await self._services.pool_meter.store(pool, old, new)
-        if reason != condition(pool, "Ready").get("reason"):
+        await self._meter.store(pool, new)
+        if reason != pool.condition("Ready").reason:
             is_trouble = not is_ready and reason != rules.STARTING
-            self._services.events.emit(pool, reason, message, warning=is_trouble)
+            self._events.emit(pool, reason, message, warning=is_trouble)
 
-    def _replicas(self, pool: Json) -> list[Pod]:
-        pods = self._cluster[kinds.POD].where("pool", key_of(pool))
-        own = (
-            p for p in pods if controller_of(p, pool["kind"]).get("uid") == pool["metadata"]["uid"]
+    def _replicas(self, pool: VerifierPool) -> list[Pod]:
+        own = (pod for pod in self._cluster.pods.where("pool", pool.key) if pod.is_owned_by(pool))
+        return sorted(own, key=lambda pod: pod.name)
+
+    def _tallies(self, pool: VerifierPool) -> list[Tally]:
+        cluster, lost_after = self._cluster, self._cluster.settings.sandbox.node_lost_seconds
+        replicas = (
+            rules.tally_of(pod, cluster.health_of_node(pod), cluster.now(), lost_after)
+            for pod in self._replicas(pool)
         )
-        return sorted(map(Pod, own), key=lambda pod: pod.name)
-
-    def _tallies(self, pool: Json) -> list[Tally]:
-        lost_after, found = self._cluster.settings.sandbox.node_lost_seconds, []
-        for pod in self._replicas(pool):
-            node = Node.of(self._cluster[kinds.NODE].get(("", pod.node))) if pod.node else Node()
-            found.append(rules.tally_of(pod, node, self._cluster.now(), lost_after))
-        return [*found, *map(Tally.of, self._services.pool_meter.jobs(key_of(pool)))]
+        return [*replicas, *map(jobs.tally_of, self._meter.jobs(pool.key))]
 
     async def _tend_replicas(
-        self, pool: Json, spec: PoolSpec, status: PoolStatus
+        self, pool: VerifierPool, spec: PoolSpec, status: PoolStatus
     ) -> tuple[PoolStatus, Wait]:
-        key, settings, memory = key_of(pool), self._cluster.settings, self._memory[key_of(pool)]
+        key, settings, memory = pool.key, self._cluster.settings, self._memory[pool.key]
         await self._prepare_for_replicas(pool, spec)
         ended = {tally.uid for tally in status.counted if tally.ended}
         everyone = self._replicas(pool)
         pods = [pod for pod in everyone if pod.uid not in ended]
         ready = [pod for pod in pods if rules.is_ready(pod)]
-        reports = await demand.ask(self._services.http, ready, spec.engine)
-        self._services.pool_meter.read(key, reports)
-        wanted = memory.history.size(pool, spec, self._users(key), reports)
+        reports = await demand.ask(self._namespaces.http, ready, spec.engine)
+        self._meter.read(key, reports)
+        wanted = memory.autoscaler.size(pool, spec, self._users(key), reports)
 
-        spec_hash = _spec_hash(verifier_pod.replica(pool, spec, settings, 0))
+        spec_hash = _spec_hash(Object(verifier_pod.replica(pool, spec, settings, 0)))
         retired = {pod.uid for pod in rules.to_retire(pods, wanted, spec_hash, pods == everyone)}
         tallies = (t.replace(ended=True) if t.uid in retired else t for t in self._tallies(pool))
         status = rules.recount(status, tallies)
-        taken = {key_of(pod)[1] for pod in self._cluster[kinds.POD].where("pool", key)}
+        taken = {pod.name for pod in self._cluster.pods.where("pool", key)}
         new_pods = (verifier_pod.replica(pool, spec, settings, n) for n in itertools.count())
-        unused = (pod for pod in new_pods if key_of(pod)[1] not in taken)
+        unused = (pod for pod in new_pods if Object(pod).name not in taken)
         for pod in itertools.islice(unused, max(wanted - len(pods), 0)):
-            await self._cluster.create_once(pod)
+            await self._cluster.pods.create_once(pod)
 
         status = status.replace(
             replicas=len(pods),
@@ -152,9 +175,9 @@ class PoolController:
             pods, wanted
         )
 
-    async def _prepare_for_replicas(self, pool: Json, spec: PoolSpec) -> None:
-        settings, namespaces = self._cluster.settings, self._services.namespaces
-        namespace = key_of(pool)[0]
+    async def _prepare_for_replicas(self, pool: VerifierPool, spec: PoolSpec) -> None:
+        settings, namespaces = self._cluster.settings, self._namespaces
+        namespace = pool.namespace
         containment.check_pool(spec, settings)
         token = {spec.token_secret.name} if spec.token_secret else set()
         await namespaces.check_secrets(namespace, containment.secrets_in(spec.pod_template) | token)
@@ -163,72 +186,72 @@ class PoolController:
             if containment.needs_isolation(spec, settings):
                 await namespaces.ensure(network.engine_policy(namespace, settings)[1])
         token_key = await namespaces.token_key(namespace)
-        token_hash = tokens.digest(tokens.for_pool(token_key, pool["metadata"]["uid"]))
-        await self._apply(pool, verifier_pod.service(pool, token_hash))
+        token_hash = tokens.digest(tokens.for_pool(token_key, pool.uid))
+        await self._apply(pool, self._cluster.services, verifier_pod.service(pool, token_hash))
 
     async def _tend_jobs(
-        self, pool: Json, spec: PoolSpec, status: PoolStatus
+        self, pool: VerifierPool, spec: PoolSpec, status: PoolStatus
     ) -> tuple[PoolStatus, Wait]:
-        key, template = key_of(pool), jobs.sandbox_for(spec)
-        running, waiting = self._services.jobs.admit(key, spec)
+        key, template = pool.key, jobs.sandbox_for(spec)
+        running, waiting = self._jobs.admit(key, spec)
         containment.check_sandbox(template, self._cluster.settings)
-        await self._services.namespaces.token_key(key[0])
-        bad = len(self._services.jobs.quarantined(key))
+        await self._namespaces.token_key(key[0])
+        bad = len(self._jobs.quarantined(key))
         users = [*self._users(key), *running, *waiting]
-        wanted = self._memory[key].history.size(pool, spec, users, [])
-        spares = min(wanted, spec.most_replicas - bad) - len(running) - len(waiting)
-        warm = {"replicas": max(spares, 0), "template": template.to_json()}
+        wanted = self._memory[key].autoscaler.size(pool, spec, users, [])
+        idle = min(wanted, spec.most_replicas - bad) - len(running) - len(waiting)
+        warm = {"replicas": max(idle, 0), "template": template.to_json()}
         name = rules.workload_name(key[1])
         found = await self._apply(
-            pool, verifier_pod.owned(pool, kinds.SANDBOX_POOL.name, name, warm)
+            pool,
+            self._cluster.warm_pools,
+            verifier_pod.owned(pool, kinds.SANDBOX_POOL.name, name, warm),
         )
         status = status.replace(
-            replicas=found["status"]["replicas"] + len(running),
-            ready_replicas=found["status"]["ready"] + len(running),
+            replicas=found.status.replicas + len(running),
+            ready_replicas=found.status.ready + len(running),
             queued=len(waiting),
             quarantined=bad,
         )
-        filling = condition(found, "Ready")
+        filling = found.condition("Ready")
         if bad >= spec.most_replicas:
             return status, Wait(Reason.GPU_UNHEALTHY, f"{bad} GPUs failed the health check")
         if status.ready_replicas or not wanted:
             return status, Wait(rules.SERVING if status.ready_replicas else rules.IDLE, "")
-        message = filling.get("message", "")
-        return status, Wait(filling["reason"] if message else rules.STARTING, message)
+        return status, Wait(filling.reason if filling.message else rules.STARTING, filling.message)
 
-    def _users(self, key: Key) -> list[Json]:
-        return self._cluster[kinds.EPISODE].where("scored_by", key)
+    def _users(self, key: Key) -> list[Episode]:
+        return self._cluster.episodes.where("to_be_scored_by", key)
 
-    async def _apply(self, pool: Json, wanted: Json) -> Json:
-        kind, key = kinds.BY_NAME[wanted["kind"]], key_of(wanted)
-        found = self._cluster[kind].get(key) or await self._cluster.create_once(wanted)
-        if controller_of(found, pool["kind"]).get("uid") != pool["metadata"]["uid"]:
-            raise CannotStart(Reason.FORBIDDEN, f"the {kind.name} {key[1]} is not this pool's")
-        if _spec_hash(found) != _spec_hash(wanted):
+    async def _apply(self, pool: VerifierPool, cache: Watched[T], wanted: Json) -> T:
+        found = cache.get(key := key_of(wanted)) or await cache.create_once(wanted)
+        if not found.is_owned_by(pool):
+            raise CannotStart(
+                Reason.FORBIDDEN, f"the {cache.kind.name} {key[1]} is not this pool's"
+            )
+        if _spec_hash(found) != _spec_hash(Object(wanted)):
             # Not a patch, which would keep what was taken out of the podTemplate.
-            metadata = found["metadata"] | {"annotations": wanted["metadata"]["annotations"]}
-            changed = {"metadata": metadata, "spec": found["spec"] | wanted["spec"]}
-            self._cluster.remember(found := await self._cluster.kube.replace(found | changed))
-        return found
+            metadata = found.json["metadata"] | {"annotations": wanted["metadata"]["annotations"]}
+            changed = {"metadata": metadata, "spec": found.json["spec"] | wanted["spec"]}
+            cache.put(await self._cluster.kube.replace(found.json | changed))
+        return cache.get(key) or found
 
     async def _release_pods(self, key: Key) -> None:
-        for pod in map(Pod, self._cluster[kinds.POD].where("quarantined", key)):
-            if pod.terminal and not is_deleting(pod.json):
-                await self._cluster.kube.delete(pod.json)
-        for pod in map(Pod, self._cluster[kinds.POD].where("pool", key)):
-            owner = controller_of(pod.json, kinds.POOL.name).get("uid", "")
-            pool = await self._cluster.find(kinds.POOL, key, owner)
-            counted = pool["status"].get("counted", []) if pool and not is_deleting(pool) else None
-            if counted is None or any(t["uid"] == pod.uid and t["ended"] for t in counted):
-                await self._cluster.let_go(pod)
+        for pod in self._cluster.pods.where("quarantined", key):
+            if pod.terminal:
+                await self._cluster.stop_pod(pod)
+        for pod in self._cluster.pods.where("pool", key):
+            pool = await self._cluster.pools.find(key, pod.owner(kinds.POOL.name).uid)
+            if not pool or pool.is_deleting or pod.uid in pool.ended_uids:
+                await self._cluster.release_pod(pod)
 
 
-def _spec_hash(obj: Json) -> str:
-    return annotation(obj, names.SPEC_HASH_ANNOTATION) or ""
+def _spec_hash(obj: Object) -> str:
+    return obj.annotation(names.SPEC_HASH_ANNOTATION) or ""
 
 
 def _with_gpus(
-    status: PoolStatus, reports: list[demand.Report], memory: _Memory, now: datetime
+    status: PoolStatus, reports: list[ReplicaReport], memory: _Memory, now: datetime
 ) -> PoolStatus:
     gpus = sorted((gpu for report in reports for gpu in report.gpus), key=lambda gpu: gpu.uuid)
     is_same = [(g.uuid, g.healthy) for g in gpus] == [(g.uuid, g.healthy) for g in status.gpus]

@@ -10,12 +10,12 @@ from rollcage.agent_client import archives
 from rollcage.agent_client.agent import Agent
 from rollcage.agent_client.link import Refused
 from rollcage.api.agent import POLICY
-from rollcage.api.base import Json
 from rollcage.api.sandbox import globs
 from rollcage.api.sandbox.reward import Fresh
 from rollcage.api.verdicts import Outcome
 from rollcage.results.redaction import Redactor
 from rollcage.rules import store_keys
+from rollcage.views.resources import Episode
 
 MAX_BYTES = 64 << 20
 # Of commands.jsonl, which says it in its last line.
@@ -59,21 +59,21 @@ async def _copy(
 class Collection:
     """An episode's commands and artifacts, on their way to the store."""
 
-    def __init__(self, episode: Json, redactor: Redactor) -> None:
+    def __init__(self, episode: Episode, redactor: Redactor) -> None:
         self.problems: list[str] = []
         self._episode, self._redactor = episode, redactor
         self._commands = archives.spool()
         self._artifacts: IO[bytes] | None = None
 
     async def take_from(self, agent: Agent) -> None:
-        status, wanted = self._episode["status"], self._episode["spec"].get("artifacts")
+        attempt, wanted = self._episode.read_last_attempt(), self._episode.artifacts
         try:
-            if status.get("outcome") == Outcome.CANCELLED:
+            if self._episode.counts.outcome == Outcome.CANCELLED:
                 await agent.stop(POLICY)
             self._commands.write(self._redactor.commands(await agent.journal()))
         except (Refused, ValueError, RecursionError) as error:
             self.problems.append(f"commands: {error}")
-        if not wanted or "startedAt" not in status["attempts"][-1]:
+        if not wanted or not (attempt and attempt.started_at):
             return
         if self._redactor.patterns is None:
             self.problems.append("artifacts: a Secret is gone, so its value could not be taken out")
@@ -84,7 +84,7 @@ class Collection:
             self.problems.append(f"artifacts: {self._redactor.text(str(error))}")
 
     def files(self) -> dict[str, IO[bytes]]:
-        attempt = self._episode["status"]["restarts"]
+        attempt = self._episode.restarts
         summary = {"version": FORMAT_VERSION, "attempt": attempt, "problems": self.problems}
         self._commands.write(json.dumps(summary).encode() + b"\n")
         artifacts = {store_keys.ARTIFACTS: self._artifacts} if self._artifacts else {}

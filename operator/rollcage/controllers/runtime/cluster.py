@@ -1,152 +1,152 @@
-"""The operator's view of the cluster: a cache for each watched kind, and the way to the API."""
+"""The operator's view of the cluster: a cache for each watched kind, and the way to write to it."""
 
 from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
 from rollcage.api import names
 from rollcage.api.base import Json, Model
 from rollcage.api.settings import Settings
 from rollcage.clock import WallClock, utc_now
-from rollcage.controllers.runtime.trimming import trimmed
 from rollcage.kube import kinds
-from rollcage.kube.cache import Cache, Key, key_of
+from rollcage.kube.cache import Cache, key_of
 from rollcage.kube.client import ApiError, Kube
 from rollcage.kube.kinds import Kind
-from rollcage.rules.pools import verifier_pool
-from rollcage.rules.usage import spend_limits
-from rollcage.rules.views import (
-    Node,
-    Pod,
-    annotation,
-    controller_of,
-    has_finalizer,
-    is_deleting,
-    label,
-)
+from rollcage.views.objects import Key, Object
+from rollcage.views.others import Event, Lease
+from rollcage.views.pods import Node, NodeHealth, Pod, health_of
+from rollcage.views.resources import Batch, Episode, Run, VerifierPool, WarmPool
+
+T = TypeVar("T", bound=Object)
 
 
-def by_label(name: str) -> Callable[[Json], Hashable]:
-    return lambda obj: (obj["metadata"]["namespace"], label(obj, name))
+class Watched(Cache[T]):
+    """The cache of one kind. It can ask the API server where a stale answer would do harm."""
+
+    def __init__(
+        self, kube: Kube, kind: Kind, view: Callable[[Json], T], **indexes: Callable[[T], Hashable]
+    ) -> None:
+        super().__init__(view, **indexes)
+        self._kube, self.kind = kube, kind
+
+    async def read_live(self, key: Key) -> T | None:
+        if (found := await self._kube.get(self.kind, *key)) is None:
+            return None
+        self.put(found)
+        return self._view(found)
+
+    async def find(self, key: Key, uid: str | None = None) -> T | None:
+        """From the cache. But an object is called missing only after a live read."""
+        found = self.get(key)
+        if found is None or uid not in (None, found.uid):
+            found = await self.read_live(key)
+        return found if found and uid in (None, found.uid) else None
+
+    async def create_once(self, manifest: Json) -> T:
+        """Returns whatever has that name afterwards, which may be somebody else's."""
+        try:
+            self.put(created := await self._kube.create(manifest))
+        except ApiError as error:
+            if error.reason == "AlreadyExists" and (
+                found := await self.read_live(key_of(manifest))
+            ):
+                return found
+            raise
+        return self._view(created)
 
 
-def lease_key(obj: Json) -> Hashable:
-    return obj["metadata"]["namespace"], annotation(obj, names.LEASE_ANNOTATION)
-
-
-def graded_key(grader: Json) -> Key:
-    return grader["metadata"]["namespace"], controller_of(grader, "EpisodeSandbox").get("name", "")
-
-
-def _pool_that_is_needed(episode: Json) -> Hashable:
-    is_over = "outcome" in episode["status"]
-    return episode["metadata"]["namespace"], None if is_over else verifier_pool.named_by(episode)
-
-
-def batch_key(episode: Json) -> Key:
-    return episode["metadata"]["namespace"], controller_of(episode, "RolloutBatch").get("name", "")
-
-
-def group_key(episode: Json) -> Hashable:
-    batch = controller_of(episode, "RolloutBatch").get("uid")
-    return batch and (batch, episode["spec"].get("taskId"))
+def _by_label(name: str) -> Callable[[Object], Key]:
+    return lambda obj: obj.labelled(name)
 
 
 class Cluster:
+    """Each write's answer goes into its cache, so the next reconcile does not act before it."""
+
     def __init__(self, kube: Kube, settings: Settings, now: WallClock = utc_now) -> None:
         self.kube, self.settings, self.now = kube, settings, now
-        self.caches: dict[Kind, Cache] = {
-            kinds.BATCH: Cache(
-                lease=lease_key,
-                run=lambda b: (key_of(b)[0], b["spec"].get("run")),
-                open=lambda b: None if "finishedAt" in b["status"] else key_of(b)[0],
-            ),
-            kinds.RUN: Cache(run=lambda run: (key_of(run)[0], spend_limits.run_of(run))),
-            kinds.EPISODE: Cache(
-                batch=batch_key,
-                group=group_key,
-                graded=graded_key,
-                lease=lease_key,
-                job=by_label(names.JOB_LABEL),
-                scored_by=_pool_that_is_needed,
-                reason=lambda e: (e["metadata"]["namespace"], e["status"].get("reason")),
-            ),
-            kinds.LEASE: Cache(),
-            kinds.SANDBOX_POOL: Cache(),
-            kinds.POOL: Cache(namespace=lambda pool: key_of(pool)[0]),
-            kinds.POD: Cache(
-                episode=by_label(names.EPISODE_LABEL),
-                pool=by_label(names.POOL_LABEL),
-                batch=by_label(names.BATCH_LABEL),
-                spare=by_label(names.SPARE_LABEL),
-                claimed=by_label(names.CLAIMED_LABEL),
-                shape=by_label(names.SHAPE_LABEL),
-                quarantined=by_label(names.QUARANTINE_LABEL),
-                pull=by_label(names.PULL_LABEL),
-                node=lambda pod: pod["spec"].get("nodeName"),
-            ),
-            kinds.NODE: Cache(),
-            kinds.SERVICE: Cache(),
-            kinds.EVENT: Cache(subject=lambda event: event["involvedObject"].get("uid")),
-        }
-
-    def __getitem__(self, kind: Kind) -> Cache:
-        return self.caches[kind]
+        self.batches = Watched(
+            kube,
+            kinds.BATCH,
+            Batch,
+            lease=lambda batch: batch.lease_key,
+            run=lambda batch: batch.run_key,
+            unfinished_in=lambda batch: None if batch.is_finished else batch.namespace,
+        )
+        self.episodes = Watched(
+            kube,
+            kinds.EPISODE,
+            Episode.compact,
+            batch=lambda episode: episode.batch_key,
+            group=lambda episode: episode.group_key,
+            graded=lambda episode: episode.graded_key,
+            lease=lambda episode: episode.lease_key,
+            job=_by_label(names.JOB_LABEL),
+            to_be_scored_by=lambda e: None if e.is_finished else (e.namespace, e.scoring_pool),
+            reason=lambda episode: (episode.namespace, episode.reason),
+        )
+        self.pods = Watched(
+            kube,
+            kinds.POD,
+            Pod,
+            episode=_by_label(names.EPISODE_LABEL),
+            batch=_by_label(names.BATCH_LABEL),
+            pool=_by_label(names.POOL_LABEL),
+            warm=_by_label(names.SPARE_LABEL),
+            claimed=_by_label(names.CLAIMED_LABEL),
+            shape=_by_label(names.SHAPE_LABEL),
+            quarantined=_by_label(names.QUARANTINE_LABEL),
+            pull=_by_label(names.PULL_LABEL),
+            node=lambda pod: pod.node,
+        )
+        self.runs = Watched(kube, kinds.RUN, Run, run=lambda run: run.run_key)
+        self.pools = Watched(kube, kinds.POOL, VerifierPool, namespace=lambda pool: pool.namespace)
+        self.warm_pools = Watched(kube, kinds.SANDBOX_POOL, WarmPool)
+        self.leases = Watched(kube, kinds.LEASE, Lease)
+        self.nodes = Watched(kube, kinds.NODE, Node)
+        self.services = Watched(kube, kinds.SERVICE, Object)
+        self.warnings = Watched(kube, kinds.EVENT, Event, subject=lambda event: event.subject_uid)
+        found = (each for each in vars(self).values() if isinstance(each, Watched))
+        self.caches: dict[Kind, Watched[Any]] = {cache.kind: cache for cache in found}
 
     def scopes(self, kind: Kind) -> list[str | None]:
         """The namespaces to list that kind in. None is all of them."""
         return self.settings.scopes if kind.namespaced else [None]
 
-    def remember(self, obj: Json | None) -> None:
-        """Takes in the answer to a write, so that the next reconcile does not act before it."""
-        if obj:
-            kind = kinds.BY_NAME[obj["kind"]]
-            self[kind].put(trimmed(kind, obj))
+    def episodes_of(self, batch: Batch) -> list[Episode]:
+        """Without those of an earlier batch of the same name."""
+        return [each for each in self.episodes.where("batch", batch.key) if each.is_owned_by(batch)]
 
-    async def read_live(self, kind: Kind, key: Key) -> Json | None:
-        self.remember(obj := await self.kube.get(kind, *key))
-        return obj
+    def health_of_node(self, pod: Pod) -> NodeHealth:
+        return health_of(self.nodes.get(("", pod.node))) if pod.node else NodeHealth()
 
-    async def find(self, kind: Kind, key: Key, uid: str | None = None) -> Json | None:
-        """From the cache. But an object is called missing only after a live read."""
+    def remember(self, written: Json | None) -> None:
+        if written:
+            self.caches[kinds.BY_NAME[written["kind"]]].put(written)
 
-        def is_it(obj: Json | None) -> bool:
-            return obj is not None and uid in (None, obj["metadata"]["uid"])
+    async def write_status(self, obj: Object, status: Model) -> None:
+        """Fails with 409 unless `obj` is the newest version."""
+        self.remember(await self.kube.write_status(obj.json, status.to_json()))
 
-        obj = self[kind].get(key)
-        if not is_it(obj):
-            obj = await self.read_live(kind, key)
-        return obj if is_it(obj) else None
+    async def patch(self, obj: Object, patch: Json) -> None:
+        self.remember(await self.kube.merge(obj.json, patch))
 
-    def is_on_healthy_node(self, pod: Pod) -> bool:
-        return not pod.node or Node.of(self[kinds.NODE].get(("", pod.node))).healthy
+    async def add_finalizer(self, obj: Object, name: str = names.FINALIZER) -> None:
+        finalizers = [*obj.json["metadata"].get("finalizers", []), name]
+        await self.patch(
+            obj, {"metadata": {"finalizers": finalizers, "resourceVersion": obj.version}}
+        )
 
-    async def create_once(self, manifest: Json) -> Json:
-        """Whatever has that name afterwards."""
-        try:
-            self.remember(obj := await self.kube.create(manifest))
-        except ApiError as error:
-            kind, is_there = kinds.BY_NAME[manifest["kind"]], error.reason == "AlreadyExists"
-            if not is_there or not (found := await self.read_live(kind, key_of(manifest))):
-                raise
-            return found
-        return obj
+    async def remove_finalizer(self, obj: Object, name: str = names.FINALIZER) -> None:
+        if obj.has_finalizer(name):
+            self.remember(await self.kube.remove_finalizer(obj.json, name))
 
-    async def write_status(self, obj: Json, status: Model) -> None:
-        self.remember(await self.kube.write_status(obj, status.to_json()))
+    async def stop_pod(self, pod: Pod, **options: int) -> None:
+        if not pod.is_deleting:
+            await self.kube.delete(pod.json, **options)
 
-    async def add_finalizer(self, obj: Json, name: str) -> None:
-        metadata = obj["metadata"]
-        guarded = {"resourceVersion": metadata["resourceVersion"]}
-        patch = {"finalizers": [*metadata.get("finalizers", []), name], **guarded}
-        self.remember(await self.kube.merge(obj, {"metadata": patch}))
-
-    async def remove_finalizer(self, obj: Json, name: str = names.FINALIZER) -> None:
-        if has_finalizer(obj, name):
-            self.remember(await self.kube.remove_finalizer(obj, name))
-
-    async def let_go(self, pod: Pod) -> None:
-        """Deletes a pod whose end has been counted."""
-        if not self.is_on_healthy_node(pod):  # no kubelet will confirm that it has stopped
+    async def release_pod(self, pod: Pod, **options: int) -> None:
+        """Removes a pod whose end has been counted."""
+        if self.health_of_node(pod).healthy:
+            await self.stop_pod(pod, **options)
+        else:  # no kubelet will confirm that it has stopped
             await self.kube.delete(pod.json, gracePeriodSeconds=0)
-        elif not is_deleting(pod.json):
-            await self.kube.delete(pod.json)
-        await self.remove_finalizer(pod.json)
+        await self.remove_finalizer(pod)

@@ -7,33 +7,36 @@ import logging
 from rollcage.api.base import Json
 from rollcage.controllers.runtime.cluster import Cluster
 from rollcage.kube.client import ApiError, Unavailable
-from rollcage.rules.episode.endings import shorten_message
+from rollcage.rules.endings import shorten_message
+from rollcage.views.objects import Object
 
 logger = logging.getLogger(__name__)
 
 _MAX_UNSENT = 1000
 
 
-def log(obj: Json, reason: str, message: str | None) -> None:
-    metadata = obj["metadata"]
-    where = {"kind": obj["kind"], "namespace": metadata["namespace"], "object": metadata["name"]}
+def log(obj: Object, reason: str, message: str | None) -> None:
+    where = {"kind": obj.json["kind"], "namespace": obj.namespace, "object": obj.name}
     logger.info(message or reason, extra={"reason": reason, **where})
 
 
 class Events:
+    """Sends Events one at a time in the background, and drops them if too many wait."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._unsent: asyncio.Queue[Json] = asyncio.Queue(_MAX_UNSENT)
 
-    def emit(self, obj: Json, reason: str, message: str | None, *, warning: bool = False) -> None:
+    def emit(self, obj: Object, reason: str, message: str | None, *, warning: bool = False) -> None:
         log(obj, reason, message)
-        subject = {field: obj["metadata"][field] for field in ("namespace", "name", "uid")}
+        subject = {field: obj.json[field] for field in ("apiVersion", "kind")}
+        subject |= {"namespace": obj.namespace, "name": obj.name, "uid": obj.uid}
         time = self._cluster.now().strftime("%Y-%m-%dT%H:%M:%SZ")
         event = {
             "apiVersion": "v1",
             "kind": "Event",
-            "metadata": {"namespace": subject["namespace"], "generateName": f"{subject['name']}-"},
-            "involvedObject": {"apiVersion": obj["apiVersion"], "kind": obj["kind"], **subject},
+            "metadata": {"namespace": obj.namespace, "generateName": f"{obj.name}-"},
+            "involvedObject": subject,
             "type": "Warning" if warning else "Normal",
             "reason": reason,
             "message": shorten_message(message) or reason,

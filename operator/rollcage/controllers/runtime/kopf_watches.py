@@ -8,7 +8,6 @@ from typing import Any, cast
 import kopf
 
 from rollcage.controllers.runtime.cluster import Cluster
-from rollcage.controllers.runtime.trimming import trimmed
 from rollcage.controllers.runtime.watches import SELECTORS
 from rollcage.kube.client import ApiError, Unavailable
 from rollcage.kube.kinds import Kind
@@ -28,9 +27,9 @@ async def start(cluster: Cluster, watched: Collection[Kind]) -> list[asyncio.Tas
 
     async def on_event(*, event: kopf.RawEvent, param: Any = None, **_: Any) -> None:
         if event["type"] == "DELETED":
-            cluster[param].drop(dict(event["object"]))
+            cluster.caches[param].drop(dict(event["object"]))
         else:
-            cluster[param].put(trimmed(param, dict(event["object"])))
+            cluster.caches[param].put(dict(event["object"]))
 
     for kind in watched:
         resource = kind.group, kind.version, kind.plural
@@ -54,8 +53,9 @@ async def _prune_forever(cluster: Cluster, watched: Collection[Kind]) -> None:
             for namespace in cluster.scopes(kind):
                 with contextlib.suppress(ApiError, Unavailable):
                     query = SELECTORS.get(kind, {})
-                    listed = await cluster.kube.snapshot(kind, namespace, query, metadata=True)
-                    cluster[kind].prune(*listed, namespace)
+                    listed, version = await cluster.kube.snapshot(kind, namespace, query, True)
+                    alive = {obj["metadata"]["uid"] for obj in listed}
+                    cluster.caches[kind].prune(alive, version, namespace)
 
 
 def _settings() -> kopf.OperatorSettings:

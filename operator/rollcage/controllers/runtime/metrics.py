@@ -11,6 +11,7 @@ from rollcage.api.resources.episode import EpisodePhase
 from rollcage.api.usage import Usage
 from rollcage.kube.cache import Cache
 from rollcage.kube.queue import WorkQueue
+from rollcage.views.resources import Episode
 
 _SECONDS = (0.25, 0.5, 1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 3600)
 
@@ -64,7 +65,7 @@ def count_usage(namespace: str, source: str, usage: Usage) -> None:
 class Backlog(Collector):
     """Read at each scrape, so it cannot drift."""
 
-    def __init__(self, queues: Iterable[WorkQueue], episodes: Cache) -> None:
+    def __init__(self, queues: Iterable[WorkQueue], episodes: Cache[Episode]) -> None:
         self._queues, self._episodes = list(queues), episodes
 
     def collect(self) -> Iterator[Metric]:
@@ -80,7 +81,7 @@ class Backlog(Collector):
         active = GaugeMetricFamily(
             "rollcage_active_episodes", "Episodes with no verdict", labels=["namespace", "phase"]
         )
-        phases = ((e["metadata"]["namespace"], e["status"]["phase"]) for e in self._episodes.all())
+        phases = ((episode.namespace, episode.phase) for episode in self._episodes.all())
         for (namespace, phase), count in Tally(phases).items():
             if phase != EpisodePhase.FINISHED:
                 active.add_metric([namespace, phase], count)

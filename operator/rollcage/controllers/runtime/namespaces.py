@@ -10,6 +10,7 @@ import aiohttp
 
 from rollcage.agent_client import tokens
 from rollcage.agent_client.access import Access
+from rollcage.agent_client.agent import Agent
 from rollcage.agent_client.link import Link
 from rollcage.api import names
 from rollcage.api.base import Json
@@ -22,9 +23,10 @@ from rollcage.kube import kinds
 from rollcage.kube.client import Kube
 from rollcage.kube.kinds import Kind
 from rollcage.results.remote import RemoteStore
-from rollcage.rules.episode.endings import CannotStart
+from rollcage.rules.endings import CannotStart
 from rollcage.rules.pods.containment import check_secret, secret_keys_of
-from rollcage.rules.views import Pod, annotation
+from rollcage.views.objects import Object
+from rollcage.views.pods import Pod
 
 T = TypeVar("T")
 # A file's content and mode, by its path.
@@ -36,8 +38,10 @@ _STORE_PATIENCE_SECONDS = 15
 
 
 class Namespaces:
-    def __init__(self, kube: Kube, settings: Settings) -> None:
-        self._kube, self._settings = kube, settings
+    """Reads and creates those objects, and uses the key to reach agents and the results store."""
+
+    def __init__(self, kube: Kube, settings: Settings, http: aiohttp.ClientSession) -> None:
+        self._kube, self._settings, self.http = kube, settings, http
         self._recent: dict[Hashable, tuple[float, asyncio.Future[Any]]] = {}
 
     async def read(self, kind: Kind, namespace: str, name: str) -> Json | None:
@@ -74,13 +78,18 @@ class Namespaces:
 
         return await self._shared(("key", namespace), ensure_both)
 
-    async def pod_token(self, pod: Pod) -> str:
-        key = await self.token_key(pod.json["metadata"]["namespace"])
-        return tokens.for_pod(key, annotation(pod.json, names.NONCE_ANNOTATION) or "")
+    async def agent(self, namespace: str, address: str | None, nonce: str | None) -> Agent:
+        token = tokens.for_pod(await self.token_key(namespace), nonce or "")
+        return Agent.at(self.http, address or "", token)
 
-    async def store(self, namespace: str, http: aiohttp.ClientSession) -> RemoteStore:
+    async def agent_in(self, pod: Pod) -> Agent:
+        return await self.agent(pod.namespace, pod.address, pod.annotation(names.NONCE_ANNOTATION))
+
+    async def store(self, namespace: str) -> RemoteStore:
         key = await self.token_key(namespace)
-        gateway = Link(http, self._access(key).gateway_in_cluster, patience=_STORE_PATIENCE_SECONDS)
+        gateway = Link(
+            self.http, self._access(key).gateway_in_cluster, patience=_STORE_PATIENCE_SECONDS
+        )
         return RemoteStore(gateway, namespace, tokens.for_writing_results(key))
 
     def _access(self, key: bytes) -> Access:
@@ -98,12 +107,13 @@ class Namespaces:
 
     async def check_secrets(self, namespace: str, wanted: Iterable[str]) -> None:
         for name in sorted(wanted):
-            check_secret(name, await self.read(kinds.SECRET, namespace, name))
+            secret = await self.read(kinds.SECRET, namespace, name)
+            check_secret(name, Object(secret) if secret else None)
 
     async def value(self, kind: Kind, namespace: str, name: str, key: str) -> bytes:
         found = await self.read(kind, namespace, name)
         if kind is kinds.SECRET:
-            check_secret(name, found)
+            await self.check_secrets(namespace, [name])
         encoded = (found or {}).get("data" if kind is kinds.SECRET else "binaryData", {})
         if key in encoded:
             return base64.b64decode(encoded[key])

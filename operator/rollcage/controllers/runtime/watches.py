@@ -5,11 +5,9 @@ the other kinds do in kopf_watches.py.
 """
 
 from collections.abc import Iterable
-from functools import partial
 
 from rollcage.api import names
 from rollcage.controllers.runtime.cluster import Cluster
-from rollcage.controllers.runtime.trimming import trimmed
 from rollcage.kube import kinds
 from rollcage.kube.client import Kube
 from rollcage.kube.kinds import Kind
@@ -31,7 +29,7 @@ SELECTORS: dict[Kind, dict[str, str]] = {
 def mirrors(cluster: Cluster, kube: Kube, watched: Iterable[Kind]) -> list[Mirror]:
     """Each watch holds a connection, so `kube` should not be the one that the controllers use."""
     return [
-        Mirror(kube, cluster[kind], kind, scope, SELECTORS.get(kind, {}), partial(trimmed, kind))
+        Mirror(kube, cluster.caches[kind], kind, scope, SELECTORS.get(kind, {}))
         for kind in watched
         for scope in cluster.scopes(kind)
     ]

@@ -9,21 +9,22 @@ from datetime import datetime
 from rollcage.agent_client.agent import Agent
 from rollcage.agent_client.link import Refused
 from rollcage.api.agent import POLICY, RESTORE, REWARD
-from rollcage.api.base import Json
-from rollcage.api.resources.episode import EpisodeSpec, EpisodeStatus
+from rollcage.api.resources.episode import EpisodeSpec
 from rollcage.api.sandbox.checkpoints import END, StartFrom
 from rollcage.api.verdicts import Reason
 from rollcage.clock import monotonic
-from rollcage.controllers.services import Services
+from rollcage.controllers.runtime.cluster import Cluster
+from rollcage.controllers.runtime.events import Events
+from rollcage.controllers.runtime.namespaces import Namespaces
 from rollcage.errors import RollcageError
-from rollcage.kube import kinds
-from rollcage.kube.cache import key_of
 from rollcage.results import checkpoints
 from rollcage.results.checkpoint_format import Damaged, Opened
 from rollcage.results.remote import RemoteStore
 from rollcage.rules import store_keys
+from rollcage.rules.endings import CannotStart
 from rollcage.rules.episode.checkpoints import Resumed
-from rollcage.rules.episode.endings import CannotStart
+from rollcage.views.objects import Object, metadata_only
+from rollcage.views.resources import Episode
 
 # With the store out of reach for this long, a restart does without its checkpoint.
 _STORE_SECONDS = 60
@@ -33,27 +34,32 @@ _AGENT_SECONDS = 2
 _RETRY_SECONDS = 0.5
 
 
-class Spoiled(Exception):
+class RestoreIncomplete(Exception):
     """A restore has begun and cannot end, so the attempt needs another pod."""
 
 
 class Checkpoints:
+    """For one attempt. `at_once` limits the periodic checkpoints of all episodes together."""
+
     def __init__(
         self,
-        services: Services,
-        episode: Json,
+        cluster: Cluster,
+        namespaces: Namespaces,
+        events: Events,
+        at_once: asyncio.Semaphore,
+        episode: Episode,
         spec: EpisodeSpec,
-        status: EpisodeStatus,
         agent: Agent,
     ) -> None:
+        self._cluster, self._namespaces, self._events = cluster, namespaces, events
+        self._at_once, self._spec, self._agent = at_once, spec, agent
         # Only what names it, or each running episode would keep a whole older copy alive.
-        episode = {field: episode[field] for field in ("apiVersion", "kind", "metadata")}
-        self._services, self._episode, self._spec = services, episode, spec
-        self._attempt, self._agent = status.restarts, agent
-        self._may_resume = (
-            bool(spec.checkpoint and status.restarts) and not status.attempts[-1].afresh
+        self._episode, self._attempt = Object(metadata_only(episode.json)), episode.restarts
+        last = episode.read_last_attempt() if spec.checkpoint and episode.restarts else None
+        self._may_resume = last is not None and not last.afresh
+        self._saver = spec.checkpoint and checkpoints.Saver(
+            self._episode, self._attempt, spec.checkpoint
         )
-        self._saver = spec.checkpoint and checkpoints.Saver(episode, self._attempt, spec.checkpoint)
         self._forked: Resumed | None = None
         self._last_warning = ""
 
@@ -82,7 +88,7 @@ class Checkpoints:
                 self._warn(f"{key} is passed over: {error}")
                 refused.add(key)
         if await self.has_begun_to_resume():
-            raise Spoiled(self._last_warning or "its checkpoint is gone")
+            raise RestoreIncomplete(self._last_warning or "its checkpoint is gone")
         return self._forked
 
     @contextlib.contextmanager
@@ -117,10 +123,8 @@ class Checkpoints:
                 # A policy can give itself notice, so that is heeded once.
                 is_last = await (asyncio.sleep(every) if was_told else agent.notice_within(every))
                 with self._failure_as_warning():
-                    async with (
-                        contextlib.nullcontext() if is_last else self._services.checkpointing
-                    ):
-                        seconds = (self._services.cluster.now() - budget_began_at).total_seconds()
+                    async with contextlib.nullcontext() if is_last else self._at_once:
+                        seconds = (self._cluster.now() - budget_began_at).total_seconds()
                         with await self._saver.snapshot(impatient) as archive:
                             await self._saver.save(await self._store(), archive, b"", seconds)
                 if is_last:
@@ -145,13 +149,13 @@ class Checkpoints:
 
     async def _fork_point(self, wanted: StartFrom) -> tuple[str, Opened]:
         """Waits for one that may yet come. The start time-out ends that."""
-        where = key_of(self._episode)[0], wanted.episode
-        while source := await self._services.cluster.find(kinds.EPISODE, where):
+        where = self._episode.namespace, wanted.episode
+        while source := await self._cluster.episodes.find(where):
             key = store_keys.named_checkpoint(source, wanted.checkpoint)
             try:
                 if opened := await checkpoints.read(await self._store(), key):
                     return key, opened
-                if "outcome" in source["status"] or wanted.checkpoint != END:
+                if source.is_finished or wanted.checkpoint != END:
                     raise _no_fork(f"{wanted.episode} has no checkpoint {wanted.checkpoint!r}")
             except Damaged as damage:
                 raise _no_fork(f"{key} cannot be used: {damage}") from None
@@ -169,8 +173,7 @@ class Checkpoints:
             await self._agent.restore(archive, opened.header.paths, opened.header.exclude)
 
     async def _store(self) -> RemoteStore:
-        services = self._services
-        return await services.namespaces.store(key_of(self._episode)[0], services.http)
+        return await self._namespaces.store(self._episode.namespace)
 
     @contextlib.contextmanager
     def _failure_as_warning(self) -> Iterator[None]:
@@ -183,7 +186,7 @@ class Checkpoints:
     def _warn(self, message: str) -> None:
         if message.split(",")[0] != self._last_warning:
             self._last_warning = message.split(",")[0]
-            self._services.events.emit(self._episode, "CheckpointFailed", message, warning=True)
+            self._events.emit(self._episode, "CheckpointFailed", message, warning=True)
 
 
 def _no_fork(why: str) -> CannotStart:

@@ -15,8 +15,8 @@ from rollcage.api.sandbox.reward import Reward
 from rollcage.api.verdicts import Reason
 from rollcage.controllers.results import collect
 from rollcage.controllers.runtime.namespaces import Contents
+from rollcage.rules.endings import CannotStart, Ending
 from rollcage.rules.episode.commands import command_for
-from rollcage.rules.episode.endings import CannotStart, Ending
 from rollcage.rules.grading import evidence, grader_needs, rewards
 
 _RUNS_BY_ITSELF = (b"#!", b"\x7fELF")

@@ -21,9 +21,10 @@ from rollcage.api.sandbox.reward import Reward
 from rollcage.api.verdicts import Reason
 from rollcage.clock import WallClock, utc_now
 from rollcage.controllers.runtime.namespaces import Contents, Namespaces
-from rollcage.controllers.stages.checkpoints import Checkpoints, Spoiled
+from rollcage.controllers.stages.checkpoints import Checkpoints, RestoreIncomplete
 from rollcage.controllers.stages.grader import Grader
 from rollcage.controllers.stages.progress import Progress
+from rollcage.rules.endings import CannotStart, Ending, policy_failed, scoring_failed, start_failed
 from rollcage.rules.episode.commands import (
     StageResult,
     command_for,
@@ -32,17 +33,12 @@ from rollcage.rules.episode.commands import (
     policy_command,
     too_long,
 )
-from rollcage.rules.episode.endings import (
-    CannotStart,
-    Ending,
-    policy_failed,
-    scoring_failed,
-    start_failed,
-)
 
 
 @dataclass(frozen=True)
 class Stages:
+    """The three stages of one attempt, in its pod: `prepare`, `run_policy` and `score`."""
+
     agent: Agent
     namespace: str
     spec: EpisodeSpec
@@ -62,8 +58,8 @@ class Stages:
                     return result
                 await self._take_baseline()
             resumed = await self.checkpoints.resume()
-        except Spoiled as spoiled:
-            return StageResult(spoiled=str(spoiled))
+        except RestoreIncomplete as error:
+            return StageResult(restore_failure=str(error))
         except CannotStart as refusal:
             return StageResult(refusal.ending)
         except Refused as error:
@@ -139,7 +135,7 @@ class Stages:
 
     async def _grader(self, reward: Reward) -> Grader:
         files = await self.namespaces.contents(self.namespace, reward.files, reward.files_from)
-        if self.progress.workdir is None:  # another leader prepared it, perhaps an older one
+        if self.progress.workdir is None:  # another leader prepared it
             with contextlib.suppress(Refused):
                 self.progress.workdir = await self.agent.read_startup_files(self.env)
         return Grader(self.agent, reward, self.env, files, self.progress.workdir or "/")

@@ -11,7 +11,7 @@ class Progress:
     untouched: bool = False
     workdir: str | None = None
     policy_started: bool = False
-    input_secured: bool = False
-    input_stored: bool = False
+    # What is to be scored elsewhere, once it has been read, and whether the results store has it.
     submission: IO[bytes] | None = None
+    submission_stored: bool = False
     pool_trouble: str = ""

@@ -7,27 +7,28 @@ import asyncio
 import contextlib
 import io
 from dataclasses import dataclass, replace
+from typing import IO
 
-from rollcage.agent_client import tokens
 from rollcage.agent_client.agent import Agent
 from rollcage.agent_client.link import Refused
 from rollcage.api.agent import POLICY
-from rollcage.api.base import Json
-from rollcage.api.resources.episode import Attempt, EpisodePhase, EpisodeSpec, EpisodeStatus
+from rollcage.api.resources.episode import Attempt, EpisodePhase, EpisodeSpec
 from rollcage.api.resources.verifier_pool import Mode, PoolSpec
 from rollcage.api.sandbox.reward import Fresh, Reward, VerifierReward
 from rollcage.api.verdicts import Reason
 from rollcage.clock import monotonic
 from rollcage.controllers.results import collect
-from rollcage.controllers.services import Services
+from rollcage.controllers.runtime.cluster import Cluster
+from rollcage.controllers.runtime.namespaces import Namespaces
 from rollcage.controllers.stages.submissions import Submission
-from rollcage.kube import kinds
+from rollcage.controllers.usage.pool_meter import PoolMeter
 from rollcage.kube.cache import key_of
+from rollcage.rules.endings import Ending, policy_failed, scoring_failed
 from rollcage.rules.episode import fresh_grading
 from rollcage.rules.episode.commands import StageResult, policy_command, variables
-from rollcage.rules.episode.endings import Ending, policy_failed, scoring_failed
 from rollcage.rules.pools import verifier_pool
 from rollcage.verifier import client as verifier
+from rollcage.views.resources import Episode
 
 # A score that comes sooner than this is not worth storing its input for.
 _QUICK_SCORE_SECONDS = 1
@@ -38,7 +39,11 @@ _LOST = scoring_failed(Reason.GRADER_UNAVAILABLE, "the stored submission could n
 
 @dataclass(frozen=True)
 class Scoring:
-    services: Services
+    """The scoring stage of one attempt whose spec has `reward.verifier` or `reward.fresh`."""
+
+    cluster: Cluster
+    namespaces: Namespaces
+    pool_meter: PoolMeter
     spec: EpisodeSpec
     submission: Submission
 
@@ -47,7 +52,7 @@ class Scoring:
         reward = self.spec.reward or Reward()
         if agent and self.submission.progress.submission is None:
             try:
-                await self._take(agent)
+                self.submission.progress.submission = await self._take(agent)
             except Refused as error:
                 return StageResult(policy_failed(Reason.INVALID_SUBMISSION, str(error)))
         if reward.verifier:
@@ -58,40 +63,39 @@ class Scoring:
         with self.submission.being_stored():
             return await self._grade(reward.fresh)
 
-    async def _take(self, agent: Agent) -> None:
+    async def _take(self, agent: Agent) -> IO[bytes]:
         reward = self.spec.reward or Reward()
         if fresh := reward.fresh:
             try:
-                self.submission.secure(await collect.changes(agent, fresh))
+                return await collect.changes(agent, fresh)
             except Refused as error:
                 if error.code != "NotFound":
                     raise
                 message = f"nothing matches reward.fresh.carry: {fresh.carry}"
                 raise Refused(error.code, message) from error
-        elif wanted := reward.verifier:
-            try:
-                content = await agent.read_file(wanted.input_file, verifier.MAX_INPUT_BYTES)
-                self.submission.secure(io.BytesIO(verifier.request_for(content, wanted.format)))
-            except (Refused, ValueError) as error:
-                raise Refused("Invalid", f"{wanted.input_file}: {error}") from error
+        assert reward.verifier
+        path = reward.verifier.input_file
+        try:
+            content = await agent.read_file(path, verifier.MAX_INPUT_BYTES)
+            return io.BytesIO(verifier.request_for(content, reward.verifier.format))
+        except (Refused, ValueError) as error:
+            raise Refused("Invalid", f"{path}: {error}") from error
 
     async def _ask(self, wanted: VerifierReward) -> Ending:
-        progress, key = self.submission.progress, (key_of(self.submission.episode)[0], wanted.pool)
+        progress, key = self.submission.progress, (self.submission.episode.namespace, wanted.pool)
         if (request := await self.submission.content()) is None:
             return _LOST
 
         def say_why() -> None:
-            trouble = verifier_pool.in_words(
-                wanted.pool, self.services.cluster[kinds.POOL].get(key)
-            )
+            trouble = verifier_pool.in_words(wanted.pool, self.cluster.pools.get(key))
             if trouble != progress.pool_trouble:
                 progress.pool_trouble = trouble
                 self.submission.wake()
 
         request.seek(0)
-        with self.services.pool_meter.asking(key):
+        with self.pool_meter.asking(key):
             ending = await verifier.score(
-                self.services.http,
+                self.namespaces.http,
                 verifier_pool.endpoint(*key),
                 request.read(),
                 wanted.wait_seconds,
@@ -104,49 +108,44 @@ class Scoring:
         return ending
 
     async def _exclusive_pool(self, name: str) -> PoolSpec | None:
-        key, began = (key_of(self.submission.episode)[0], name), monotonic()
-        while not (found := self.services.cluster[kinds.POOL].get(key)):
+        key, began = (self.submission.episode.namespace, name), monotonic()
+        while not (found := self.cluster.pools.get(key)):
             if monotonic() - began > _NO_POOL_SECONDS:
                 return None
             await asyncio.sleep(1)
-        spec = PoolSpec.from_stored(found["spec"])
+        spec = found.read_spec()
         return spec if spec.mode is Mode.EXCLUSIVE else None
 
     async def _grade(self, fresh: Fresh) -> StageResult:
-        cluster, submission = self.services.cluster, self.submission
+        submission = self.submission
         on = await self._exclusive_pool(fresh.pool) if fresh.pool else None
         if fresh.pool and not on:
             message = f"there is no pool {fresh.pool} with mode: Exclusive"
             return StageResult(scoring_failed(Reason.VERIFIER_UNAVAILABLE, message))
-        manifest = fresh_grading.grader_manifest(
-            submission.episode, self.spec, submission.attempt, on
-        )
-        episodes, served = cluster[kinds.EPISODE], None
+        manifest = fresh_grading.grader_manifest(submission.episode, self.spec, on)
+        episodes, served = self.cluster.episodes, None
         while True:
-            grader = episodes.get(key_of(manifest)) or await cluster.create_once(manifest)
-            status = EpisodeStatus.from_stored(grader["status"])
+            grader = episodes.get(key_of(manifest)) or await episodes.create_once(manifest)
+            status = grader.read_status()
             if status.phase is EpisodePhase.FINISHED:
                 printed = status.attempts[-1].reward_output if status.attempts else None
                 submission.progress.output = (printed or "").encode()
                 return fresh_grading.judge(status)
             # A change may mean that the pod is gone, so it ends a copy that would never end.
             with contextlib.suppress(TimeoutError):
-                async with episodes.until_changed(grader):
+                async with episodes.until_changed(grader.key, grader):
                     if status.phase is EpisodePhase.RUNNING and served != status.attempts[-1].nonce:
                         if ending := await self._copy(grader, status.attempts[-1]):
                             return StageResult(ending)
                         served = status.attempts[-1].nonce
                     await asyncio.Future()
 
-    async def _copy(self, grader: Json, attempt: Attempt) -> Ending | None:
-        namespace, name = key_of(grader)
+    async def _copy(self, grader: Episode, attempt: Attempt) -> Ending | None:
         if (archive := await self.submission.content()) is None:
             return _LOST
-        key = await self.services.namespaces.token_key(namespace)
-        token = tokens.for_pod(key, attempt.nonce or "")
-        agent = Agent.at(self.services.http, attempt.address or "", token)
-        spec = EpisodeSpec.from_stored(grader["spec"])
-        env = variables(name, spec, grader["status"]["restarts"])
+        agent = await self.namespaces.agent(grader.namespace, attempt.address, attempt.nonce)
+        spec = grader.read_spec()
+        env = variables(grader.name, spec, grader.restarts)
         try:
             await agent.start(POLICY, policy_command(spec, env))
             await agent.during(POLICY).apply_changes(archive)

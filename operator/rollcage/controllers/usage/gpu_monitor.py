@@ -16,10 +16,11 @@ from rollcage.kube.cache import Cache
 from rollcage.kube.client import Kube
 from rollcage.kube.credentials import Credentials
 from rollcage.kube.mirror import Mirror
+from rollcage.views.pods import Pod
 
 
 async def run(node: str, namespaces: list[str], checkpoint: Path, host: str, port: int) -> None:
-    pods, registry = Cache(), CollectorRegistry()
+    pods, registry = Cache(Pod), CollectorRegistry()
     query = {
         "labelSelector": f"{names.ROLE_LABEL}={names.SANDBOX_ROLE}",
         "fieldSelector": f"spec.nodeName={node}",

@@ -18,10 +18,9 @@ from rollcage.api.base import Json
 from rollcage.api.gpus import Gpu
 from rollcage.clock import monotonic
 from rollcage.controllers.runtime.cluster import Cluster
-from rollcage.kube import kinds
-from rollcage.kube.cache import Key
 from rollcage.rules.usage.pool_metering import Activity
-from rollcage.rules.views import Pod
+from rollcage.views.objects import Key
+from rollcage.views.pods import Pod
 
 logger = logging.getLogger(__name__)
 
@@ -49,24 +48,26 @@ def assigned_gpus(metrics: str) -> Iterator[tuple[Key, Gpu]]:
 
 
 class GpuReadings:
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+    """Polls each node's monitor, and keeps what it says of a pod's GPUs until the pod is gone."""
+
+    def __init__(self, cluster: Cluster, http: aiohttp.ClientSession) -> None:
+        self._cluster, self._http = cluster, http
         # By a pod's UID.
         self.activity: dict[str, Activity] = {}
         self._last: dict[str, list[Gpu]] = {}
         self._read_at = monotonic()
-        cluster[kinds.POD].listeners.append(self._on_pod)
+        cluster.pods.listeners.append(self._on_pod)
 
-    def _on_pod(self, old: Json | None, new: Json | None) -> None:
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if old and not new:
-            self.activity.pop(old["metadata"]["uid"], None)
+            self.activity.pop(old.uid, None)
 
-    async def read_forever(self, http: aiohttp.ClientSession) -> None:
+    async def read_forever(self) -> None:
         while address := self._cluster.settings.costs.gpu_monitors:
-            await self.read(http, URL(address))
+            await self.read(URL(address))
             await asyncio.sleep(_EVERY_SECONDS)
 
-    async def read(self, http: aiohttp.ClientSession, service: URL) -> None:
+    async def read(self, service: URL) -> None:
         """The Service is headless, so its name gives each monitor's address."""
         try:
             loop = asyncio.get_running_loop()
@@ -74,10 +75,10 @@ class GpuReadings:
         except OSError:  # no node has one
             found = []
         urls = {service.with_host(str(address[0])) for *_, address in found}
-        answers = await asyncio.gather(*(_ask(http, url) for url in urls))
+        answers = await asyncio.gather(*(_ask(self._http, url) for url in urls))
         by_pod: dict[str, dict[str, Gpu]] = defaultdict(dict)
         for episode, gpu in (each for answer in answers for each in answer):
-            pods = map(Pod, self._cluster[kinds.POD].where("episode", episode))
+            pods = self._cluster.pods.where("episode", episode)
             # While an episode has two pods, the monitor does not say which has which GPU.
             if len(running := [pod for pod in pods if not pod.terminal]) == 1:
                 by_pod[running[0].uid][gpu.uuid] = gpu

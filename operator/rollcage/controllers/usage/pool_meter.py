@@ -6,22 +6,20 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from rollcage.api import names
-from rollcage.api.base import Json
-from rollcage.api.gpus import Gpu
-from rollcage.api.resources.verifier_pool import Mode, PoolStatus
+from rollcage.api.gpus import Gpu, ReplicaReport
+from rollcage.api.resources.verifier_pool import PoolStatus
 from rollcage.api.usage import Part, Usage
 from rollcage.clock import monotonic
-from rollcage.controllers.pools.demand import Report
 from rollcage.controllers.runtime import metrics
-from rollcage.controllers.runtime.cluster import Cluster, graded_key
-from rollcage.controllers.usage.meter import Meter
+from rollcage.controllers.runtime.cluster import Cluster
+from rollcage.controllers.usage.episode_meter import EpisodeMeter
 from rollcage.kube import kinds
-from rollcage.kube.cache import Key, key_of
 from rollcage.rules.pools.verifier_pool import workload_name
 from rollcage.rules.usage import pool_metering as rules
-from rollcage.rules.usage.account import Account, stored_usage
-from rollcage.rules.usage.footprint import divide, handed_over_at, span
-from rollcage.rules.views import Pod, controller_of, label
+from rollcage.rules.usage.account import Account
+from rollcage.rules.usage.lifetimes import divide, handed_over_at, span
+from rollcage.views.objects import Key
+from rollcage.views.resources import Batch, Episode, VerifierPool
 
 # While a pool is scoring. An idle one is not written.
 _WRITE_EVERY_SECONDS = 30
@@ -38,7 +36,7 @@ class _Watch:
     served: int | None = None
     gpus: list[Gpu] = field(default_factory=list)
     # Jobs that were deleted before their pool had counted them, by UID.
-    gone_jobs: dict[str, Json] = field(default_factory=dict)
+    gone_jobs: dict[str, Episode] = field(default_factory=dict)
 
     def tick(self) -> None:
         moment = monotonic()
@@ -49,16 +47,18 @@ class _Watch:
 
 
 class PoolMeter:
-    def __init__(self, cluster: Cluster, meter: Meter) -> None:
+    """Watches how busy each pool is, and writes the pool's status with its usage and shares."""
+
+    def __init__(self, cluster: Cluster, meter: EpisodeMeter) -> None:
         self._cluster, self._meter = cluster, meter
         self._watches: dict[Key, _Watch] = {}
-        cluster[kinds.EPISODE].listeners.append(self._on_episode)
+        cluster.episodes.listeners.append(self._on_episode)
 
-    def _on_episode(self, old: Json | None, new: Json | None) -> None:
-        if old and not new and (name := label(old, names.JOB_LABEL)) and "usage" in old["status"]:
-            pool = self._cluster[kinds.POOL].get(key := (key_of(old)[0], name))
-            if pool and old["metadata"]["uid"] not in _ended(pool):
-                self._watch(key).gone_jobs[old["metadata"]["uid"]] = old
+    def _on_episode(self, old: Episode | None, new: Episode | None) -> None:
+        if old and not new and old.is_job and old.has_usage:
+            pool = self._cluster.pools.get(old.labelled(names.JOB_LABEL))
+            if pool and old.uid not in pool.ended_uids:
+                self._watch(pool.key).gone_jobs[old.uid] = old
 
     def _watch(self, key: Key) -> _Watch:
         return self._watches.get(key) or self._watches.setdefault(key, _Watch(monotonic()))
@@ -66,13 +66,13 @@ class PoolMeter:
     def forget(self, key: Key) -> None:
         self._watches.pop(key, None)
 
-    def jobs(self, key: Key) -> list[Json]:
+    def jobs(self, key: Key) -> list[Episode]:
         gone = self._watch(key).gone_jobs.values()
-        return [*self._cluster[kinds.EPISODE].where("job", key), *gone]
+        return [*self._cluster.episodes.where("job", key), *gone]
 
     @contextlib.contextmanager
     def asking(self, key: Key) -> Iterator[None]:
-        watch = self._watch(key) if self._cluster[kinds.POOL].get(key) else _Watch(0)
+        watch = self._watch(key) if self._cluster.pools.get(key) else _Watch(0)
         watch.tick()
         watch.asking += 1
         try:
@@ -81,7 +81,7 @@ class PoolMeter:
             watch.tick()
             watch.asking -= 1
 
-    def read(self, key: Key, reports: list[Report]) -> None:
+    def read(self, key: Key, reports: list[ReplicaReport]) -> None:
         (watch := self._watch(key)).tick()
         seconds, served = monotonic() - watch.read_at, sum(each.served for each in reports)
         has_served = watch.served is not None and served > watch.served
@@ -92,32 +92,32 @@ class PoolMeter:
         watch.read_at, watch.served, watch.gpus = monotonic(), served, gpus
         watch.has_asked = False
 
-    async def store(self, pool: Json, old: PoolStatus, new: PoolStatus) -> None:
+    async def store(self, pool: VerifierPool, new: PoolStatus) -> None:
         """Writes the status, with its usage, if it has changed or the sharing must."""
-        key, at, watch = key_of(pool), self._cluster.now(), self._watch(key_of(pool))
-        is_model = pool["spec"]["mode"] == Mode.MODEL
-        users = self._cluster[kinds.EPISODE].where("scored_by", key) if is_model else []
-        batches = self._cluster[kinds.BATCH].where("open", key[0])
-        unfinished = {batch["metadata"]["uid"] for batch in batches}
-        held = {batch["metadata"]["uid"] for batch in batches if batch["spec"].get("hold")}
-        owners = (controller_of(episode, kinds.BATCH.name).get("uid") for episode in users)
+        key, old, at, watch = pool.key, pool.status, self._cluster.now(), self._watch(pool.key)
+        is_model = pool.serves_model
+        users = self._cluster.episodes.where("to_be_scored_by", key) if is_model else []
+        batches = self._cluster.batches.where("unfinished_in", key[0])
+        unfinished = {batch.uid for batch in batches}
+        held = {batch.uid for batch in batches if batch.is_held}
+        owners = (episode.owner(kinds.BATCH.name).uid for episode in users)
         fractions = rules.fractions(owners, held)
         sharing = {share.batch_uid for share in old.shares or [] if share.fraction}
-        age = (at - since).total_seconds() if (since := _since(old)) else 0
+        age = (at - since).total_seconds() if (since := rules.metered_at(pool)) else 0
         is_due = watch.activity.busy_seconds > 0 and age >= _WRITE_EVERY_SECONDS
         if not is_model and old.usage:
-            is_due = self._with_spares(key, old.job_usage).usage().total != old.usage.total
+            is_due = self._with_warm_pods(key, old.job_usage).usage().total != old.usage.total
         if new == old and sharing == fractions.keys() & unfinished and not is_due:
             return
-        ended = {tally.uid for tally in new.counted if tally.ended} - _ended(pool)
-        jobs = [job for job in self.jobs(key) if job["metadata"]["uid"] in ended]
-        more, gained = self._unstored(pool, old, jobs, at)
+        ended = {tally.uid for tally in new.counted if tally.ended} - pool.ended_uids
+        jobs = [job for job in self.jobs(key) if job.uid in ended]
+        more, gained = self._unstored(pool, jobs, at)
         shares = rules.reshare(old.shares or [], gained, fractions, unfinished)
         if is_model:
             new = new.replace(usage=Account(old.usage, more).usage(at))
         else:
             own = Account(old.job_usage, more).usage()
-            new = new.replace(job_usage=own, usage=self._with_spares(key, own).usage(at))
+            new = new.replace(job_usage=own, usage=self._with_warm_pods(key, own).usage(at))
         await self._cluster.write_status(pool, new.replace(shares=shares or None))
         watch.activity = rules.Activity()
         for uid in ended:
@@ -125,35 +125,34 @@ class PoolMeter:
         if is_model:
             metrics.count_usage(key[0], "verifiers", more)
 
-    def shares_of(self, batch: Json, at: datetime) -> dict[str, Usage]:
+    def shares_of(self, batch: Batch, at: datetime) -> dict[str, Usage]:
         """Until then, by the pool's name, whether the pool has stored it or not."""
-        namespace, uid, found = key_of(batch)[0], batch["metadata"]["uid"], {}
-        for pool in self._cluster[kinds.POOL].where("namespace", namespace):
+        namespace, uid, found = batch.namespace, batch.uid, {}
+        for pool in self._cluster.pools.where("namespace", namespace):
             jobs = [
                 job
-                for job in self.jobs(key_of(pool))
-                if self._payer(job) == uid and job["metadata"]["uid"] not in _ended(pool)
+                for job in self.jobs(pool.key)
+                if self._payer(job) == uid and job.uid not in pool.ended_uids
             ]
-            if jobs or any(share["batchUid"] == uid for share in pool["status"].get("shares", [])):
-                status = PoolStatus.from_stored(pool["status"])
-                had = (share.usage for share in status.shares or [] if share.batch_uid == uid)
-                gained = self._unstored(pool, status, jobs, at)[1].get(uid)
-                found[key_of(pool)[1]] = Account(*had, gained).usage()
+            had = [share.usage for share in pool.status.shares or [] if share.batch_uid == uid]
+            if jobs or had:
+                gained = self._unstored(pool, jobs, at)[1].get(uid)
+                found[pool.name] = Account(*had, gained).usage()
         return found
 
     def _unstored(
-        self, pool: Json, status: PoolStatus, jobs: list[Json], at: datetime
+        self, pool: VerifierPool, jobs: list[Episode], at: datetime
     ) -> tuple[Usage, dict[str, Usage]]:
         """What these jobs and the pool's own pods add, and each batch's share of that."""
-        if pool["spec"]["mode"] == Mode.MODEL:
-            more = self._replicas(pool, _since(status), at)
+        if pool.serves_model:
+            more = self._replicas(pool, rules.metered_at(pool), at)
             return more, {
                 share.batch_uid: Account().add(more.to_json(), share.fraction).usage()
-                for share in status.shares or []
+                for share in pool.status.shares or []
             }
         account, by_batch = Account(), dict[str, Account]()
-        for pod in map(Pod, self._cluster[kinds.POD].where("quarantined", key_of(pool))):
-            since = max(filter(None, (_since(status), handed_over_at(pod))), default=None)
+        for pod in self._cluster.pods.where("quarantined", pool.key):
+            since = max(filter(None, (rules.metered_at(pool), handed_over_at(pod))), default=None)
             (seconds,) = divide(*span(pod, since, at))
             account.charge(self._meter.tariff_of(pod), [(Part.IDLE, seconds)])
         for job in jobs:
@@ -162,38 +161,29 @@ class PoolMeter:
                 self._meter.add_episode(by_batch.setdefault(payer, Account()), job, at)
         return account.usage(), {uid: own.usage() for uid, own in by_batch.items()}
 
-    def _payer(self, job: Json) -> str | None:
+    def _payer(self, job: Episode) -> str | None:
         """The batch for which a trainer sent it. A grader is paid for by its episode."""
-        namespace, graded = graded_key(job)
-        batch = self._cluster[kinds.BATCH].get((namespace, label(job, names.TURN_LABEL) or ""))
-        is_its_own = batch and (
-            batch["metadata"]["creationTimestamp"] <= job["metadata"]["creationTimestamp"]
+        batch = self._cluster.batches.get(job.labelled(names.TURN_LABEL))
+        return (
+            batch.uid
+            if batch and batch.created_at <= job.created_at and not job.is_grader
+            else None
         )
-        return batch["metadata"]["uid"] if batch and is_its_own and not graded else None
 
-    def _with_spares(self, key: Key, own: Usage | None) -> Account:
-        spares = self._cluster[kinds.SANDBOX_POOL].get((key[0], workload_name(key[1])))
-        return Account(own).add(stored_usage(spares) if spares else None)
+    def _with_warm_pods(self, key: Key, own: Usage | None) -> Account:
+        warm = self._cluster.warm_pools.get((key[0], workload_name(key[1])))
+        return Account(own, warm.status.usage if warm else None)
 
-    def _replicas(self, pool: Json, since: datetime | None, at: datetime) -> Usage:
-        (watch := self._watch(key_of(pool))).tick()
-        seen, account, ended = watch.activity, Account(), _ended(pool)
+    def _replicas(self, pool: VerifierPool, since: datetime | None, at: datetime) -> Usage:
+        (watch := self._watch(pool.key)).tick()
+        seen, account, ended = watch.activity, Account(), pool.ended_uids
         pods = [
             pod
-            for pod in map(Pod, self._cluster[kinds.POD].where("pool", key_of(pool)))
-            if controller_of(pod.json, pool["kind"]).get("uid") == pool["metadata"]["uid"]
-            and pod.uid not in ended
+            for pod in self._cluster.pods.where("pool", pool.key)
+            if pod.is_owned_by(pool) and pod.uid not in ended
         ]
         seconds = (at - since).total_seconds() if since else 0
         busy = min(seen.busy_seconds / seconds, 1) if seconds > 0 else 0
         parts = [(pod, rules.replica_parts(pod, since, at, busy)) for pod in pods]
         self._meter.charge(account, parts, seen)
         return account.usage()
-
-
-def _since(status: PoolStatus) -> datetime | None:
-    return status.usage.metered_at if status.usage else None
-
-
-def _ended(pool: Json) -> set[str]:
-    return {tally["uid"] for tally in pool["status"].get("counted", []) if tally["ended"]}

@@ -22,6 +22,7 @@ from rollcage.reports.data.records import Batch, Episode, Journal, Run, Sample, 
 from rollcage.results.rows import rows_of
 from rollcage.results.summaries import summary
 from rollcage.rules import store_keys
+from rollcage.views.objects import Object
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -74,7 +75,7 @@ class Loader:
         return await self._run(name, await self._live(), lambda s: bool(s.spec.evaluation))
 
     async def _run(self, name: str, live: list[Json], is_wanted: Callable[[Summary], bool]) -> Run:
-        own = {store_keys.folder_of(b): b for b in live if b["spec"].get("run") == name}
+        own = {store_keys.folder_of(Object(b)): b for b in live if b["spec"].get("run") == name}
         # After the cluster, so that a batch that is deleted meanwhile is in one or the other.
         indexed = await self._documents(store_keys.run_index(name))
         found = [

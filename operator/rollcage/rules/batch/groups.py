@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from rollcage.api.base import Json
-from rollcage.api.resources.batch import BatchSpec, GroupCounts
+from rollcage.api.resources.batch import BatchSpec, BatchStatus, GroupCounts
 from rollcage.api.verdicts import Reason
 from rollcage.rules.batch import indexes
+from rollcage.views.resources import Batch, Episode
 
 
 @dataclass(frozen=True)
@@ -35,16 +36,27 @@ class Tally:
         return f"its group has {self.needed} trainable episodes" if self.is_whole else None
 
 
-def are_completed(spec: Json) -> bool:
-    """Whether a batch cuts a group's rollouts once that group is whole, or never can be."""
-    return "spareRolloutsPerTask" in spec or "minTasks" in spec
+def verdicts(status: BatchStatus, episodes: Iterable[Episode]) -> dict[int, bool]:
+    """Whether each finished episode is trainable, by its index. Deleted ones keep their places."""
+    gone = status.deleted
+    trainable = indexes.from_text(gone.trainable_indexes or "") if gone else set()
+    return {index: index in trainable for index in deleted_indexes(status)} | {
+        index: episode.counts.trainable
+        for episode in episodes
+        if episode.is_finished and (index := episode.index) is not None
+    }
 
 
-def verdicts_of_deleted(status: Json) -> dict[int, bool]:
-    """Whether each was trainable, by its index."""
-    deleted = status.get("deleted", {})
-    trainable = indexes.from_text(deleted.get("trainableIndexes", ""))
-    return {index: index in trainable for index in indexes.from_text(deleted.get("indexes", ""))}
+def deleted_indexes(status: BatchStatus) -> set[int]:
+    return indexes.from_text(status.deleted.indexes) if status.deleted else set()
+
+
+def tally_of(batch: Batch, index: int, members: Iterable[Episode]) -> Tally:
+    """Of the group that has the episode at `index`."""
+    width = batch.rollouts_per_task + batch.extra_rollouts
+    known = verdicts(batch.status, members).items()
+    own = (trainable for each, trainable in known if each // width == index // width)
+    return tally(batch.rollouts_per_task, batch.extra_rollouts, own)
 
 
 def tally(needed: int, spares: int, verdicts: Iterable[bool]) -> Tally:

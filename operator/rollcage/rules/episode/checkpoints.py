@@ -6,7 +6,7 @@ from datetime import datetime
 from rollcage.api.resources.episode import Attempt
 from rollcage.api.sandbox.spec import SandboxSpec
 from rollcage.api.verdicts import Outcome
-from rollcage.rules.views import Node, Pod
+from rollcage.views.pods import NodeHealth, Pod
 
 
 @dataclass(frozen=True)
@@ -39,12 +39,10 @@ def with_losses(attempts: list[Attempt]) -> list[Attempt]:
     return counted[::-1]
 
 
-def notice_left(spec: SandboxSpec, pod: Pod | None, node: Node, now: datetime) -> float:
+def notice_left(spec: SandboxSpec, pod: Pod | None, node: NodeHealth, now: datetime) -> float:
     """How long a pod that is being deleted may go on. It ends sooner once it has been saved."""
-    gone_at = pod and pod.json["metadata"].get("deletionTimestamp")
-    if not (spec.checkpoint and pod and gone_at and pod.address and node.healthy):
+    if not (spec.checkpoint and pod and pod.grace_ends_at and pod.address and node.healthy):
         return 0
     # A second deletion can shorten the grace period, and 0 kills at once.
-    grace = pod.json["metadata"].get("deletionGracePeriodSeconds", 0)
-    since = grace - (datetime.fromisoformat(gone_at) - now).total_seconds()
-    return float(min(grace, spec.checkpoint.notice_seconds) - max(since, 0))
+    since = pod.grace_seconds - (pod.grace_ends_at - now).total_seconds()
+    return min(pod.grace_seconds, spec.checkpoint.notice_seconds) - max(since, 0)

@@ -8,14 +8,8 @@ from rollcage.api.resources.episode import EpisodeSpec
 from rollcage.api.sandbox.commands import shell_line
 from rollcage.api.sandbox.spec import OnBudgetExceeded, SandboxSpec
 from rollcage.api.verdicts import Outcome, Reason
+from rollcage.rules.endings import Ending, budget_exceeded, last_line, policy_failed, start_failed
 from rollcage.rules.episode.checkpoints import Resumed
-from rollcage.rules.episode.endings import (
-    Ending,
-    budget_exceeded,
-    last_line,
-    policy_failed,
-    start_failed,
-)
 
 # Two operators' clocks may differ by this much.
 _CLOCK_SLACK_SECONDS = 5
@@ -36,7 +30,7 @@ class StageResult:
     setup_failed: bool = False
     resumed: Resumed | None = None
     # Why a restore has left the sandbox neither clean nor as it was.
-    spoiled: str | None = None
+    restore_failure: str | None = None
 
 
 def variables(episode_name: str, spec: EpisodeSpec, attempt: int) -> dict[str, str]:

@@ -10,12 +10,11 @@ from rollcage.api.resources.verifier_pool import PoolSpec
 from rollcage.api.sandbox.reward import Reward
 from rollcage.api.sandbox.spec import OnBudgetExceeded
 from rollcage.api.verdicts import Outcome, Reason
-from rollcage.rules.batch.state_machine import kueue_labels
+from rollcage.rules.endings import Ending, policy_failed, scoring_failed
 from rollcage.rules.episode.commands import StageResult
-from rollcage.rules.episode.endings import Ending, policy_failed, scoring_failed
 from rollcage.rules.pools import jobs
 from rollcage.rules.store_keys import folder_of
-from rollcage.rules.views import owner_reference
+from rollcage.views.resources import Episode
 
 _NAME_PREFIX_CHARACTERS = 42
 _KEPT_IN_A_JOB = ("task_id", "rollout", "seed", "env", "metadata", "artifacts")
@@ -29,13 +28,13 @@ _KEPT_REASONS = (
 )
 
 
-def grader_name(episode: Json, attempt: int) -> str:
-    prefix = episode["metadata"]["name"][:_NAME_PREFIX_CHARACTERS].rstrip("-.")
-    return f"{prefix}-{episode['metadata']['uid'][:8]}-grader-{attempt}"
+def grader_name(episode: Episode) -> str:
+    prefix = episode.name[:_NAME_PREFIX_CHARACTERS].rstrip("-.")
+    return f"{prefix}-{episode.uid[:8]}-grader-{episode.restarts}"
 
 
-def grader_manifest(episode: Json, spec: EpisodeSpec, attempt: int, pool: PoolSpec | None) -> Json:
-    reward, labels = spec.reward or Reward(), kueue_labels(episode)
+def grader_manifest(episode: Episode, spec: EpisodeSpec, pool: PoolSpec | None) -> Json:
+    reward, labels = spec.reward or Reward(), episode.kueue_labels
     if pool and reward.fresh and reward.fresh.pool:
         labels = jobs.labels_for(reward.fresh.pool, episode)
         limit = pool.job_timeout_seconds
@@ -43,7 +42,7 @@ def grader_manifest(episode: Json, spec: EpisodeSpec, attempt: int, pool: PoolSp
         kept = {name: getattr(spec, name) for name in _KEPT_IN_A_JOB}
         spec = EpisodeSpec(**dict(jobs.sandbox_for(pool)) | kept)
     own = spec.replace(
-        task_id=spec.task_id or episode["metadata"]["name"],
+        task_id=spec.task_id or episode.name,
         command=None,
         solution=None,
         checkpoint=None,
@@ -55,20 +54,18 @@ def grader_manifest(episode: Json, spec: EpisodeSpec, attempt: int, pool: PoolSp
         ttl_seconds_after_finished=None,
     )
     metadata = {
-        "name": grader_name(episode, attempt),
-        "namespace": episode["metadata"]["namespace"],
+        "name": grader_name(episode),
+        "namespace": episode.namespace,
         "labels": labels,
         "annotations": {names.RESULTS_ANNOTATION: folder_of(episode)},
-        "ownerReferences": [owner_reference(episode)],
+        "ownerReferences": [episode.owner_reference()],
     }
-    identity = {"apiVersion": names.API_VERSION, "kind": episode["kind"]}
+    identity = {"apiVersion": names.API_VERSION, "kind": "EpisodeSandbox"}
     return {**identity, "metadata": metadata, "spec": own.to_json()}
 
 
-def is_wanted(grader: Json, episode: Json) -> bool:
-    status = episode["status"]
-    is_current = grader["metadata"]["name"] == grader_name(episode, status["restarts"])
-    return bool(is_current) and "outcome" not in status
+def is_wanted(grader: Episode, episode: Episode) -> bool:
+    return not episode.is_finished and grader.name == grader_name(episode)
 
 
 def judge(grader: EpisodeStatus) -> StageResult:

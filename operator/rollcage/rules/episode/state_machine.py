@@ -1,4 +1,4 @@
-"""An episode's state machine: from its status and what is seen, its next status and next step."""
+"""An episode's state machine: from its status and what is observed, its next status and step."""
 
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -6,11 +6,10 @@ from enum import Enum, auto
 
 from rollcage.api import names
 from rollcage.api.resources.episode import Attempt, EpisodePhase, EpisodeSpec, EpisodeStatus
+from rollcage.api.settings import SandboxSettings
 from rollcage.api.verdicts import PREEMPTIONS, Outcome, Reason
 from rollcage.rules.conditions import with_condition
-from rollcage.rules.episode import checkpoints
-from rollcage.rules.episode.commands import StageResult
-from rollcage.rules.episode.endings import (
+from rollcage.rules.endings import (
     Ending,
     budget_exceeded,
     disrupted,
@@ -18,11 +17,13 @@ from rollcage.rules.episode.endings import (
     shorten_output,
     trainable_and_reward,
 )
+from rollcage.rules.episode import checkpoints
+from rollcage.rules.episode.commands import StageResult
 from rollcage.rules.grading.rewards import parse_number
 from rollcage.rules.pods import deadlines
-from rollcage.rules.pods.blame import OVERDUE_SECONDS, fate
+from rollcage.rules.pods.blame import OVERDUE_SECONDS, how_pod_ended
 from rollcage.rules.pods.starting import Wait, judge_start
-from rollcage.rules.views import Node, Pod, annotation, label
+from rollcage.views.pods import NodeHealth, Pod
 
 RESTARTING = "Restarting"
 _MAX_BACKOFF_SECONDS = 60
@@ -48,19 +49,13 @@ STEP_OF_PHASE = {
 
 
 @dataclass(frozen=True)
-class Limits:
-    allowance_seconds: int
-    node_lost_seconds: int
-
-
-@dataclass(frozen=True)
-class Seen:
-    """All that is known of the current attempt."""
+class Observed:
+    """All that is known of the current attempt, beyond its stored status."""
 
     now: datetime
     # None only if a live read found none, or if the status has no pod's UID yet.
     pod: Pod | None = None
-    node: Node = Node()  # noqa: RUF009 (it is frozen)
+    node: NodeHealth = NodeHealth()  # noqa: RUF009 (it is a tuple)
     cancellation: Ending | None = None
     held: bool = False
     trainer_reward: str | None = None
@@ -75,9 +70,9 @@ class Seen:
     result: StageResult | None = None
     output: bytes = b""
     # What is to be scored has been read, so this process no longer needs the pod.
-    input_secured: bool = False
+    submission_read: bool = False
     # It is in the results store too, so no other process needs the pod either.
-    input_stored: bool = False
+    submission_stored: bool = False
     pool_trouble: str = ""
 
 
@@ -94,22 +89,22 @@ def pod_name(episode: str, attempt: int, replacements: int = 0) -> str:
     return f"{episode}-a{attempt}" + (f"-r{replacements}" if replacements else "")
 
 
-def pod_number(status: EpisodeStatus) -> int:
-    return status.restarts + status.replacements
-
-
 def current_attempt(episode: str, status: EpisodeStatus) -> Attempt:
     return status.attempts[-1] if status.attempts else Attempt(pod=pod_name(episode, 0))
 
 
-def may_release(status: EpisodeStatus, pod: Pod) -> bool:
-    """A pod may go once the stored status has no more use for it. An older status only keeps it."""
-    if status.phase is EpisodePhase.FINISHED or pod.number < pod_number(status):
-        return True
-    if pod.number > pod_number(status) or not status.attempts:
+def may_lose_pod(
+    spec: EpisodeSpec, status: EpisodeStatus, seen: Observed, limits: SandboxSettings
+) -> bool:
+    """Whether the attempt may be about to lose its pod, which a stale cache must not decide."""
+    if not status.attempts or not status.attempts[-1].pod_uid:
+        return not seen.node.healthy
+    if status.attempts[-1].submission_stored:
         return False
-    attempt = status.attempts[-1]
-    return attempt.pod_uid not in (None, pod.uid) or bool(attempt.submission_stored)
+    if not (seen.pod and seen.pod.is_usable and seen.node.healthy):
+        return True
+    life = deadlines.life_to_stay_held(spec, limits.allowance_seconds)
+    return seen.held and seen.pod.life_left(seen.now) <= life
 
 
 def earliest_start(spec: EpisodeSpec, status: EpisodeStatus) -> datetime | None:
@@ -123,7 +118,7 @@ def seconds_spent_before(status: EpisodeStatus) -> float:
 
 
 def seconds_until_worth_storing(old: EpisodeStatus, new: EpisodeStatus, now: datetime) -> float:
-    """Scoring is often over at once, and a leader that never heard of it would begin it alike."""
+    """Scoring is often over at once, so its start is stored only if it lasts, to save a write."""
     if (old.phase, new.phase) != (EpisodePhase.RUNNING, EpisodePhase.SCORING):
         return 0
     attempt = new.attempts[-1]
@@ -132,10 +127,12 @@ def seconds_until_worth_storing(old: EpisodeStatus, new: EpisodeStatus, now: dat
     return _QUICK_SCORING_SECONDS - (now - attempt.policy_ended_at).total_seconds()
 
 
-def decide(name: str, spec: EpisodeSpec, status: EpisodeStatus, seen: Seen, limits: Limits) -> Plan:
+def decide(
+    name: str, spec: EpisodeSpec, status: EpisodeStatus, seen: Observed, limits: SandboxSettings
+) -> Plan:
     if status.phase is EpisodePhase.FINISHED:
         return Plan(status)
-    return _Turn(name, spec, status, seen, limits).plan()
+    return _Decision(name, spec, status, seen, limits).plan()
 
 
 def refuse(status: EpisodeStatus, ending: Ending, now: datetime) -> EpisodeStatus:
@@ -143,9 +140,16 @@ def refuse(status: EpisodeStatus, ending: Ending, now: datetime) -> EpisodeStatu
     return status if status.phase is EpisodePhase.FINISHED else _finish(status, ending, now)
 
 
-class _Turn:
+class _Decision:
+    """One call of `decide`. `plan` picks the method for the attempt's phase."""
+
     def __init__(
-        self, name: str, spec: EpisodeSpec, status: EpisodeStatus, seen: Seen, limits: Limits
+        self,
+        name: str,
+        spec: EpisodeSpec,
+        status: EpisodeStatus,
+        seen: Observed,
+        limits: SandboxSettings,
     ) -> None:
         self.name, self.spec, self.status, self.seen, self.limits = name, spec, status, seen, limits
         attempt = current_attempt(name, status)
@@ -164,9 +168,9 @@ class _Turn:
         if self.attempt.submission_stored:
             reason, message = self.attempt.reason, self.attempt.message or ""
             return self._scoring(disrupted(Reason(reason), message) if reason else None)
-        # The pod's fate comes before any result, which its death may have caused.
-        lost = self._fate()
-        if self.status.phase is EpisodePhase.SCORING and (self.seen.input_secured or not lost):
+        # How the pod ended comes before any result, which its death may have caused.
+        lost = self._pod_ending()
+        if self.status.phase is EpisodePhase.SCORING and (self.seen.submission_read or not lost):
             return self._scoring(lost)
         if lost and self.status.phase is EpisodePhase.RUNNING and not self.seen.result:
             left = checkpoints.notice_left(self.spec, self.pod, self.seen.node, self.seen.now)
@@ -182,11 +186,11 @@ class _Turn:
             return self._begin(self.pod)
         return self._starting(self.pod)
 
-    def _fate(self) -> Ending | None:
+    def _pod_ending(self) -> Ending | None:
         if self.pod is None:
             vanished = disrupted(Reason.POD_DELETED, "the pod was removed, finalizer and all")
             return vanished if self.attempt.pod_uid else None
-        return fate(
+        return how_pod_ended(
             self.pod,
             self.seen.node,
             self.seen.now,
@@ -219,9 +223,9 @@ class _Turn:
         if seen.result and seen.result.setup_failed and seen.is_job and seen.result.ending:
             message = f"on {pod.node}, the health check in {seen.result.ending.message}"
             return self._end(disrupted(Reason.GPU_UNHEALTHY, message))
-        if seen.result and seen.result.spoiled:
+        if seen.result and seen.result.restore_failure:
             self.attempt = self.attempt.replace(afresh=True)
-            return self._replace(disrupted(Reason.RESTORE_FAILED, seen.result.spoiled))
+            return self._replace(disrupted(Reason.RESTORE_FAILED, seen.result.restore_failure))
         if seen.result and seen.result.resumed:
             self.attempt = checkpoints.with_resumed(self.attempt, seen.result.resumed)
         if seen.result:
@@ -235,16 +239,15 @@ class _Turn:
 
     def _begin(self, pod: Pod) -> Plan:
         now = self.seen.now
-        spare = pod.life_left(now) - deadlines.life_needed(self.spec, self.limits.allowance_seconds)
-        spare -= deadlines.MARGIN_SECONDS if self.seen.held else 0
-        if spare <= 0:
+        life = deadlines.life_to_stay_held if self.seen.held else deadlines.life_needed
+        if (slack := pod.life_left(now) - life(self.spec, self.limits.allowance_seconds)) <= 0:
             message = "the pod had waited too long to be given a whole budget"
             return self._end(disrupted(Reason.UNOBSERVED, message))
         if self.seen.held:
             status = self.status
             if status.phase is not EpisodePhase.READY:
                 status = self._in_phase(EpisodePhase.READY, self.attempt.replace(ready_at=now))
-            return Plan(status, revisit_in=self._sooner_if_node_is_down(spare))
+            return Plan(status, revisit_in=self._sooner_if_node_is_down(slack))
         status = self._in_phase(EpisodePhase.RUNNING, self.attempt.replace(started_at=now))
         return self._go_on(status)
 
@@ -268,7 +271,7 @@ class _Turn:
     def _scoring(self, lost: Ending | None) -> Plan:
         taken_away = lost if lost and lost.reason in PREEMPTIONS else None
         if not self.seen.result or not (ending := self.seen.result.ending):
-            if self.seen.input_stored and not self.attempt.submission_stored:
+            if self.seen.submission_stored and not self.attempt.submission_stored:
                 attempt = self.attempt.replace(submission_stored=True)
                 if taken_away:  # the pod will not be there to say so later
                     attempt = attempt.replace(reason=taken_away.reason, message=taken_away.message)
@@ -289,9 +292,9 @@ class _Turn:
         return Plan(status, STEP_OF_PHASE[status.phase], revisit)
 
     def _sooner_if_node_is_down(self, seconds: float) -> float:
-        if (since := self.seen.node.unready_since) is None:
+        if not self.seen.node.unready_since:
             return seconds
-        left = self.limits.node_lost_seconds - (self.seen.now - since).total_seconds()
+        left = self.limits.node_lost_seconds - self.seen.node.unready_seconds(self.seen.now)
         return min(seconds, max(left, 1))
 
     def _end(self, ending: Ending) -> Plan:
@@ -308,7 +311,7 @@ class _Turn:
             restarts=restarts,
         )
         wait = Wait(RESTARTING, f"{ending.reason}: {ending.message}")
-        return Plan(_say(status, wait, self.seen.now), revisit_in=0)
+        return Plan(_with_reason(status, wait, self.seen.now), revisit_in=0)
 
     def _replace(self, ending: Ending) -> Plan:
         now, replacements = self.seen.now, self.status.replacements + 1
@@ -316,13 +319,13 @@ class _Turn:
         status = self._with(Attempt(pod=name, replaced_at=now, afresh=self.attempt.afresh))
         status = status.replace(phase=EpisodePhase.PENDING, replacements=replacements)
         wait = Wait(RESTARTING, f"its pod is replaced. {ending.reason}: {ending.message}")
-        return Plan(_say(status, wait, now), revisit_in=0)
+        return Plan(_with_reason(status, wait, now), revisit_in=0)
 
     def _record(self, ending: Ending) -> EpisodeStatus:
         printed = self.seen.output
         if self.pod and ending.outcome is not Outcome.DISRUPTED:
             # The kubelet keeps the end of a dead container's log.
-            printed = self.pod.death.get("message", "").encode() or printed
+            printed = self.pod.death.message.encode() or printed
         field = "reward_output" if self.status.phase is EpisodePhase.SCORING else "output"
         attempt = self.attempt.replace(
             ended_at=self.seen.now,
@@ -345,10 +348,10 @@ class _Turn:
         reason = self.status.reason
         if (wait.reason if wait else None) == reason or (not wait and reason == RESTARTING):
             return self.status
-        return _say(self._with(self.attempt), wait, self.seen.now)
+        return _with_reason(self._with(self.attempt), wait, self.seen.now)
 
     def _in_phase(self, phase: EpisodePhase, attempt: Attempt) -> EpisodeStatus:
-        return _say(self._with(attempt).replace(phase=phase), None, self.seen.now)
+        return _with_reason(self._with(attempt).replace(phase=phase), None, self.seen.now)
 
     def _with(self, attempt: Attempt) -> EpisodeStatus:
         return self.status.replace(
@@ -361,15 +364,15 @@ def _describe(attempt: Attempt, pod: Pod) -> Attempt:
         pod=pod.name,
         pod_uid=pod.uid,
         address=pod.address or attempt.address,
-        nonce=annotation(pod.json, names.NONCE_ANNOTATION),
-        pool=label(pod.json, names.CLAIMED_LABEL),
+        nonce=pod.annotation(names.NONCE_ANNOTATION),
+        pool=pod.label(names.CLAIMED_LABEL),
         node=pod.node,
         created_at=pod.created_at,
-        image_digest=pod.sandbox.get("imageID") or attempt.image_digest,
+        image_digest=pod.sandbox.image_id or attempt.image_digest,
     )
 
 
-def _say(status: EpisodeStatus, wait: Wait | None, now: datetime) -> EpisodeStatus:
+def _with_reason(status: EpisodeStatus, wait: Wait | None, now: datetime) -> EpisodeStatus:
     reason, message = (wait.reason, wait.message) if wait else (status.phase.value, "")
     ready = status.phase is not EpisodePhase.PENDING
     conditions = with_condition(status.conditions, "Ready", ready, reason, message, now)

@@ -9,7 +9,7 @@ from rollcage.api.agent import CommandReport
 from rollcage.api.names import REWARD_FILE_VARIABLE
 from rollcage.api.sandbox.reward import NamedTests, Reward
 from rollcage.api.verdicts import Outcome, Reason
-from rollcage.rules.episode.endings import Ending, policy_failed, scoring_failed
+from rollcage.rules.endings import Ending, policy_failed, scoring_failed
 from rollcage.rules.grading import named_tests
 from rollcage.rules.grading.evidence import Evidence
 

@@ -6,8 +6,8 @@ from datetime import datetime
 from rollcage.api.names import SANDBOX_CONTAINER
 from rollcage.api.quantities import amount
 from rollcage.api.verdicts import Outcome, Reason
-from rollcage.rules.episode.endings import Ending, disrupted, policy_failed, start_failed
-from rollcage.rules.views import Node, Pod, condition, is_deleting
+from rollcage.rules.endings import Ending, disrupted, policy_failed, start_failed
+from rollcage.views.pods import NodeHealth, Pod
 
 # How long after a pod's deadline its kubelet is taken not to be enforcing it.
 OVERDUE_SECONDS = 60
@@ -29,8 +29,8 @@ _DISK_USE = re.compile(
 _LOST_BY_RUNTIME = ("Unknown", "ContainerStatusUnknown")
 
 
-def fate(
-    pod: Pod, node: Node, now: datetime, *, policy_started: bool, node_lost_seconds: int
+def how_pod_ended(
+    pod: Pod, node: NodeHealth, now: datetime, *, policy_started: bool, node_lost_seconds: int
 ) -> Ending | None:
     """None while the pod lives."""
     ending = (
@@ -47,7 +47,7 @@ def fate(
 def _ended_by_own_limit(pod: Pod) -> Ending | None:
     if not pod.terminal:
         return None
-    reason, message = pod.status.get("reason"), pod.status.get("message", "").strip()
+    reason, message = pod.reason, pod.message.strip()
     if reason == "DeadlineExceeded":
         return disrupted(Reason.UNOBSERVED, "the pod expired, and no overrun had been seen")
     if reason == "Evicted" and (_OVER_OWN_DISK.search(message) or _filled_the_node(pod, message)):
@@ -57,52 +57,50 @@ def _ended_by_own_limit(pod: Pod) -> Ending | None:
 
 def _filled_the_node(pod: Pod, message: str) -> bool:
     """A policy can fill the node's disk before the kubelet has compared it with its own limit."""
-    if not (use := _DISK_USE.search(message)):
-        return False
-    container = next(c for c in pod.json["spec"]["containers"] if c["name"] == SANDBOX_CONTAINER)
-    return amount(use[1]) > amount(container["resources"]["limits"]["ephemeral-storage"])
+    use = _DISK_USE.search(message)
+    return use is not None and amount(use[1]) > amount(pod.disk_limit)
 
 
-def _taken_away(pod: Pod, node: Node) -> Ending | None:
+def _taken_away(pod: Pod, node: NodeHealth) -> Ending | None:
     # A disruption can be called off and leave its condition behind, so that alone proves nothing.
-    if not is_deleting(pod.json) and not pod.terminal:
+    if not pod.is_deleting and not pod.terminal:
         return None
-    if (target := condition(pod.json, "DisruptionTarget")).get("status") == "True":
+    if (target := pod.condition("DisruptionTarget")).holds:
         otherwise = Reason.EVICTED if node.healthy else Reason.NODE_LOST
-        reason = _DISRUPTION_TARGETS.get(target.get("reason", ""), otherwise)
-        return disrupted(reason, f"{target.get('reason')}: {target.get('message', '')}".strip())
-    if (kueue := condition(pod.json, "TerminationTarget")).get("status") == "True":
-        return disrupted(Reason.PREEMPTED, f"Kueue: {kueue.get('message', '')}")
-    if pod.terminal and (refusal := pod.status.get("reason")):
-        return disrupted(Reason.EVICTED, f"{refusal}: {pod.status.get('message', '')}")
-    if is_deleting(pod.json):
+        reason = _DISRUPTION_TARGETS.get(target.reason, otherwise)
+        return disrupted(reason, f"{target.reason}: {target.message}".strip())
+    if (kueue := pod.condition("TerminationTarget")).holds:
+        return disrupted(Reason.PREEMPTED, f"Kueue: {kueue.message}")
+    if pod.terminal and pod.reason:  # its kubelet refused it
+        return disrupted(Reason.EVICTED, f"{pod.reason}: {pod.message}")
+    if pod.is_deleting:
         reason = Reason.POD_DELETED if node.healthy else Reason.NODE_LOST
         return disrupted(reason, "the pod was deleted")
     return None
 
 
-def _died(pod: Pod, node: Node) -> Ending | None:
+def _died(pod: Pod, node: NodeHealth) -> Ending | None:
     # An evicted pod shows a dead container first, and its cause only with its final phase.
     if not pod.terminal:
         return None
-    reason = pod.death.get("reason")
+    reason = pod.death.reason
     if reason == "OOMKilled":
         return policy_failed(Reason.OUT_OF_MEMORY, "the sandbox went over its memory limit")
-    if reason in _LOST_BY_RUNTIME or not pod.death or not node.healthy:
+    if reason in _LOST_BY_RUNTIME or not pod.death.kind or not node.healthy:
         return disrupted(Reason.NODE_LOST, f"node {pod.node} failed under the sandbox")
-    message = f"the sandbox died with exit status {pod.death.get('exitCode')}"
+    message = f"the sandbox died with exit status {pod.death.exit_code}"
     if reason in ("StartError", "ContainerCannotRun"):
-        message = f"the container could not run: {pod.death.get('message')}"
-    elif pod.death.get("exitCode") == 137:
+        message = f"the container could not run: {pod.death.message}"
+    elif pod.death.exit_code == 137:
         message += ": it was killed, stopped answering, or ran out of memory under gVisor"
     return policy_failed(Reason.CRASHED, message)
 
 
-def _abandoned(pod: Pod, node: Node, now: datetime, node_lost_seconds: int) -> Ending | None:
+def _abandoned(pod: Pod, node: NodeHealth, now: datetime, node_lost_seconds: int) -> Ending | None:
     if not node.exists:
         return disrupted(Reason.NODE_LOST, f"node {pod.node} was deleted")
     if node.unready_since:
-        if (now - node.unready_since).total_seconds() >= node_lost_seconds:
+        if node.unready_seconds(now) >= node_lost_seconds:
             message = f"node {pod.node} was not ready for {node_lost_seconds} s"
             return disrupted(Reason.NODE_LOST, message)
     elif pod.age(now) > pod.deadline_seconds + OVERDUE_SECONDS:

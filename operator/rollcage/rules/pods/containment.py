@@ -14,7 +14,8 @@ from rollcage.api.resources.verifier_pool import PoolSpec
 from rollcage.api.sandbox.spec import SandboxSpec
 from rollcage.api.settings import Settings
 from rollcage.api.verdicts import Reason
-from rollcage.rules.episode.endings import CannotStart
+from rollcage.rules.endings import CannotStart
+from rollcage.views.objects import Object
 
 AGENT_VOLUME = "rollcage-agent"
 AGENT_FOLDER = "/.rollcage"
@@ -174,12 +175,11 @@ def secrets_in(template: Any, field: str = "") -> set[str]:
     return found
 
 
-def check_secret(name: str, secret: Json | None) -> None:
+def check_secret(name: str, secret: Object | None) -> None:
     """Holds even with allowUnsafeSpecs. A missing Secret could later appear without the label."""
     if name == names.TOKEN_KEY_SECRET:
         raise CannotStart(Reason.FORBIDDEN, f"the Secret {name} is the key to every sandbox")
-    labels = secret["metadata"].get("labels", {}) if secret else {}
-    if labels.get(names.SANDBOX_SECRET_LABEL) != "true":
+    if not secret or secret.label(names.SANDBOX_SECRET_LABEL) != "true":
         raise CannotStart(
             Reason.FORBIDDEN,
             f"the Secret {name} is missing, or not labelled {names.SANDBOX_SECRET_LABEL}=true",

@@ -6,10 +6,10 @@ from rollcage.api.quantities import amount
 from rollcage.api.sandbox.spec import SandboxSpec
 from rollcage.api.settings import SandboxSettings
 
-# The deadline can never be raised, so a pod that starts while no operator runs needs some spare.
-_SPARE_SECONDS = 600
+# The deadline can never be raised, so a pod that starts while no operator runs needs some slack.
+_SLACK_SECONDS = 600
 # A waiting pod is given up this long before it is too old, so that nobody starts in it meanwhile.
-MARGIN_SECONDS = 30
+_MARGIN_SECONDS = 30
 
 
 def life_needed(spec: SandboxSpec, allowance: int) -> int:
@@ -20,13 +20,17 @@ def life_needed(spec: SandboxSpec, allowance: int) -> int:
     return spec.budget_seconds + scoring + allowance
 
 
+def life_to_stay_held(spec: SandboxSpec, allowance: int) -> int:
+    return _MARGIN_SECONDS + life_needed(spec, allowance)
+
+
 def life_to_claim(spec: SandboxSpec, allowance: int) -> int:
-    return spec.start_timeout_seconds + MARGIN_SECONDS + life_needed(spec, allowance)
+    return spec.start_timeout_seconds + life_to_stay_held(spec, allowance)
 
 
 def at_creation(spec: SandboxSpec, allowance: int, warm_seconds: int | None = None) -> int:
-    """`warm_seconds` is for a pod that will be held, or be a spare."""
-    return life_to_claim(spec, allowance) + (warm_seconds or _SPARE_SECONDS)
+    """`warm_seconds` is for a pod that will be held, or kept in a warm pool."""
+    return life_to_claim(spec, allowance) + (warm_seconds or _SLACK_SECONDS)
 
 
 def once_started(spec: SandboxSpec, allowance: int, pod_age: float, spent: float = 0) -> int:

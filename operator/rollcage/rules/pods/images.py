@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 
-from rollcage.api.base import Json
+from rollcage.views.resources import Batch
 
 
 @functools.lru_cache(4096)
@@ -16,11 +16,11 @@ def full_name(image: str) -> str:
     return image if ":" in image.rpartition("/")[2] else f"{image}:latest"
 
 
-def upcoming(spec: Json, status: Json, of_tasks: Sequence[str | None]) -> list[str]:
-    """A batch's: those of as many waiting episodes as run at once, then those of later steps."""
-    rollouts = spec["rolloutsPerTask"] + spec.get("spareRolloutsPerTask", 0)
-    at_once = spec.get("parallelism") or len(of_tasks) * rollouts
-    begun = max(status["created"], at_once)
+def upcoming(batch: Batch, of_tasks: Sequence[str | None]) -> list[str]:
+    """The images of as many waiting episodes as run at once, then those of later steps."""
+    rollouts = batch.rollouts_per_task + batch.extra_rollouts
+    at_once = batch.parallelism or len(of_tasks) * rollouts
+    begun = max(batch.status.created, at_once)
     first, last = (-(-episodes // rollouts) for episodes in (begun, begun + at_once))
-    in_use, wanted = set(of_tasks[:first]), [*of_tasks[first:last], *spec.get("prePull", [])]
+    in_use, wanted = set(of_tasks[:first]), [*of_tasks[first:last], *batch.pre_pull]
     return [image for image in dict.fromkeys(wanted) if image and image not in in_use]

@@ -8,7 +8,7 @@ from rollcage.api.base import Json
 from rollcage.api.sandbox.network import Egress, ServiceReference
 from rollcage.api.settings import Settings
 from rollcage.api.verdicts import Reason
-from rollcage.rules.episode.endings import CannotStart
+from rollcage.rules.endings import CannotStart
 from rollcage.rules.pods.containment import forbidden
 from rollcage.rules.pods.pod_template import short_hash
 

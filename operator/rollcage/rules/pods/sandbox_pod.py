@@ -1,4 +1,4 @@
-"""A sandbox's pod: for an attempt, as a spare, or only to pull an image."""
+"""A sandbox's pod: for an attempt, for a warm pool, or only to pull an image."""
 
 import json
 from collections.abc import Sequence
@@ -8,16 +8,14 @@ from functools import cached_property
 from rollcage.api import names
 from rollcage.api.base import Json
 from rollcage.api.quantities import amount
-from rollcage.api.resources.episode import EpisodeStatus
 from rollcage.api.sandbox.spec import Capacity, Resources, SandboxSpec
 from rollcage.api.settings import Placement, SandboxSettings, Settings
 from rollcage.api.verdicts import Reason
-from rollcage.rules.batch.state_machine import kueue_labels
-from rollcage.rules.episode.endings import CannotStart
-from rollcage.rules.episode.state_machine import pod_number
+from rollcage.rules.endings import CannotStart
 from rollcage.rules.pods.containment import AGENT_FOLDER, AGENT_VOLUME
 from rollcage.rules.pods.pod_template import merge, short_hash
-from rollcage.rules.views import label, owner_reference
+from rollcage.views.objects import Object
+from rollcage.views.resources import Episode
 
 # "void", unlike "none" or no value, makes NVIDIA's runtime ignore the image's own variables.
 NO_GPUS = {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}
@@ -50,7 +48,7 @@ class Blueprint:
 
 
 def blueprint(
-    owner: Json, spec: SandboxSpec, settings: Settings, egress_label: str | None, preemptions: int
+    owner: Object, spec: SandboxSpec, settings: Settings, egress_label: str | None, preemptions: int
 ) -> Blueprint:
     sandbox = settings.sandbox
     placement = _placement(spec.capacity, preemptions, sandbox)
@@ -58,7 +56,7 @@ def blueprint(
     pod = {
         "metadata": {
             "labels": {
-                **kueue_labels(owner),
+                **owner.kueue_labels,
                 names.ROLE_LABEL: names.SANDBOX_ROLE,
                 **({names.EGRESS_LABEL: egress_label} if egress_label else {}),
             },
@@ -108,16 +106,14 @@ def manifest(
     }
 
 
-def attempt_metadata(
-    episode: Json, spec: SandboxSpec, status: EpisodeStatus, sandbox: SandboxSettings
-) -> Json:
-    """What makes a pod, new or spare, this attempt's."""
+def attempt_metadata(episode: Episode, spec: SandboxSpec, sandbox: SandboxSettings) -> Json:
+    """What makes a pod, new or warm, this attempt's."""
     labels = {
-        names.EPISODE_LABEL: episode["metadata"]["name"],
-        names.ATTEMPT_LABEL: str(status.restarts),
-        names.POD_NUMBER_LABEL: str(pod_number(status)),
+        names.EPISODE_LABEL: episode.name,
+        names.ATTEMPT_LABEL: str(episode.restarts),
+        names.POD_NUMBER_LABEL: str(episode.pod_number),
     }
-    if batch := label(episode, names.BATCH_LABEL):
+    if batch := episode.label(names.BATCH_LABEL):
         labels[names.BATCH_LABEL] = batch
     if is_protected(spec, sandbox):
         labels[names.PROTECTED_LABEL] = "true"
@@ -125,7 +121,7 @@ def attempt_metadata(
     return {
         "labels": labels,
         "annotations": DO_NOT_EVICT | own,
-        "ownerReferences": [owner_reference(episode)],
+        "ownerReferences": [episode.owner_reference()],
         "finalizers": [names.FINALIZER],
     }
 

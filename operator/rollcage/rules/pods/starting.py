@@ -6,13 +6,13 @@ from datetime import datetime
 
 from rollcage.api.names import EPISODE_LABEL
 from rollcage.api.verdicts import Reason
-from rollcage.rules.episode.endings import Ending, start_failed
-from rollcage.rules.views import Pod, condition, is_deleting, label
+from rollcage.rules.endings import Ending, start_failed
+from rollcage.views.pods import Pod
 
 # The kubelet has tried three times by then. A slow or throttling registry gets the whole time-out.
 _UNREACHABLE_REGISTRY_SECONDS = 45
 # A pod that takes longer waits for a pull or a volume, and should not hold others up.
-_LONGEST_TURN_SECONDS = 60
+_LONGEST_START_SECONDS = 60
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff")
 _HOPELESS_IMAGES = ("InvalidImageName", "ErrImageNeverPull")
 _CONTAINER_FAILURES = ("CreateContainerConfigError", "CreateContainerError")
@@ -30,6 +30,8 @@ _PASSING_REFUSAL = re.compile(r"service account|being terminated|cannot create r
 
 @dataclass(frozen=True)
 class Wait:
+    """Why something is not ready yet, when it still may be."""
+
     reason: str
     message: str
 
@@ -47,9 +49,9 @@ def judge_refusal(status: int, message: str) -> Wait | Ending:
 
 def shortages(pod: Pod) -> set[str]:
     """The resources for lack of which it has no node."""
-    if pod.node or is_deleting(pod.json):
+    if pod.node or pod.is_deleting:
         return set()
-    return set(_NO_ROOM.findall(condition(pod.json, "PodScheduled").get("message", "")))
+    return set(_NO_ROOM.findall(pod.condition("PodScheduled").message))
 
 
 def is_free_to_start(pod: Pod, held: bool) -> bool:
@@ -57,12 +59,14 @@ def is_free_to_start(pod: Pod, held: bool) -> bool:
     return not pod.gated and not (held and shortages(pod))
 
 
-def takes_a_turn(pod: Pod, now: datetime) -> bool:
+def counts_as_starting(pod: Pod, now: datetime) -> bool:
     """Whether it counts towards `sandbox.maxStarting`: an attempt's pod that keeps a node busy."""
-    is_over = pod.address or pod.terminal or is_deleting(pod.json)
-    if is_over or pod.gated or not label(pod.json, EPISODE_LABEL):
+    is_over = pod.address or pod.terminal or pod.is_deleting
+    if is_over or pod.gated or not pod.label(EPISODE_LABEL):
         return False
-    return not obstacle(pod, now) and (now - pod.created_at).total_seconds() < _LONGEST_TURN_SECONDS
+    return (
+        not obstacle(pod, now) and (now - pod.created_at).total_seconds() < _LONGEST_START_SECONDS
+    )
 
 
 def judge_start(
@@ -74,7 +78,7 @@ def judge_start(
     if _NO_SUCH_HANDLER.search(sandbox_warning):
         return start_failed(Reason.RUNTIME_CLASS_MISSING, f"node {pod.node}: {sandbox_warning}")
     found = obstacle(pod, now)
-    if not found and sandbox_warning and "podIP" not in pod.status:
+    if not found and sandbox_warning and not pod.ip:
         found = Wait(Reason.CONTAINER_FAILED, sandbox_warning)
     if isinstance(found, Ending) or waited < timeout:
         return found
@@ -90,11 +94,10 @@ def judge_start(
 
 
 def obstacle(pod: Pod, now: datetime) -> Wait | Ending | None:
-    if not pod.node and (scheduled := condition(pod.json, "PodScheduled")).get("message"):
-        return Wait(Reason.UNSCHEDULABLE, scheduled["message"])
-    for container in pod.containers:
-        waiting = container.get("state", {}).get("waiting", {})
-        reason, message = waiting.get("reason"), waiting.get("message", "")
+    if not pod.node and (message := pod.condition("PodScheduled").message):
+        return Wait(Reason.UNSCHEDULABLE, message)
+    for state in (each.state for each in pod.containers if each.state.kind == "waiting"):
+        reason, message = state.reason, state.message
         if reason in _CONTAINER_FAILURES:
             return Wait(Reason.CONTAINER_FAILED, message)
         if reason in _HOPELESS_IMAGES:

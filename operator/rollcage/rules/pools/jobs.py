@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from rollcage.api import names
-from rollcage.api.base import Json
-from rollcage.api.resources.verifier_pool import PoolSpec
+from rollcage.api.resources.verifier_pool import PoolSpec, Tally
 from rollcage.api.sandbox.spec import Resources, SandboxSpec
-from rollcage.rules.views import label
+from rollcage.views.objects import Object
+from rollcage.views.resources import Episode
 
 # For copying files in and out, on top of the job's own limit.
 COPY_SECONDS = 300
@@ -26,29 +26,33 @@ def sandbox_for(pool: PoolSpec) -> SandboxSpec:
     )
 
 
-def setup_seconds(episode: Json, spec: SandboxSpec) -> float:
+def setup_seconds(episode: Episode, spec: SandboxSpec) -> float:
     """A job's is its health check, which must be seen to hang before the start times out."""
-    return spec.start_timeout_seconds / (10 if label(episode, names.JOB_LABEL) else 1)
+    return spec.start_timeout_seconds / (10 if episode.is_job else 1)
 
 
-def labels_for(pool: str, episode: Json) -> dict[str, str]:
+def labels_for(pool: str, episode: Object) -> dict[str, str]:
     """Jobs take turns by batch. Those of all lone episodes share one turn."""
-    return {names.JOB_LABEL: pool, names.TURN_LABEL: label(episode, names.BATCH_LABEL) or ""}
+    return {names.JOB_LABEL: pool, names.TURN_LABEL: episode.label(names.BATCH_LABEL) or ""}
 
 
-def turn_of(job: Json) -> str:
-    return label(job, names.TURN_LABEL) or ""
+def tally_of(job: Episode) -> Tally:
+    counts, ended = job.counts, job.is_finished and job.has_usage
+    return Tally(uid=job.uid, preemptions=counts.preemptions, restarts=counts.restarts, ended=ended)
+
+
+def turn_of(job: Episode) -> str:
+    return job.label(names.TURN_LABEL) or ""
 
 
 def next_to_run(
-    waiting: Sequence[Json], running: Sequence[Json], last_served: Mapping[str, int]
-) -> Json:
+    waiting: Sequence[Episode], running: Sequence[Episode], last_served: Mapping[str, int]
+) -> Episode:
     """A job that restarts, or else the oldest of the batch that has had the least."""
     in_use = Counter(map(turn_of, running))
 
-    def place(job: Json) -> tuple[object, ...]:
-        metadata, turn = job["metadata"], turn_of(job)
-        age = metadata["creationTimestamp"], metadata["name"]
-        return not job["status"]["restarts"], in_use[turn], last_served.get(turn, 0), age
+    def place(job: Episode) -> tuple[object, ...]:
+        turn, age = turn_of(job), (job.created_at, job.name)
+        return not job.restarts, in_use[turn], last_served.get(turn, 0), age
 
     return min(waiting, key=place)

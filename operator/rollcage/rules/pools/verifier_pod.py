@@ -5,13 +5,13 @@ from rollcage.api.base import Json
 from rollcage.api.resources.verifier_pool import EngineName, PoolSpec
 from rollcage.api.settings import Settings
 from rollcage.api.verdicts import Reason
-from rollcage.rules.episode.endings import CannotStart
+from rollcage.rules.endings import CannotStart
 from rollcage.rules.pods.containment import CACHE_VOLUME, needs_isolation, pool_runtime_class
 from rollcage.rules.pods.network import engine_policy
 from rollcage.rules.pods.pod_template import merge, short_hash
 from rollcage.rules.pods.sandbox_pod import DO_NOT_EVICT, GPU_TOLERATION, NO_GPUS, contained
 from rollcage.rules.pools.verifier_pool import workload_name
-from rollcage.rules.views import owner_reference
+from rollcage.views.objects import Object
 
 _CACHE_FOLDER = "/cache"
 _SHARED_MEMORY = "rollcage-shm"
@@ -24,30 +24,30 @@ _PROBE_SECONDS = 2
 _VLLM_USER = {"runAsUser": 2000, "runAsGroup": 0}
 
 
-def labels(pool: Json) -> dict[str, str]:
-    return {names.ROLE_LABEL: names.VERIFIER_ROLE, names.POOL_LABEL: pool["metadata"]["name"]}
+def labels(pool: Object) -> dict[str, str]:
+    return {names.ROLE_LABEL: names.VERIFIER_ROLE, names.POOL_LABEL: pool.name}
 
 
-def owned(pool: Json, kind: str, name: str, spec: Json, annotations: Json | None = None) -> Json:
+def owned(pool: Object, kind: str, name: str, spec: Json, annotations: Json | None = None) -> Json:
     annotations = annotations or {}
     metadata = {
         "name": name,
-        "namespace": pool["metadata"]["namespace"],
+        "namespace": pool.namespace,
         "labels": labels(pool),
         "annotations": annotations | {names.SPEC_HASH_ANNOTATION: short_hash([spec, annotations])},
-        "ownerReferences": [owner_reference(pool)],
+        "ownerReferences": [pool.owner_reference()],
     }
     version = "v1" if kind in ("Pod", "Service") else names.API_VERSION
     return {"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec}
 
 
-def service(pool: Json, token_hash: str) -> Json:
+def service(pool: Object, token_hash: str) -> Json:
     spec = {"selector": labels(pool), "ports": [{"name": "http", "port": names.VERIFIER_PORT}]}
-    name = workload_name(pool["metadata"]["name"])
+    name = workload_name(pool.name)
     return owned(pool, "Service", name, spec, {names.TOKEN_HASH_ANNOTATION: token_hash})
 
 
-def replica(pool: Json, spec: PoolSpec, settings: Settings, number: int) -> Json:
+def replica(pool: Object, spec: PoolSpec, settings: Settings, number: int) -> Json:
     runtime_class = pool_runtime_class(spec, settings)
     own = {
         **contained(settings),
@@ -63,10 +63,10 @@ def replica(pool: Json, spec: PoolSpec, settings: Settings, number: int) -> Json
     }
     metadata: Json = {"annotations": DO_NOT_EVICT}
     if needs_isolation(spec, settings):
-        egress, _ = engine_policy(pool["metadata"]["namespace"], settings)
+        egress, _ = engine_policy(pool.namespace, settings)
         metadata["labels"] = {names.EGRESS_LABEL: egress}
     merged = merge({"metadata": metadata, "spec": own}, spec.pod_template)
-    name = f"{workload_name(pool['metadata']['name'])}-{number}"
+    name = f"{workload_name(pool.name)}-{number}"
     pod = owned(pool, "Pod", name, merged["spec"], merged["metadata"]["annotations"])
     extra = {"labels": merged["metadata"].get("labels"), "finalizers": [names.FINALIZER]}
     return pod | {"metadata": merge(pod["metadata"], extra)}

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from rollcage.api import names
-from rollcage.api.base import Json
 from rollcage.api.resources.verifier_pool import PoolSpec, PoolStatus, Tally
-from rollcage.rules.episode.endings import last_line
+from rollcage.rules.endings import last_line
 from rollcage.rules.pods.starting import Wait
-from rollcage.rules.views import Node, Pod, annotation, condition, holds, is_deleting
+from rollcage.views.objects import Object
+from rollcage.views.pods import NodeHealth, Pod
 
 SERVING, IDLE, STARTING = "Serving", "Idle", "Starting"
 
@@ -30,12 +30,6 @@ def endpoint(namespace: str, pool: str) -> str:
     return f"http://{workload_name(pool)}.{namespace}.svc:{names.VERIFIER_PORT}"
 
 
-def named_by(episode: Json) -> str | None:
-    reward = episode["spec"].get("reward", {})
-    name: str | None = (reward.get("verifier") or reward.get("fresh") or {}).get("pool")
-    return name
-
-
 def replicas_for(spec: PoolSpec, demand: Demand) -> int:
     return max(int(demand.is_needed), math.ceil(demand.requests / spec.requests_per_replica))
 
@@ -46,15 +40,14 @@ def size(spec: PoolSpec, recent_peak: int) -> int:
 
 
 def is_ready(pod: Pod) -> bool:
-    return holds(pod.json, "Ready") and not is_deleting(pod.json)
+    return pod.condition("Ready").holds and not pod.is_deleting
 
 
-def tally_of(pod: Pod, node: Node, now: datetime, node_lost_seconds: int) -> Tally:
+def tally_of(pod: Pod, node: NodeHealth, now: datetime, node_lost_seconds: int) -> Tally:
     """For a replica that the operator has not retired, so any end is the cluster's doing."""
-    unready = (now - node.unready_since).total_seconds() if node.unready_since else -1
-    is_lost = is_deleting(pod.json) or pod.terminal or not node.exists
-    is_lost = is_lost or unready >= node_lost_seconds
-    crashes = sum(container.get("restartCount", 0) for container in pod.containers)
+    is_lost = pod.is_deleting or pod.terminal or not node.exists
+    is_lost = is_lost or node.unready_seconds(now) >= node_lost_seconds
+    crashes = sum(container.restarts for container in pod.containers)
     return Tally(uid=pod.uid, preemptions=int(is_lost), restarts=crashes + is_lost, ended=is_lost)
 
 
@@ -77,7 +70,7 @@ def to_retire(pods: Sequence[Pod], wanted: int, spec_hash: str, is_settled: bool
     """An outdated replica that serves goes only if `is_settled`: no other is still going."""
 
     def is_current(pod: Pod) -> bool:
-        return annotation(pod.json, names.SPEC_HASH_ANNOTATION) == spec_hash
+        return pod.annotation(names.SPEC_HASH_ANNOTATION) == spec_hash
 
     ranked = sorted(pods, key=lambda pod: (not is_ready(pod), not is_current(pod), pod.name))
     kept, surplus = ranked[:wanted], ranked[wanted:]
@@ -94,23 +87,23 @@ def state_of(pods: Sequence[Pod], wanted: int) -> Wait:
     return next(filter(None, map(_trouble, pods)), Wait(STARTING, "no replica has loaded yet"))
 
 
-def in_words(name: str, pool: Json | None) -> str:
+def in_words(name: str, pool: Object | None) -> str:
     if pool is None:
         return f"the pool {name} does not exist"
-    ready = condition(pool, "Ready")
-    cause = f" ({ready['message']})" if ready.get("message") else ""
-    return f"the pool {name} is {ready.get('reason', STARTING)}{cause}"
+    ready = pool.condition("Ready")
+    cause = f" ({ready.message})" if ready.message else ""
+    return f"the pool {name} is {ready.reason or STARTING}{cause}"
 
 
 def _trouble(pod: Pod) -> Wait | None:
-    if (scheduled := condition(pod.json, "PodScheduled")).get("status") == "False":
-        return Wait("Unschedulable", scheduled.get("message", ""))
+    if (scheduled := pod.condition("PodScheduled")).status == "False":
+        return Wait("Unschedulable", scheduled.message)
     for container in pod.containers:
-        states = (container.get("state", {}), container.get("lastState", {}))
-        if end := next((state["terminated"] for state in states if "terminated" in state), None):
-            if end.get("reason") == "OOMKilled":
+        for state in (container.state, container.last_state):
+            if state.reason == "OOMKilled":
                 return Wait("LoadFailed", "out of memory; raise resources.memory")
-            return Wait("LoadFailed", last_line(end.get("message", "")))
-        if (waiting := states[0].get("waiting", {})).get("message"):
-            return Wait(waiting["reason"], waiting["message"])
+            if state.kind == "terminated":
+                return Wait("LoadFailed", last_line(state.message))
+        if container.state.message:
+            return Wait(container.state.reason, container.state.message)
     return None

@@ -1,6 +1,5 @@
 """Adds up usage. It works on JSON, since a batch adds thousands of records at a time."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -11,13 +10,6 @@ from rollcage.api.usage import Amounts, Part, Usage
 from rollcage.rules.usage.tariff import Tariff
 
 Sums = dict[str, float]
-
-
-def stored_usage(obj: Json) -> Json | None:
-    """The cache keeps an episode's as text."""
-    found = obj["status"].get("usage")
-    usage: Json | None = json.loads(found) if isinstance(found, str) else found
-    return usage
 
 
 def add_to(sums: Sums, more: Mapping[str, float], times: float = 1) -> Sums:
@@ -35,6 +27,8 @@ def _short(number: float) -> float:
 
 
 class Account:
+    """A running sum of usage, by part: useful, starting, idle and so on."""
+
     def __init__(self, *records: Usage | None) -> None:
         self._parts: dict[str, Sums] = defaultdict(dict)
         # Not yet multiplied out: thousands of pods have the same tariff.

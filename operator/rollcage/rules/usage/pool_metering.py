@@ -9,36 +9,35 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from rollcage.api.base import Json
 from rollcage.api.gpus import Gpu
 from rollcage.api.resources.verifier_pool import Share
 from rollcage.api.usage import Part, Usage
 from rollcage.rules.usage.account import Account
-from rollcage.rules.usage.footprint import divide, ended_at, handed_over_at, moment, placed_at, span
-from rollcage.rules.views import Pod, condition, is_deleting
+from rollcage.rules.usage.lifetimes import divide, ended_at, handed_over_at, placed_at, span
+from rollcage.views.pods import Pod
+from rollcage.views.resources import VerifierPool, WarmPool
 
 # Readings are taken a turn apart, so they never cover quite all of the time.
 _ENOUGH_READINGS = 0.9
 
 
-def is_wait_counted(spare: Pod, until: datetime | None) -> bool:
+def is_wait_counted(warm: Pod, until: datetime | None) -> bool:
     """True too for one that is still waiting, or never held anything."""
-    end = handed_over_at(spare) or ended_at(spare)
-    return not end or not placed_at(spare) or bool(until and until >= end)
+    end = handed_over_at(warm) or ended_at(warm)
+    return not end or not placed_at(warm) or bool(until and until >= end)
 
 
-def metered_at(pool: Json) -> datetime | None:
-    return moment(pool["status"].get("usage", {}).get("meteredAt"))
+def metered_at(pool: WarmPool | VerifierPool) -> datetime | None:
+    return pool.status.usage.metered_at if pool.status.usage else None
 
 
-def has_counted(pool: Json | None, spare: Pod) -> bool:
-    return not pool or is_deleting(pool) or is_wait_counted(spare, metered_at(pool))
+def has_counted(pool: WarmPool | None, warm: Pod) -> bool:
+    return not pool or pool.is_deleting or is_wait_counted(warm, metered_at(pool))
 
 
-def spare_parts(spare: Pod, since: datetime | None, now: datetime) -> list[tuple[Part, float]]:
-    states = spare.sandbox.get("state", {}).values()
-    up = moment(next((state.get("startedAt") for state in states), None))
-    starting, idle = divide(*span(spare, since, min(now, handed_over_at(spare) or now)), up)
+def warm_parts(warm: Pod, since: datetime | None, now: datetime) -> list[tuple[Part, float]]:
+    up = warm.sandbox.state.started_at
+    starting, idle = divide(*span(warm, since, min(now, handed_over_at(warm) or now)), up)
     return [(Part.STARTING, starting), (Part.IDLE, idle)]
 
 
@@ -46,10 +45,10 @@ def replica_parts(
     replica: Pod, since: datetime | None, now: datetime, busy: float
 ) -> list[tuple[Part, float]]:
     """`busy` is the fraction of the time in which the pool had something to score."""
-    ready = condition(replica.json, "Ready")
-    changed = moment(ready.get("lastTransitionTime")) or placed_at(replica)
+    ready = replica.condition("Ready")
+    changed = ready.since or placed_at(replica)
     before, after = divide(*span(replica, since, now), changed)
-    starting, up = (before, after) if ready.get("status") == "True" else (after, before)
+    starting, up = (before, after) if ready.holds else (after, before)
     return [(Part.STARTING, starting), (Part.USEFUL, up * busy), (Part.IDLE, up * (1 - busy))]
 
 
@@ -87,8 +86,8 @@ class Activity:
         return (self.joules + unread * estimate) / gpu_seconds, "Mixed"
 
 
-def fractions(users: Iterable[str | None], held: Collection[str] = ()) -> dict[str, float]:
-    """From the batch of each unfinished episode that names the pool. None is a lone episode."""
+def fractions(users: Iterable[str], held: Collection[str] = ()) -> dict[str, float]:
+    """From the batch of each unfinished episode that names the pool. A lone one has none."""
     everyone = Counter(users)
     # A held batch has nothing scored, so it pays only while it alone keeps the pool up.
     counts = Counter({user: n for user, n in everyone.items() if user not in held}) or everyone

@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from rollcage.api import names
 from rollcage.api.base import Json
 from rollcage.api.resources.run import CountedBatch, RolloutRun, RunStatus
-from rollcage.api.usage import Amounts, Usage
+from rollcage.api.usage import Amounts, SpendLimit, Usage
 from rollcage.rules.pods.pod_template import short_hash
 from rollcage.rules.usage.account import Sums, add_to, rounded
-from rollcage.rules.views import condition
+from rollcage.views.resources import Batch, Run
 
-LIMIT_REACHED = "SpendLimitReached"
 # That condition's reason if the limit was the batch's own. The others are Stage and Run.
 BATCH_SCOPE = "Batch"
 # A batch overshoots its limit by about this, plus the time that its cancellations take.
@@ -24,15 +23,6 @@ _NEAR_LIMIT_SECONDS = 2
 # Checks in the time that a limit seems to be away, since spending may speed up.
 _CHECKS_BEFORE_LIMIT = 4
 _DNS_LABEL = re.compile("[a-z0-9]([-a-z0-9]*[a-z0-9])?")
-
-
-def why_stopped(batch: Json) -> str | None:
-    message: str | None = condition(batch, LIMIT_REACHED).get("message")
-    return message
-
-
-def run_of(ledger: Json) -> str:
-    return str(ledger["spec"].get("run") or ledger["metadata"]["name"])
 
 
 def new_ledgers(namespace: str, run: str) -> Iterator[Json]:
@@ -48,19 +38,14 @@ def new_ledgers(namespace: str, run: str) -> Iterator[Json]:
     yield ledger(f"{prefix}-{short_hash({'run': run})}", {"run": run})
 
 
-def keeper(ledgers: list[Json]) -> Json | None:
-    """Of several for one run, all set limits and one has the spending."""
-
-    def rank(ledger: Json) -> tuple[bool, str, str]:
-        metadata = ledger["metadata"]
-        return "spent" not in ledger["status"], metadata["creationTimestamp"], metadata["name"]
-
-    return min(ledgers, key=rank, default=None)
+def main_ledger(ledgers: list[Run]) -> Run | None:
+    """Of several RolloutRuns for one run, all set limits and this one has the spending."""
+    return min(ledgers, key=lambda r: (not r.status.spent, r.created_at, r.name), default=None)
 
 
-def enter(status: RunStatus, batch: Json, usage: Usage) -> RunStatus:
+def enter(status: RunStatus, batch: Batch, usage: Usage) -> RunStatus:
     """Adds what is new in the batch's spending, so that entering it again changes nothing."""
-    uid, stage = batch["metadata"]["uid"], batch["spec"].get("stage")
+    uid, stage = batch.uid, batch.stage
     counted = {each.uid: each for each in status.counted or []}
     had = counted[uid].spent if uid in counted else Amounts()
     if uid in counted and usage.total.pod_seconds <= had.pod_seconds:
@@ -73,7 +58,7 @@ def enter(status: RunStatus, batch: Json, usage: Usage) -> RunStatus:
     stages = dict(status.stages or {})
     if stage:
         stages[stage] = grown(stages.get(stage))
-    own = CountedBatch(name=batch["metadata"]["name"], uid=uid, spent=usage.total)
+    own = CountedBatch(name=batch.name, uid=uid, spent=usage.total)
     return RunStatus(
         spent=grown(status.spent),
         stages=stages or None,
@@ -87,18 +72,19 @@ def without_closed(status: RunStatus, is_open: Callable[[CountedBatch], bool]) -
     return status.replace(counted=list(filter(is_open, status.counted or [])) or None)
 
 
-def spent_now(status: Json, stage: str | None, open_batches: Mapping[str, Amounts]) -> Sums:
+def spent_now(status: RunStatus, stage: str | None, open_batches: Mapping[str, Amounts]) -> Sums:
     """By the run or one stage: the ledger, and what those of its batches have used beyond it."""
-    spent = dict(status.get("stages", {}).get(stage, {}) if stage else status.get("spent", {}))
-    had = {each["uid"]: each["spent"] for each in status.get("counted", [])}
+    entered = (status.stages or {}).get(stage) if stage else status.spent
+    spent = entered.to_json() if entered else {}
+    had = {each.uid: each.spent.to_json() for each in status.counted or []}
     for uid, amounts in open_batches.items():
         add_to(add_to(spent, amounts.to_json()), had.get(uid, {}), -1)
     return spent
 
 
-def reached(limit: Json, spent: Sums, currency: str | None, unpriced: bool) -> str | None:
+def reached(limit: SpendLimit, spent: Sums, currency: str | None, unpriced: bool) -> str | None:
     """What to say, if it has been. A cost that cannot be known is not spent."""
-    hours, cost = limit.get("gpuHours"), limit.get("cost")
+    hours, cost = limit.gpu_hours, limit.cost
     if hours is not None and spent.get("gpuSeconds", 0) >= hours * 3600:
         return f"has reached its limit of {hours:g} GPU hours"
     if cost is None:
@@ -110,10 +96,10 @@ def reached(limit: Json, spent: Sums, currency: str | None, unpriced: bool) -> s
     return f"has reached its limit of {cost:g} {currency}" if spent.get("cost", 0) >= cost else None
 
 
-def share_used(limit: Json, spent: Sums) -> float:
+def share_used(limit: SpendLimit, spent: Sums) -> float:
     """Of a limit that has not been reached."""
-    amounts = {"cost": spent.get("cost", 0), "gpuHours": spent.get("gpuSeconds", 0) / 3600}
-    return max((used / limit[key] for key, used in amounts.items() if limit.get(key)), default=0)
+    pairs = (spent.get("cost", 0), limit.cost), (spent.get("gpuSeconds", 0) / 3600, limit.gpu_hours)
+    return max((used / most for used, most in pairs if most), default=0)
 
 
 @dataclass

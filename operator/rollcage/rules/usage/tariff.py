@@ -7,7 +7,7 @@ from rollcage.api.base import Json
 from rollcage.api.rates import Offer, RateCard
 from rollcage.api.settings import Settings
 from rollcage.api.usage import Rate
-from rollcage.rules.usage.footprint import Footprint
+from rollcage.views.pods import Footprint
 
 _HOURS_A_MONTH = 730
 _SPOT_LABELS = {

@@ -25,8 +25,8 @@ from rollcage.kube.kinds import Kind
 from rollcage.kube.mirror import Mirror
 from rollcage.results.remote import RemoteStore
 from rollcage.rules.pods.pod_template import merge
-from rollcage.rules.views import annotation, controller_of, label
 from rollcage.sdk._internal.heartbeat import Heartbeat, lease_manifest
+from rollcage.views.fields import annotation, controller_of, label
 
 T = TypeVar("T")
 Route = Literal["auto", "direct", "gateway"]
@@ -75,12 +75,12 @@ class Connection:
         is_neighbour = credentials.in_pod and credentials.namespace == self.namespace
         route = options.chosen_route
         self.is_direct = route == "direct" or (route == "auto" and is_neighbour)
-        self.episodes = Cache(batch=_batch_uid)
+        self.episodes: Cache[Json] = Cache(dict, batch=_batch_uid)
         self.episodes.listeners.append(self._tell_subscribers)
         # What ends with this client, by UID.
         self.owned: dict[str, Json] = {}
         self.is_closed = False
-        self._subscribers: dict[str, set[Listener]] = {}
+        self._subscribers: dict[str, set[Listener[Json]]] = {}
         self._watch: tuple[bool, asyncio.Task[None]] | None = None
         self._mirror: Mirror | None = None
         self._heartbeat: Heartbeat | None = None
@@ -200,7 +200,7 @@ class Connection:
         for episode in listed:
             self.episodes.put(episode)
 
-    def subscribe(self, uid: str, listener: Listener) -> Callable[[], None]:
+    def subscribe(self, uid: str, listener: Listener[Json]) -> Callable[[], None]:
         """Listens to an episode, or to all of a batch's. Returns a function that unsubscribes."""
         (listeners := self._subscribers.setdefault(uid, set())).add(listener)
 

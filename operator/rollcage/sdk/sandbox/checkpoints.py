@@ -17,6 +17,7 @@ from rollcage.results.checkpoint_format import Damaged, Opened
 from rollcage.sdk.errors import LimitExceeded, SandboxError
 from rollcage.sdk.sandbox import state as states
 from rollcage.sdk.sandbox.attempt import Attempt, last_attempt
+from rollcage.views.objects import Object
 
 logger = logging.getLogger(__name__)
 
@@ -66,7 +67,7 @@ class Checkpointer:
         if not (given := attempt.episode["spec"].get("checkpoint")):
             raise InvalidSpec('this needs checkpoint={"paths": [...]} in the spec')
         self._attempt, self._spec = attempt, Checkpoint.from_stored(given)
-        self._saver = checkpoints.Saver(attempt.episode, attempt.number, self._spec)
+        self._saver = checkpoints.Saver(Object(attempt.episode), attempt.number, self._spec)
         self._saving = asyncio.Lock()
         self._tried_at = monotonic()
         self._point: _SavePoint | None = None

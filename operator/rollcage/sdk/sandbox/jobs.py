@@ -19,6 +19,7 @@ from rollcage.sdk.errors import SandboxLost
 from rollcage.sdk.outcomes import ExecResult
 from rollcage.sdk.sandbox.attempt import Attempt, is_up, last_attempt, verdict_as_loss
 from rollcage.sdk.sandbox.commands import Execution
+from rollcage.views.objects import Object
 
 _MAX_BYTES = 64 << 20
 _TTL_SECONDS = 60
@@ -44,7 +45,7 @@ async def run(
         jobs.sandbox_for(spec).to_json() | inherited | {"ttlSecondsAfterFinished": _TTL_SECONDS}
     )
     metadata = {
-        "labels": jobs.labels_for(name, source.episode),
+        "labels": jobs.labels_for(name, Object(source.episode)),
         "annotations": {names.SOURCE_ANNOTATION: source.episode["metadata"]["name"]},
     }
     with archives.spool() as received, archives.spool() as files:

@@ -14,15 +14,17 @@ from rollcage.api.resources.episode import EpisodePhase
 from rollcage.api.verdicts import Outcome, Reason
 from rollcage.errors import InvalidSpec, RollcageError, Unreachable
 from rollcage.kube import kinds
-from rollcage.rules.batch import state_machine as rules
+from rollcage.rules.batch.episodes import episode_name
 from rollcage.rules.batch.groups import TaskCut, cut_report
-from rollcage.rules.usage.spend_limits import BATCH_SCOPE, LIMIT_REACHED
-from rollcage.rules.views import condition
+from rollcage.rules.usage.spend_limits import BATCH_SCOPE
 from rollcage.sdk._internal.connection import Connection
 from rollcage.sdk.outcomes import Group, Result
 from rollcage.sdk.training.group_queue import GroupQueue, WaitTimes
 from rollcage.sdk.training.rollout import AsyncPolicy, roll_out
 from rollcage.sdk.training.run import AsyncRun
+from rollcage.views.fields import condition
+from rollcage.views.objects import Object
+from rollcage.views.resources import LIMIT_REACHED, Episode
 
 logger = logging.getLogger(__name__)
 
@@ -126,7 +128,7 @@ class AsyncStep(WaitTimes):
                 self._queue.put(self._group(self.tasks[task], results.pop(task)))
 
         def on_episode(_: Json | None, new: Json | None) -> None:
-            index = rules.episode_index(new) if new else None
+            index = Episode(new).index if new else None
             if new and index is not None and index not in rollouts:
                 begin(index, roll_out(self._connection, new, policy))
 
@@ -262,5 +264,5 @@ class AsyncStep(WaitTimes):
     async def _never_seen(self, index: int, over: asyncio.Task[None]) -> Result:
         over.result()
         task, rollout = divmod(index, self._spec.width)
-        name = rules.episode_name(self._batch, self._spec, index)
+        name = episode_name(Object(self._batch), self._spec, index)
         return Result.of({"episode": name, "task": self.tasks[task], "rollout": rollout})

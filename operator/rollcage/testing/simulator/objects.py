@@ -42,7 +42,7 @@ class Objects:
 
     def __init__(self, now: WallClock) -> None:
         self.now, self.version = now, 0
-        self.listeners: list[Listener] = []
+        self.listeners: list[Listener[Json]] = []
         # Each may refuse a new object, by raising ApiError.
         self.admission: list[Callable[[Json], None]] = []
         self._stored: dict[str, dict[Key, Json]] = {name: {} for name in kinds.BY_NAME}

@@ -75,7 +75,8 @@ class World:
         self.nodes = Nodes(self.objects, self.network, program, self._verifier)
         self.api_up_since = monotonic()
         self._served = 0
-        self._seen_by_gateway = {kind: Cache() for kind in ("Pod", "Service", "Secret")}
+        views = {"Pod": gateway.as_target, "Service": copied, "Secret": copied}
+        self._seen_by_gateway = {kind: Cache(view) for kind, view in views.items()}
         self._gateway_session = new_session(self.network.connector("gateway"))
         self.network.serve(API_HOST, self.api.handle)
         self.objects.listeners.append(self._on_change)
@@ -109,7 +110,7 @@ class World:
             if new is None:
                 cache.drop(obj)
             else:
-                cache.put(gateway.as_target(new) if obj["kind"] == "Pod" else copied(new))
+                cache.put(new)
         if pool := obj["metadata"].get("labels", {}).get(names.POOL_LABEL):
             self._route_service(key_of(obj)[0], pool)
 

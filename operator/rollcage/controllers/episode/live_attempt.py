@@ -6,14 +6,15 @@ from collections.abc import Callable, Coroutine
 
 from rollcage.agent_client.link import Refused
 from rollcage.api.agent import POLICY, REWARD, SETUP
-from rollcage.api.resources.episode import EpisodeSpec, EpisodeStatus
+from rollcage.api.resources.episode import EpisodeStatus
 from rollcage.clock import monotonic
 from rollcage.controllers.stages.in_sandbox import Stages
 from rollcage.controllers.stages.progress import Progress
+from rollcage.rules.endings import Ending
 from rollcage.rules.episode.commands import StageResult
-from rollcage.rules.episode.endings import Ending
 from rollcage.rules.episode.state_machine import Step
 from rollcage.rules.pods.starting import Wait
+from rollcage.views.resources import Episode
 
 _COMMANDS = {Step.PREPARE: SETUP, Step.RUN_POLICY: POLICY, Step.SCORE: REWARD}
 # The pod is being taken away, and its restart should not wait on it.
@@ -21,8 +22,11 @@ _LAST_OUTPUT_SECONDS = 0.5
 
 
 class LiveAttempt:
-    def __init__(self, episode_uid: str, number: int, spec: EpisodeSpec) -> None:
-        self.identity, self.spec = (episode_uid, number), spec
+    """It need not survive: a new leader begins the stage again, and attaches to its command."""
+
+    def __init__(self, episode: Episode) -> None:
+        """Raises ValidationError if the episode's spec cannot be read."""
+        self.identity, self.spec = (episode.uid, episode.pod_number), episode.read_spec()
         self.progress = Progress()
         self.stages: Stages | None = None
         self.refusal: Wait | Ending | None = None

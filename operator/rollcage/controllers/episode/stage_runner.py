@@ -1,0 +1,136 @@
+"""Begins the stage that an episode's plan calls for, and lowers its pod's deadline."""
+
+import asyncio
+from collections.abc import Coroutine
+from functools import partial
+
+from rollcage.api import names
+from rollcage.api.resources.episode import EpisodeSpec, EpisodeStatus
+from rollcage.clock import monotonic
+from rollcage.controllers.episode.live_attempt import LiveAttempt
+from rollcage.controllers.runtime.cluster import Cluster
+from rollcage.controllers.runtime.events import Events
+from rollcage.controllers.runtime.namespaces import Namespaces
+from rollcage.controllers.stages.checkpoints import Checkpoints
+from rollcage.controllers.stages.in_sandbox import Stages
+from rollcage.controllers.stages.scoring import Scoring
+from rollcage.controllers.stages.submissions import Submission
+from rollcage.controllers.usage.pool_meter import PoolMeter
+from rollcage.kube.client import UNTRACKED
+from rollcage.kube.queue import WorkQueue
+from rollcage.rules.episode import state_machine as rules
+from rollcage.rules.episode.commands import StageResult, variables
+from rollcage.rules.episode.state_machine import Step
+from rollcage.rules.pods import deadlines
+from rollcage.rules.pools import jobs
+from rollcage.views.pods import Pod
+from rollcage.views.resources import Episode
+
+# During a burst of starts, the writes that no trainer waits for are put off, but never for long.
+_BURST_SECONDS = 0.7
+_MAX_PUT_OFF_SECONDS = 4
+_CHECKPOINTS_AT_ONCE = 32
+
+
+class StageRunner:
+    """A stage runs as a task beside the reconciles, and wakes its episode when it has a result."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        namespaces: Namespaces,
+        pool_meter: PoolMeter,
+        events: Events,
+        episodes: WorkQueue,
+    ) -> None:
+        self._cluster, self._namespaces, self._events = cluster, namespaces, events
+        self._pool_meter, self._queue = pool_meter, episodes
+        self._checkpointing = asyncio.Semaphore(_CHECKPOINTS_AT_ONCE)
+        self._burst_until = 0.0
+
+    def note_start(self) -> None:
+        self._burst_until = monotonic() + _BURST_SECONDS
+
+    async def run(
+        self,
+        step: Step,
+        episode: Episode,
+        status: EpisodeStatus,
+        pod: Pod | None,
+        live: LiveAttempt,
+    ) -> None:
+        """Begins the step's stage, unless it is running already."""
+        wake = partial(self._queue.add, episode.key)
+        if not (pod and pod.address):
+            has_submission = live.progress.submission or status.attempts[-1].submission_stored
+            if step is Step.SCORE and has_submission and not live.is_at(step):
+                live.begin(step, self._scoring(episode, live).score(None), wake)
+            return
+        put_off = self._put_off(status) if step is Step.RUN_POLICY else 0
+        if put_off > 0:
+            self._queue.add(episode.key, put_off)
+            if episode.is_driven:  # its trainer starts the budget
+                return
+        live.stages = live.stages or await self._stages(episode, pod, live)
+        if not live.is_at(step):
+            live.begin(step, self._stage(step, episode, status, live), wake)
+        if (live.progress.policy_started and put_off <= 0) or step is Step.SCORE:
+            await self._lower_deadline(pod, live.spec, rules.seconds_spent_before(status))
+
+    def _stage(
+        self, step: Step, episode: Episode, status: EpisodeStatus, live: LiveAttempt
+    ) -> Coroutine[None, None, StageResult]:
+        assert live.stages
+        if step is Step.PREPARE:
+            return live.stages.prepare(jobs.setup_seconds(episode, live.spec))
+        now, spent = self._cluster.now(), rules.seconds_spent_before(status)
+        if step is Step.RUN_POLICY:
+            return live.stages.run_policy(rules.earliest_start(live.spec, status) or now, spent)
+        if episode.is_scored_elsewhere:
+            return self._scoring(episode, live).score(live.stages.agent)
+        used = (now - (status.attempts[-1].started_at or now)).total_seconds() + spent
+        sandbox = self._cluster.settings.sandbox
+        return live.stages.score(deadlines.seconds_for_stalls(live.spec, sandbox, used))
+
+    async def _stages(self, episode: Episode, pod: Pod, live: LiveAttempt) -> Stages:
+        cluster, namespaces, agent = (
+            self._cluster,
+            self._namespaces,
+            await self._namespaces.agent_in(pod),
+        )
+        return Stages(
+            agent=agent,
+            namespace=episode.namespace,
+            spec=live.spec,
+            env=variables(episode.name, live.spec, episode.restarts),
+            progress=live.progress,
+            namespaces=namespaces,
+            checkpoints=Checkpoints(
+                cluster, namespaces, self._events, self._checkpointing, episode, live.spec, agent
+            ),
+            wake=partial(self._queue.add, episode.key),
+            now=cluster.now,
+        )
+
+    def _scoring(self, episode: Episode, live: LiveAttempt) -> Scoring:
+        wake = partial(self._queue.add, episode.key)
+        submission = Submission(self._namespaces, episode, live.progress, wake)
+        return Scoring(self._cluster, self._namespaces, self._pool_meter, live.spec, submission)
+
+    def _put_off(self, status: EpisodeStatus) -> float:
+        attempt = status.attempts[-1]
+        if not attempt.pool or not attempt.started_at:
+            return 0
+        left = _MAX_PUT_OFF_SECONDS - (self._cluster.now() - attempt.started_at).total_seconds()
+        return min(left, self._burst_until - monotonic())
+
+    async def _lower_deadline(self, pod: Pod, spec: EpisodeSpec, spent: float) -> None:
+        if pod.annotation(names.BUDGET_ANNOTATION) is not None:
+            return
+        allowance = self._cluster.settings.sandbox.allowance_seconds
+        seconds = deadlines.once_started(spec, allowance, pod.age(self._cluster.now()), spent)
+        patch = {
+            "metadata": {"annotations": {names.BUDGET_ANNOTATION: "true"}, **UNTRACKED},
+            "spec": {"activeDeadlineSeconds": min(seconds, pod.deadline_seconds)},
+        }
+        await self._cluster.patch(pod, patch)
