@@ -12,7 +12,6 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from unittest.mock import AsyncMock, Mock
 
 from yarl import URL
 
@@ -88,6 +87,14 @@ def _listens(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+class _NoCheckpoints:
+    async def _nothing(self, unpack=None):
+        pass
+
+    fork = has_begun_to_resume = resume = take_at_end = _nothing
+    being_taken = contextlib.nullcontext
+
+
 @contextlib.asynccontextmanager
 async def sandbox(spec, python=sys.executable):
     """Its `Stages`. `../home` is its home, and `../env` its Python."""
@@ -103,12 +110,11 @@ async def sandbox(spec, python=sys.executable):
                 await asyncio.sleep(0.001)
             async with new_session() as session:
                 agent = Agent(Link(session, URL(f"http://127.0.0.1:{port}")).below("v1", _TOKEN))
-                checkpoints = AsyncMock(being_taken=lambda _: contextlib.nullcontext())
-                checkpoints.has_begun_to_resume.return_value = False
-                checkpoints.resume.return_value = None
-                namespaces = Namespaces(Mock(), Mock())
-                env = variables("desk", spec, 0)
-                yield Stages(agent, "desk", spec, env, Progress(), namespaces, checkpoints, Mock())
+                namespaces, env = Namespaces(None, None, session), variables("desk", spec, 0)
+                checkpoints = _NoCheckpoints()
+                yield Stages(
+                    agent, "desk", spec, env, Progress(), namespaces, checkpoints, lambda: None
+                )
                 if (grader := await agent.report("reward")) and grader.grading.evidence:
                     shutil.rmtree(Path(grader.grading.evidence).parent)
         finally:

@@ -11,6 +11,7 @@ from rollcage.api.settings import Settings
 from rollcage.local import layout
 from rollcage.local.shell import run
 from rollcage.rules.pods.pod_template import merge
+from rollcage.views.resources import Batch, Episode
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 
@@ -48,6 +49,7 @@ def episode_spec(**fields):
 def pod(name="e-a0", uid="pod", state=None, deleting=False, disruption=None, number=0, **status):
     metadata = {"name": name, "uid": uid, "creationTimestamp": START.isoformat()}
     metadata["labels"] = {"rollcage.dev/pod-number": str(number)}
+    metadata["ownerReferences"] = [{"controller": True, "kind": "EpisodeSandbox", "uid": "e"}]
     if deleting:
         metadata["deletionTimestamp"] = START.isoformat()
     if disruption:
@@ -71,3 +73,23 @@ def pod(name="e-a0", uid="pod", state=None, deleting=False, disruption=None, num
 def died(exit_code=137, why="Error", **fields):
     state = {"terminated": {"exitCode": exit_code, "reason": why}}
     return pod(state=state, **{"phase": "Failed"} | fields)
+
+
+def episode(index=0, deleting=False, **status):
+    labels = {"rollcage.dev/index": str(index)}
+    metadata = {"name": "e", "namespace": "n", "uid": "e", "labels": labels}
+    if deleting:
+        metadata["deletionTimestamp"] = START.isoformat()
+    identity = {"apiVersion": "v", "kind": "EpisodeSandbox", "metadata": metadata}
+    return Episode(identity | {"spec": {}, "status": {"phase": "Pending", **status}})
+
+
+def batch(spec=None, **status):
+    metadata = {
+        "name": "b",
+        "namespace": "n",
+        "uid": "abcdef-0",
+        "creationTimestamp": START.isoformat(),
+    }
+    identity = {"apiVersion": "v", "kind": "RolloutBatch", "metadata": metadata}
+    return Batch(identity | {"spec": spec or {}, "status": status})

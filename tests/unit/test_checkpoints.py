@@ -1,24 +1,23 @@
 import functools
 import io
-from types import SimpleNamespace
+import re
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rollcage import ExecResult, InvalidSpec, LimitExceeded
-from rollcage.api import names
-from rollcage.api.resources.episode import Attempt, EpisodeStatus
+from rollcage.api.resources.episode import Attempt
 from rollcage.api.sandbox.checkpoints import Checkpoint
-from rollcage.controllers.stages.checkpoints import Checkpoints
 from rollcage.results import checkpoints
 from rollcage.results.checkpoint_format import Damaged, unseal
-from rollcage.rules.endings import CannotStart
 from rollcage.rules.episode.checkpoints import with_losses
 from rollcage.sdk.sandbox import state
-from tests.unit.builders import START, at, episode_spec
+from rollcage.views.objects import Object
+from tests.support.sim import simulated
+from tests.unit.builders import START, at
 
-EPISODE = {"metadata": {"name": "e", "uid": "u", "creationTimestamp": START.isoformat()}}
+EPISODE = Object({"metadata": {"name": "e", "uid": "u", "creationTimestamp": START.isoformat()}})
 # As a release wrote it. It must open in every later one.
 VERSION_1 = (
     b'{"version":1,"attempt":0,"number":0,"seconds":1.5,"paths":["/w"],"exclude":[],'
@@ -130,13 +129,8 @@ def test_what_a_model_can_cause_is_a_limit_and_no_mistake():
             state.encode(value)
 
 
-async def test_a_fork_whose_source_is_gone_says_what_to_set():
-    async def find(*_):
-        return None
-
-    services = SimpleNamespace(cluster=SimpleNamespace(find=find))
-    kind = {"apiVersion": names.API_VERSION, "kind": "EpisodeSandbox"}
-    episode = kind | {"metadata": {"name": "e", "namespace": "ns"}}
-    spec = episode_spec(startFrom={"episode": "source"})
-    with pytest.raises(CannotStart, match=r"no episode source.*ttl_seconds_after_finished"):
-        await Checkpoints(services, episode, spec, EpisodeStatus(), None).fork(unpack=True)
+@simulated
+async def test_a_fork_whose_source_is_gone_says_what_to_set(sim):
+    status = await sim.verdict(await sim.episode("true", startFrom={"episode": "source"}))
+    assert (status["outcome"], status["reason"]) == ("StartFailed", "RestoreFailed")
+    assert re.search("no episode source.*ttl_seconds_after_finished", status["message"])

@@ -42,7 +42,7 @@ def test_a_list_prunes_only_what_it_could_have_seen():
     for each in (listed, vanished, newer, elsewhere):
         cache.put(each)
     cache.listeners.append(lambda *change: changes.append(change))
-    cache.prune([listed], 5, "n")
+    cache.prune({"1"}, 5, "n")
     assert changes == [(vanished, None)]
 
 

@@ -5,6 +5,14 @@ waits, the clock jumps to the next timer.
 """
 
 from rollcage.testing.simulator.world import API_HOST, GATEWAY_HOST
-from tests.support.sim.cluster import HANG_ONCE, Sim, run_simulation, simulated
+from tests.support.sim.cluster import HANG_ONCE, Sim, Simulation, run_simulation, simulated
 
-__all__ = ["API_HOST", "GATEWAY_HOST", "HANG_ONCE", "Sim", "run_simulation", "simulated"]
+__all__ = [
+    "API_HOST",
+    "GATEWAY_HOST",
+    "HANG_ONCE",
+    "Sim",
+    "Simulation",
+    "run_simulation",
+    "simulated",
+]

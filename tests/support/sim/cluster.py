@@ -27,6 +27,7 @@ from rollcage.testing.simulator.world import (
     World,
     chart_settings,
 )
+from rollcage.views.fields import has_finalizer, holds
 from tests.support.lab import Lab, manifest, until
 from tests.support.sim import cli, shell
 from tests.support.sim.loop import VirtualLoop, process
@@ -51,6 +52,7 @@ class Sim(Lab):
         self.objects, self.nodes = world.objects, world.nodes
         # Every command that any sandbox has started.
         self.commands = []
+        self.on_command = [self.commands.append]
         # (method, host, path) of each request by which an operator changed something.
         self.writes = []
         # The name of the operator that leads, if there is one.
@@ -166,11 +168,22 @@ class Sim(Lab):
         files = self.world.store.contents().items()
         return {key.removeprefix(f"v1/{NAMESPACE}/"): content for key, content in files}
 
+    async def settled(self, batch):
+        """Until it is stored and entered in its run, and no pod is left."""
+
+        def is_settled():
+            found = self.objects.current(batch)
+            is_done = holds(found, "Stored") and not has_finalizer(found)
+            return is_done and not self.objects.all(kinds.POD)
+
+        await until(is_settled, "the batch to be settled")
+
     def events(self, reason):
         return [each for each in self.objects.all(kinds.EVENT) if each["reason"] == reason]
 
     async def _play(self, command):
-        self.commands.append(command)
+        for listener in self.on_command:
+            listener(command)
         return await shell.run(command)
 
     async def _intercept(self, request, handler):
@@ -203,45 +216,66 @@ class _Errors(logging.Handler):
             self.test.cancel()
 
 
-def run_simulation(test, values=None):
-    """Runs `await test(sim)` with an operator at work. `values` change the chart's."""
+class Simulation:
+    """A `sim` with an operator at work. Its clock runs only during `run`."""
 
-    async def main():
-        sim, errors.test = Sim(values or {}), asyncio.current_task()
-        network = sim.world.network
+    def __init__(self, values=None):
+        self._values, self._errors, self._exits = values or {}, _Errors(), contextlib.ExitStack()
+
+    def __enter__(self):
+        random.seed(0)
+        self._runner = self._exits.enter_context(asyncio.Runner(loop_factory=VirtualLoop))
+        logging.root.addHandler(self._errors)
+        self.run(self._start())
+        return self
+
+    def __exit__(self, *_):
+        logging.root.removeHandler(self._errors)
+        with self._exits:
+            self._runner.run(self._stop())
+
+    def run(self, coroutine):
+        async def watched():
+            self._errors.test = asyncio.current_task()
+            async with asyncio.timeout(_LONGEST_SECONDS):
+                return await coroutine
+
+        try:
+            return self._runner.run(watched())
+        finally:
+            assert not self._errors.found, self._errors.found[0]
+
+    async def _start(self):
+        self.sim = sim = Sim(self._values)
 
         async def load(*_):
             return NoLogin(NAMESPACE)
 
         def connector(**_):
-            return network.connector(process.get() or "trainer")
+            return sim.world.network.connector(process.get() or "trainer")
 
         def beat_in_this_loop(beat):
             sim.loop.create_task(beat.renew_until_stopped())
 
-        with (
+        for patch in (
             mock.patch.object(Credentials, "load", load),
             mock.patch.object(aiohttp, "TCPConnector", connector),
             mock.patch.object(heartbeat.Heartbeat, "_start", beat_in_this_loop),
         ):
-            await sim.world.start_gateway()
-            sim.start_operator()
-            try:
-                async with asyncio.timeout(_LONGEST_SECONDS):
-                    return await test(sim)
-            finally:
-                logging.root.removeHandler(errors)
-                sim.kill_operator()
-                await sim.kube.close()
-                await sim.world.close()
+            self._exits.enter_context(patch)
+        await sim.world.start_gateway()
+        sim.start_operator()
 
-    random.seed(0)
-    logging.root.addHandler(errors := _Errors())
-    try:
-        with asyncio.Runner(loop_factory=VirtualLoop) as runner:
-            return runner.run(main())
-    finally:
-        assert not errors.found, errors.found[0]
+    async def _stop(self):
+        self.sim.kill_operator()
+        await self.sim.kube.close()
+        await self.sim.world.close()
+
+
+def run_simulation(test, values=None):
+    """Runs `await test(sim)`. `values` change the chart's."""
+    with Simulation(values) as simulation:
+        return simulation.run(test(simulation.sim))
 
 
 def simulated(test=None, **values):

@@ -1,10 +1,10 @@
 import pytest
 
-from rollcage.rules.pods.blame import fate
-from rollcage.views.pods import Node, Pod
+from rollcage.rules.pods.blame import how_pod_ended
+from rollcage.views.pods import NodeHealth, Pod
 from tests.unit.builders import at, died, pod
 
-HEALTHY, UNREADY, GONE = Node(), Node(unready_since=at(70)), Node(exists=False)
+HEALTHY, UNREADY, GONE = NodeHealth(), NodeHealth(unready_since=at(70)), NodeHealth(exists=False)
 KUBELET = {"reason": "Evicted", "disruption": "TerminationByKubelet"}
 
 
@@ -17,7 +17,7 @@ def low_on_disk(used):
 
 
 def judged(json, node=HEALTHY, now=100, started=True):
-    ending = fate(Pod(json), node, at(now), policy_started=started, node_lost_seconds=60)
+    ending = how_pod_ended(Pod(json), node, at(now), policy_started=started, node_lost_seconds=60)
     return ending and f"{ending.outcome}/{ending.reason}"
 
 

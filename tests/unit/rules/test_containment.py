@@ -2,14 +2,14 @@ import ipaddress
 
 import pytest
 
-from rollcage.api.resources.episode import EpisodeStatus
 from rollcage.api.resources.verifier_pool import PoolSpec
 from rollcage.api.sandbox.network import Egress, ServiceReference
 from rollcage.rules.endings import CannotStart
 from rollcage.rules.pods import containment, network, sandbox_pod
-from tests.unit.builders import episode_spec, settings
+from rollcage.views.objects import Object
+from tests.unit.builders import episode, episode_spec, settings
 
-EPISODE = {"apiVersion": "v", "kind": "k", "metadata": {"name": "e", "namespace": "n", "uid": "u"}}
+EPISODE = episode()
 
 
 def in_container(name="sandbox", **fields):
@@ -23,7 +23,7 @@ def mounted_at(path, container="sandbox"):
 def manifest(chart=None, **spec):
     wanted, chart = episode_spec(**spec), settings(**chart or {})
     blueprint = sandbox_pod.blueprint(EPISODE, wanted, chart, None, 0)
-    metadata = sandbox_pod.attempt_metadata(EPISODE, wanted, EpisodeStatus(), chart.sandbox)
+    metadata = sandbox_pod.attempt_metadata(EPISODE, wanted, chart.sandbox)
     return sandbox_pod.manifest(blueprint, metadata, nonce="n", token_hash="h", deadline_seconds=9)
 
 
@@ -114,7 +114,7 @@ def test_every_way_to_name_a_secret_is_found():
 
 
 def test_the_token_key_is_refused_even_with_the_label():
-    labelled = {"metadata": {"labels": {"rollcage.dev/sandbox-secret": "true"}}}
+    labelled = Object({"metadata": {"labels": {"rollcage.dev/sandbox-secret": "true"}}})
     containment.check_secret("other", labelled)
     with pytest.raises(CannotStart):
         containment.check_secret("rollcage-token-key", labelled)

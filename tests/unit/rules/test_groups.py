@@ -5,13 +5,14 @@ import pytest
 
 from rollcage import InvalidSpec
 from rollcage.api.resources.batch import BatchSpec, BatchStatus
-from rollcage.controllers.episode.groups import Groups
+from rollcage.controllers.episode.groups import GroupSlots
 from rollcage.controllers.runtime.cluster import Cluster
-from rollcage.kube import kinds
 from rollcage.results import task_lists
 from rollcage.rules.batch import state_machine as rules
+from rollcage.rules.batch.episodes import episode_manifest
 from rollcage.sdk.training.steps import Backlog
-from tests.unit.builders import START, at
+from rollcage.views.resources import Episode
+from tests.unit.builders import START, at, episode
 from tests.unit.rules.test_batch import BATCH, batch_spec
 
 TRAINABLE = {"outcome": "Completed", "trainable": True}
@@ -24,29 +25,29 @@ class Group:
     def __init__(self, **status):
         self.spec = batch_spec(rolloutsPerTask=2, spareRolloutsPerTask=1)
         self.cluster, self.versions = Cluster(None, None), itertools.count(1)
-        self.groups = Groups(self.cluster, lambda _: None)
-        batch = BATCH | {"spec": self.spec.to_json(), "status": status}
-        self.cluster[kinds.BATCH].put(self.versioned(batch))
+        self.groups = GroupSlots(self.cluster, lambda _: None)
+        batch = BATCH.json | {"spec": self.spec.to_json(), "status": status}
+        self.cluster.batches.put(self.versioned(batch))
 
     def versioned(self, obj):
         own = {"resourceVersion": str(next(self.versions)), "uid": obj["metadata"]["name"]}
         return obj | {"metadata": own | obj["metadata"]}
 
     def put(self, index, **status):
-        episode = self.versioned(rules.episode_manifest(BATCH, self.spec, index))
-        self.cluster[kinds.EPISODE].put(episode := episode | {"status": status})
-        return episode
+        found = self.versioned(episode_manifest(BATCH, self.spec, index))
+        self.cluster.episodes.put(found := found | {"status": status})
+        return Episode(found)
 
 
-def test_a_seat_is_kept_until_its_write_is_known_to_have_failed():
+def test_a_slot_is_kept_until_its_write_is_known_to_have_failed():
     group = Group()
     first, second, third = map(group.put, range(3))
-    assert [group.groups.take_seat(each) for each in (first, second, third)] == [True, True, False]
+    assert [group.groups.reserve(each) for each in (first, second, third)] == [True, True, False]
     group.put(0, **TRAINABLE)
-    assert not group.groups.take_seat(third)
+    assert not group.groups.reserve(third)
     assert group.groups.why_cut(third) is None
     group.put(1)
-    assert [group.groups.take_seat(each) for each in (third, second)] == [True, False]
+    assert [group.groups.reserve(each) for each in (third, second)] == [True, False]
     group.put(2, **TRAINABLE)
     assert "has 2 trainable" in group.groups.why_cut(second)
 
@@ -54,14 +55,14 @@ def test_a_seat_is_kept_until_its_write_is_known_to_have_failed():
 def test_a_deleted_episode_keeps_its_place_in_its_group():
     group = Group(deleted={"indexes": "0", "trainableIndexes": "0"})
     group.put(1, **TRAINABLE)
-    assert not group.groups.take_seat(group.put(2))
+    assert not group.groups.reserve(group.put(2))
     group = Group(deleted={"indexes": "0"})
     group.put(1, **LOST)
     assert "no longer" in group.groups.why_cut(group.put(2))
 
 
 def decide(spec, statuses, status=None, seconds=0):
-    episodes = {index: {"metadata": {}, "status": s} for index, s in enumerate(statuses)}
+    episodes = {index: episode(index, **s) for index, s in enumerate(statuses)}
     return rules.decide(spec, status or BatchStatus(), episodes, at(seconds), "")
 
 

@@ -12,10 +12,14 @@ from rollcage.rules.endings import CannotStart
 from rollcage.rules.pods import containment
 from rollcage.rules.pools import jobs, verifier_pod
 from rollcage.rules.pools import verifier_pool as rules
+from rollcage.views.objects import Object
 from rollcage.views.pods import Pod
-from tests.unit.builders import pod, settings
+from rollcage.views.resources import Episode
+from tests.unit.builders import at, pod, settings
 
-POOL = {"apiVersion": "v", "kind": "k", "metadata": {"name": "p", "namespace": "n", "uid": "u"}}
+POOL = Object(
+    {"apiVersion": "v", "kind": "k", "metadata": {"name": "p", "namespace": "n", "uid": "u"}}
+)
 
 
 def spec(**fields):
@@ -85,11 +89,9 @@ def test_an_image_of_ones_own_runs_in_a_sandbox_unless_it_is_trusted():
 
 def test_a_large_batch_does_not_keep_a_small_one_waiting():
     def job(batch, number):
-        metadata = {"name": f"{batch}{number}", "creationTimestamp": batch}
-        return {
-            "metadata": metadata | {"labels": {"rollcage.dev/turn": batch}},
-            "status": {"restarts": 0},
-        }
+        metadata = {"name": f"{batch}{number}", "creationTimestamp": at(ord(batch)).isoformat()}
+        metadata["labels"] = {"rollcage.dev/turn": batch}
+        return Episode({"metadata": metadata, "spec": {}, "status": {}})
 
     waiting, served, order = (
         [job("a", n) for n in range(4)] + [job("b", n) for n in range(2)],
@@ -98,7 +100,7 @@ def test_a_large_batch_does_not_keep_a_small_one_waiting():
     )
     while waiting:
         waiting.remove(chosen := jobs.next_to_run(waiting, [], served))
-        order.append(chosen["metadata"]["name"])
+        order.append(chosen.name)
         served[jobs.turn_of(chosen)] = len(order)
     assert order == ["a0", "b0", "a1", "b1", "a2", "a3"]
 
@@ -109,7 +111,7 @@ def test_gpus_are_joined_to_the_episodes_that_have_them(tmp_path):
 
     sandbox, registry = pod(uid="live"), CollectorRegistry()
     sandbox["metadata"] |= {"namespace": "n", "labels": {"rollcage.dev/episode": "e"}}
-    registry.register(Assignments(tmp_path / "record", lambda: [sandbox]))
+    registry.register(Assignments(tmp_path / "record", lambda: [Pod(sandbox)]))
     assert registry.get_sample_value("rollcage_gpu_assignments_up") == 0
     entries = [
         entry("gone", "GPU-1"),

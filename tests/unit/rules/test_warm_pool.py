@@ -6,19 +6,26 @@ from rollcage.api.resources.episode import EpisodePhase, EpisodeStatus
 from rollcage.api.resources.warm_pool import WarmPoolSpec
 from rollcage.api.verdicts import Outcome
 from rollcage.rules.endings import Ending
+from rollcage.rules.episode import pods
 from rollcage.rules.episode import state_machine as rules
 from rollcage.rules.episode.commands import StageResult
-from rollcage.rules.episode.state_machine import Limits, Seen
+from rollcage.rules.episode.state_machine import Observed
 from rollcage.rules.pods import images, starting
 from rollcage.rules.pools import warm_pool
 from rollcage.views.pods import Pod
-from tests.unit.builders import at, died, episode_spec, pod
+from tests.unit.builders import at, batch, died, episode, episode_spec, pod, settings
 
 DRIVEN = episode_spec(command=None, budgetSeconds=600, failureReward=-1)
 
 
 def decide(status, seconds, found, **seen):
-    return rules.decide("e", DRIVEN, status, Seen(at(seconds), Pod(found), **seen), Limits(90, 60))
+    return rules.decide(
+        "e", DRIVEN, status, Observed(at(seconds), Pod(found), **seen), settings().sandbox
+    )
+
+
+def may_release(status, found):
+    return pods.may_release(episode(**status.to_json()), found)
 
 
 @pytest.fixture
@@ -32,8 +39,8 @@ def test_a_held_pod_is_replaced_before_it_is_too_old_for_a_whole_budget(ready):
     status = decide(ready, 1000 + plan.revisit_in, pod(), held=True).status
     assert (status.replacements, status.restarts, status.preemptions) == (1, 0, 0)
     assert [attempt.pod for attempt in status.attempts] == ["e-a0-r1"]
-    assert rules.may_release(status, Pod(pod()))
-    assert not rules.may_release(ready, Pod(pod(uid="next", number=1)))
+    assert may_release(status, Pod(pod()))
+    assert not may_release(ready, Pod(pod(uid="next", number=1)))
 
 
 def test_once_released_a_ready_sandbox_is_the_policys(ready):
@@ -49,9 +56,9 @@ def spare(uid, shape="new", **fields):
     return Pod(found)
 
 
-def plan(pods, give_up=None, seconds=0, **spec):
+def plan(warm, give_up=None, seconds=0, **spec):
     wanted = WarmPoolSpec.model_validate({"template": {"image": "i"}, **spec})
-    found = warm_pool.decide(wanted, pods, warm_pool.Need("new", 1000), give_up, at(seconds))
+    found = warm_pool.decide(wanted, warm, warm_pool.Need("new", 1000), give_up, at(seconds))
     return [each.uid for each in found.delete], found.create
 
 
@@ -92,16 +99,21 @@ def test_spares_give_way_only_where_that_makes_room():
 
 
 def test_only_the_next_images_are_pulled():
-    spec = {"rolloutsPerTask": 2, "prePull": ["z", "a"]}
-    assert images.upcoming(spec, {"created": 0}, "aabcd") == ["z"]
-    assert images.upcoming(spec | {"parallelism": 4}, {"created": 0}, "aabcd") == ["b", "c", "z"]
-    assert images.upcoming(spec | {"parallelism": 2}, {"created": 7}, "aabcd") == ["d", "z"]
+    def upcoming(created, **spec):
+        spec |= {"rolloutsPerTask": 2, "prePull": ["z", "a"]}
+        return images.upcoming(batch(spec, created=created), "aabcd")
+
+    assert upcoming(0) == ["z"]
+    assert upcoming(0, parallelism=4) == ["b", "c", "z"]
+    assert upcoming(7, parallelism=2) == ["d", "z"]
     assert images.full_name("library/python") == images.full_name("python:latest")
 
 
 def test_a_pod_lost_before_its_submission_was_stored_is_still_counted(ready):
     scoring = ready.replace(phase=EpisodePhase.SCORING)
-    stored = decide(scoring, 9, pod(deleting=True), input_secured=True, input_stored=True).status
-    assert rules.may_release(stored, Pod(pod()))
+    stored = decide(
+        scoring, 9, pod(deleting=True), submission_read=True, submission_stored=True
+    ).status
+    assert may_release(stored, Pod(pod()))
     status = decide(stored, 9, pod(), result=StageResult(Ending(Outcome.COMPLETED, score=3))).status
     assert (status.reward, status.preemptions, status.restarts) == (3, 1, 0)

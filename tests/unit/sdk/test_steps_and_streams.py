@@ -6,12 +6,14 @@ from types import SimpleNamespace
 import pytest
 
 from rollcage import AsyncClient, Client, RollcageError
+from rollcage.api import names
 from rollcage.sdk import blocking
 from rollcage.sdk._internal import specs
 from rollcage.sdk.outcomes import Result
 from rollcage.sdk.training import step
 from rollcage.sdk.training.steps import Backlog, steps
 from rollcage.sdk.training.stream import AsyncStream
+from rollcage.views.resources import Episode
 
 
 class Connection:
@@ -23,8 +25,12 @@ class Connection:
         self.episodes = SimpleNamespace(where=lambda *_: map(self._episode, range(len(verdicts))))
 
     def _episode(self, index):
-        metadata = {"uid": str(index), "index": index}
-        return {"metadata": metadata, "status": {"phase": "Finished", **self._verdicts[index]}}
+        metadata = {"uid": str(index), "labels": {names.INDEX_LABEL: str(index)}}
+        return {
+            "metadata": metadata,
+            "spec": {},
+            "status": {"phase": "Finished", **self._verdicts[index]},
+        }
 
     def subscribe(self, *_):
         return lambda: None
@@ -45,11 +51,10 @@ class Connection:
 @pytest.fixture(autouse=True)
 def _verdicts_as_they_are(monkeypatch):
     async def roll_out(_, episode, __):
-        index = episode["metadata"]["index"]
+        index = Episode(episode).index
         return Result.of({"episode": "e", "task": "t", "rollout": index, **episode["status"]})
 
     monkeypatch.setattr(step, "roll_out", roll_out)
-    monkeypatch.setattr(step.rules, "episode_index", lambda episode: episode["metadata"]["index"])
 
 
 OWN_LIMIT = {"spend_limit": {"cost": 1}}

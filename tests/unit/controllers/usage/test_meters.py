@@ -8,15 +8,14 @@ from aiohttp import test_utils, web
 from prometheus_client import CollectorRegistry, generate_latest
 
 from rollcage.api import names
-from rollcage.api.gpus import Gpu
+from rollcage.api.gpus import Gpu, ReplicaReport
 from rollcage.api.resources.episode import Attempt, EpisodeStatus
 from rollcage.api.resources.run import RolloutRun, RunStatus
 from rollcage.api.resources.verifier_pool import PoolStatus
-from rollcage.api.usage import Amounts, Usage
+from rollcage.api.usage import Amounts, SpendLimit, Usage
 from rollcage.api.verdicts import Outcome
-from rollcage.controllers.pools.demand import Report
 from rollcage.controllers.runtime.cluster import Cluster
-from rollcage.controllers.usage import gpu_readings, meter, pool_meter
+from rollcage.controllers.usage import episode_meter, gpu_readings, pool_meter
 from rollcage.errors import RollcageError
 from rollcage.gpus.assignments import Assignments
 from rollcage.gpus.metrics import GpuCollector
@@ -25,10 +24,9 @@ from rollcage.kube import kinds
 from rollcage.results.rows import row
 from rollcage.rules.pods.pod_template import merge
 from rollcage.rules.usage import metering, pool_metering, spend_limits
-from rollcage.rules.usage.lifetimes import Footprint, footprint
 from rollcage.rules.usage.tariff import tariff
-from rollcage.views.fields import owner_reference
-from rollcage.views.pods import Pod
+from rollcage.views.pods import Footprint, Pod, footprint
+from rollcage.views.resources import Batch, Run
 from tests.unit import builders
 from tests.unit.builders import at
 
@@ -103,24 +101,25 @@ class World:
         self.put(kinds.NODE, "n", {"metadata": {"namespace": "", "labels": {PRODUCT: "H100"}}})
 
     def restart(self):
-        self.meter = meter.Meter(self.cluster)
+        self.gpus = gpu_readings.GpuReadings(self.cluster, None)
+        self.meter = episode_meter.EpisodeMeter(self.cluster, self.gpus)
         self.pools = pool_meter.PoolMeter(self.cluster, self.meter)
 
     def put(self, kind, name, obj, owner=None):
         self.version += 1
         metadata = {"name": name, "uid": name, "resourceVersion": self.version}
-        metadata["ownerReferences"] = [owner_reference(owner)] if owner else []
+        metadata["ownerReferences"] = [owner.owner_reference()] if owner else []
         base = {"apiVersion": kind.api_version, "kind": kind.name, "spec": {}, "status": {}}
         base["metadata"] = {"namespace": "ns", "creationTimestamp": iso(0)}
         whole = merge(base, obj)
         self.cluster.remember(whole | {"metadata": whole["metadata"] | metadata})
-        return self.cluster[kind].get((whole["metadata"]["namespace"], name))
+        return self.cluster.caches[kind].get((whole["metadata"]["namespace"], name))
 
     def pod(self, owner, labels, **fields):
         pod = builders.pod(**fields)
         pod["spec"]["containers"][0]["resources"]["requests"] = REQUESTS
         pod["metadata"]["labels"] |= labels
-        return Pod(self.put(kinds.POD, f"{owner['metadata']['name']}-pod", pod, owner))
+        return self.put(kinds.POD, f"{owner.name}-pod", pod, owner)
 
     def episode(self, name, status, owner=None, **spec):
         spec = {"rollout": 0, "seed": 0, **spec}
@@ -167,21 +166,21 @@ def finished(outcome, trainable, old=RUNNING):
 def test_a_verdict_says_what_the_running_time_was_for(world, outcome, trainable, part):
     episode = world.episode("e", RUNNING)
     pod, world.seconds = world.pod(episode, {names.EPISODE_LABEL: "e"}), 100
-    new = world.meter.settle(episode, RUNNING, finished(outcome, trainable), pod)
+    new = world.meter.with_usage(episode, RUNNING, finished(outcome, trainable), pod)
     assert seconds_of(new.usage) == {"starting": 5, "idle": 10, part: 85}
     total = new.usage.total
     assert (total.cpu_seconds, total.memory_gib_seconds, total.disk_gib_seconds) == (200, 400, 800)
     assert (total.gpu_seconds, total.cost) == (100, pytest.approx(1.1 * 1.25))
     assert (new.usage.currency, new.usage.energy) == ("EUR", "Estimated")
-    assert row(world.episode("e", new))["usage"] == new.usage.to_json()
-    assert EpisodeStatus.from_stored(world.episode("e", new)["status"]).usage == new.usage
+    assert row(world.episode("e", new).json)["usage"] == new.usage.to_json()
+    assert world.episode("e", new).read_status().usage == new.usage
 
 
 def test_a_pod_lost_after_its_submission_was_read_was_useful(world):
     episode = world.episode("e", RUNNING)
     pod, world.seconds = world.pod(episode, {names.EPISODE_LABEL: "e"}), 20
     lost = EpisodeStatus(attempts=[Attempt(pod="p", started_at=at(5), outcome="Disrupted")])
-    new = world.meter.settle(episode, RUNNING, finished("Completed", True, lost), pod)
+    new = world.meter.with_usage(episode, RUNNING, finished("Completed", True, lost), pod)
     assert seconds_of(new.usage) == {"starting": 5, "useful": 15}
 
 
@@ -195,7 +194,7 @@ def test_a_running_pod_that_a_restarted_kubelet_refuses_keeps_its_time(world, ha
     report = stopped if has_been_stopped else {"containerStatuses": []}
     episode, world.seconds = world.episode("e", RUNNING), 50 if has_been_stopped else 45
     pod = world.pod(episode, {names.EPISODE_LABEL: "e"}, phase="Failed", **report)
-    new = world.meter.settle(episode, RUNNING, finished("Disrupted", False), pod)
+    new = world.meter.with_usage(episode, RUNNING, finished("Disrupted", False), pod)
     assert seconds_of(new.usage) == {"starting": 5, "idle": 10, "preempted": 30}
 
 
@@ -204,36 +203,36 @@ def test_what_a_checkpoint_saved_is_not_lost(world):
     pod, world.seconds = world.pod(episode, {names.EPISODE_LABEL: "e"}), 45
     first = RUNNING.attempts[0].replace(outcome=Outcome.DISRUPTED, ended_at=at(45), lost_seconds=30)
     second = Attempt(pod="next")
-    again = world.meter.settle(
+    again = world.meter.with_usage(
         episode, RUNNING, EpisodeStatus(restarts=1, attempts=[first, second]), pod
     )
     assert seconds_of(again.usage)["preempted"] == 30
     resumed = again.replace(attempts=[first.replace(lost_seconds=4), second])
-    new = world.meter.settle(episode, again, finished("Completed", True, resumed), None)
+    new = world.meter.with_usage(episode, again, finished("Completed", True, resumed), None)
     assert seconds_of(new.usage) == {"starting": 5, "idle": 10, "preempted": 4, "useful": 26}
 
 
 def test_a_pod_that_ended_unseen_is_counted_to_its_own_end():
-    attempt = {"startedAt": iso(10), "outcome": "Disrupted"}
+    attempt = Attempt(pod="p", started_at=at(10), outcome="Disrupted")
     dead = builders.pod(state={"terminated": {"finishedAt": iso(40)}}, phase="Failed")
     evicted = builders.pod()
     evicted["metadata"] |= {"deletionTimestamp": iso(40), "deletionGracePeriodSeconds": 2}
     for pod in map(Pod, (dead, evicted)):
         parts = dict(metering.parts_of(pod, attempt, at(900)))
         assert parts == {"starting": 10, "idle": 0, "preempted": 30}
-    assert not any(dict(metering.parts_of(Pod(builders.pod(startTime=None)), {}, at(9))).values())
+    assert not any(dict(metering.parts_of(Pod(builders.pod(startTime=None)), None, at(9))).values())
 
 
 def test_a_pod_let_go_early_and_its_grader_are_counted_once(world):
     episode = world.episode("e", RUNNING)
     pod, world.seconds = world.pod(episode, {names.EPISODE_LABEL: "e"}), 20
     stored = RUNNING.replace(attempts=[RUNNING.attempts[0].replace(submission_stored=True)])
-    stored = world.meter.settle(episode, RUNNING, stored, pod)
+    stored = world.meter.with_usage(episode, RUNNING, stored, pod)
     episode = world.episode("e", stored)
     grader = world.episode("e-e-grader-0", EpisodeStatus(), episode)
     world.pod(grader, {names.EPISODE_LABEL: "e-e-grader-0"}, startTime=iso(22))
     world.seconds = 30
-    new = world.meter.settle(episode, stored, finished("Cancelled", False, stored), None)
+    new = world.meter.with_usage(episode, stored, finished("Cancelled", False, stored), None)
     assert seconds_of(new.usage) == {"starting": 5 + 8, "idle": 10, "cancelled": 5}
 
 
@@ -242,8 +241,8 @@ def test_a_spare_is_its_pools_until_it_is_claimed():
     spare["metadata"]["labels"][names.CLAIMED_LABEL] = "pool"
     spare["metadata"]["annotations"] = {names.HANDED_OVER_ANNOTATION: iso(50)}
     pod = Pod(spare)
-    assert dict(pool_metering.spare_parts(pod, at(1), at(70))) == {"starting": 2, "idle": 47}
-    assert sum(dict(metering.parts_of(pod, {}, at(70))).values()) == 20
+    assert dict(pool_metering.warm_parts(pod, at(1), at(70))) == {"starting": 2, "idle": 47}
+    assert sum(dict(metering.parts_of(pod, None, at(70))).values()) == 20
     assert [pool_metering.is_wait_counted(pod, at(s)) for s in (49, 50)] == [False, True]
 
 
@@ -254,12 +253,11 @@ async def test_a_pool_is_shared_by_its_batches_and_measures_its_gpu(world):
     batches = [world.put(kinds.BATCH, name, {}) for name in "ab"]
 
     async def turn(seconds):
-        world.seconds, pool = seconds, world.cluster[kinds.POOL].get(key)
+        world.seconds, pool = seconds, world.cluster.pools.get(key)
         gpu = Gpu(uuid="0", name="H100", energy_joules=seconds * 90, utilization_percent=40)
-        world.pools.read(key, [Report(gpus=[gpu])])
-        old = PoolStatus.from_stored(pool["status"])
-        await world.pools.store(pool, old, old)
-        return PoolStatus.from_stored(world.cluster[kinds.POOL].get(key)["status"])
+        world.pools.read(key, [ReplicaReport(gpus=[gpu])])
+        await world.pools.store(pool, pool.status)
+        return world.cluster.pools.get(key).status
 
     assert (await turn(100)).usage is None  # idle, so not written
     for number, batch in enumerate([batches[0], *[batches[1]] * 3]):
@@ -292,13 +290,14 @@ async def test_a_sandboxs_gpu_is_measured_by_its_nodes_monitor(world, tmp_path):
 
     registry, app = CollectorRegistry(), web.Application()
     registry.register(GpuCollector(reading))
-    registry.register(Assignments(checkpoint, lambda: [pod.json]))
+    registry.register(Assignments(checkpoint, lambda: [pod]))
     app.router.add_get("/metrics", scrape)
     async with test_utils.TestServer(app) as server, aiohttp.ClientSession() as http:
+        world.gpus._http = http
         for world.seconds in (0, 50, 95):
-            await world.meter.gpus.read(http, server.make_url("/metrics"))
+            await world.gpus.read(server.make_url("/metrics"))
     for world.seconds, source, joules in [(100, "Measured", 6000), (195, "Mixed", 5700 + 40_000)]:
-        usage = world.meter.settle(episode, RUNNING, finished("Completed", True), pod).usage
+        usage = world.meter.with_usage(episode, RUNNING, finished("Completed", True), pod).usage
         assert (usage.energy, usage.gpu_utilization_percent, usage.gpu_types) == (source, 3, ["A"])
         assert usage.total.energy_wh == pytest.approx((joules + 8.6 * world.seconds) / 3600)
 
@@ -313,14 +312,16 @@ def test_the_chart_tells_the_operator_of_monitors_and_refuses_a_bad_card():
 
 def test_a_ledger_counts_each_batch_once_however_often_it_is_entered():
     def batch(name, stage):
-        return {"metadata": {"name": name, "uid": name}, "spec": {"stage": stage}}
+        return Batch(
+            {"metadata": {"name": name, "uid": name}, "spec": {"stage": stage}, "status": {}}
+        )
 
     status = RunStatus()
     for name, stage, used in [("a", "x", 1), ("b", None, 2), ("a", "x", 5), ("a", "x", 3)] * 2:
         usage = Usage(total=Amounts(pod_seconds=used, cost=used))
         status = spend_limits.enter(status, batch(name, stage), usage)
     assert (status.batches, status.spent.cost, status.stages["x"].cost) == (2, 7, 5)
-    status = spend_limits.without_closed(status, lambda counted: counted.name == "a").to_json()
+    status = spend_limits.without_closed(status, lambda counted: counted.name == "a")
     live = {"a": Amounts(cost=6), "new": Amounts(cost=10)}
     assert [spend_limits.spent_now(status, stage, live)["cost"] for stage in (None, "x")] == [
         18,
@@ -329,7 +330,7 @@ def test_a_ledger_counts_each_batch_once_however_often_it_is_entered():
 
 
 def test_a_cost_that_cannot_be_known_is_not_spent():
-    limit, spent = {"cost": 5, "gpuHours": 1}, {"cost": 4.9, "gpuSeconds": 3599}
+    limit, spent = SpendLimit(cost=5, gpu_hours=1), {"cost": 4.9, "gpuSeconds": 3599}
     assert spend_limits.reached(limit, spent, "EUR", False) is None
     assert "1 GPU hours" in spend_limits.reached(limit, spent | {"gpuSeconds": 3600}, "EUR", False)
     assert "5 EUR" in spend_limits.reached(limit, spent | {"cost": 5}, "EUR", False)
@@ -341,7 +342,7 @@ def test_a_cost_that_cannot_be_known_is_not_spent():
 def test_any_run_has_a_ledger_with_a_valid_name(run):
     for ledger in spend_limits.new_ledgers("ns", run):
         RolloutRun.model_validate(ledger)
-        assert spend_limits.run_of(ledger) == run
+        assert Run(ledger).run_key == ("ns", run)
 
 
 @pytest.mark.parametrize(("holds", "expected"), [((False, True), [1]), ((True, True), [0.5, 0.5])])
@@ -350,8 +351,8 @@ async def test_a_held_batch_pays_for_a_pool_only_while_no_other_uses_it(world, h
     for name, hold in zip("ab", holds, strict=True):
         batch = world.put(kinds.BATCH, name, {"spec": {"hold": hold}})
         world.episode(f"{name}-0", RUNNING, batch, reward={"verifier": {"pool": "p"}})
-    await world.pools.store(pool, PoolStatus(), PoolStatus())
-    shares = world.cluster[kinds.POOL].get(("ns", "p"))["status"]["shares"]
+    await world.pools.store(pool, PoolStatus())
+    shares = world.cluster.pools.get(("ns", "p")).json["status"]["shares"]
     assert {s["batchUid"]: s["fraction"] for s in shares} == dict(zip("ab", expected, strict=False))
 
 
@@ -361,7 +362,9 @@ def test_a_large_batch_is_checked_seldom_until_it_nears_its_limit(reached_at, po
     pace, seconds, checks = spend_limits.Pace(), 0, 0
     while seconds < reached_at:
         spent = {"cost": 1, "gpuSeconds": 7200 * (seconds / reached_at) ** power}
-        pace.note(spend_limits.share_used({"cost": 1e9, "gpuHours": 2}, spent), seconds, 80_000)
+        pace.note(
+            spend_limits.share_used(SpendLimit(cost=1e9, gpu_hours=2), spent), seconds, 80_000
+        )
         seconds, checks = seconds + pace.interval(80_000), checks + 1
     assert seconds - reached_at <= 2
     assert checks <= reached_at / 20 + 15
