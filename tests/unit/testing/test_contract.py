@@ -1,0 +1,19 @@
+"""The contract, against the test double."""
+
+import pytest
+
+from rollcage.testing import FakeCluster
+from tests.contract.suite import *  # noqa: F403
+
+
+class Fake(FakeCluster):
+    async def run_until_preempted(self, box):
+        (record,) = self.sandboxes(task=box.task, attempt=box.attempt)
+        self.preempt(task=box.task, attempt=box.attempt, at=len(record.commands) + 1)
+        await box.exec("sleep 600")
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with Fake() as cluster:
+        yield cluster
