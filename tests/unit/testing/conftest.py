@@ -1,0 +1,9 @@
+import pytest
+
+from rollcage.testing import FakeCluster
+
+
+@pytest.fixture
+def cluster():
+    with FakeCluster() as cluster:
+        yield cluster
