@@ -199,13 +199,16 @@ async def test_steps_and_streams_give_whole_groups(cluster, client):
 
     cluster.set_reward(echo_grade)
     spec = {"rollouts_per_task": 2, "reward": ECHO_GRADER, **SANDBOX}
-    groups = [
-        group
-        async for step in client.steps([[{"id": "a"}], [{"id": "b"}]], **spec)
-        async for group in step.run(policy)
-    ]
-    async with client.stream([{"id": "c"}], policy, in_flight=2, **spec) as stream:
-        groups += [group async for group in stream]
+
+    async def in_steps():
+        steps = client.steps([[{"id": "a"}], [{"id": "b"}]], **spec)
+        return [group async for step in steps async for group in step.run(policy)]
+
+    async def streamed():
+        async with client.stream([{"id": "c"}], policy, in_flight=2, **spec) as stream:
+            return [group async for group in stream]
+
+    groups = [group for part in await asyncio.gather(in_steps(), streamed()) for group in part]
     assert [(group.task, group.step) for group in groups] == [("a", 0), ("b", 1), ("c", 0)]
     for group in groups:
         assert (group.rewards, group.whole) == ([0, 0.5], True)

@@ -38,7 +38,7 @@ def test_the_users_own_variables_are_ignored_and_then_restored(monkeypatch, tmp_
 
 
 def test_the_command_line_reads_a_run_that_its_spend_limit_stopped():
-    card = {"currency": "USD", "cpuHour": 1e9}
+    card = {"version": 1, "currency": "USD", "offers": [{"name": "cpu", "cpuHour": 1}]}
     with FakeCluster(values={"costs": {"rateCard": card}}) as cluster:
         spec = {"image": "any", "parallelism": 1, "spend_limit": {"cost": 0}}
         step = cluster.client().batch([{"id": "a"}], name="costly", **spec)

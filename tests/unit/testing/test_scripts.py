@@ -168,7 +168,8 @@ def test_a_job_on_a_pool_has_only_the_files_that_were_carried(cluster):
 def test_a_spec_can_use_objects_that_the_test_created(cluster):
     kind = {"apiVersion": "v1", "kind": "ConfigMap"}
     cluster.create({**kind, "metadata": {"name": "repo"}, "data": {"a.py": "x"}})
-    source, placed = {"config_map": "repo", "path": "/src"}, {"spec": {"nodeSelector": {"a": "b"}}}
+    source = {"config_map": "repo", "key": "a.py", "path": "/src/a.py"}
+    placed = {"spec": {"nodeSelector": {"any": "node"}}}
     with cluster.client().sandbox(image="any", files_from=[source], pod_template=placed) as box:
         assert box.read_file("/src/a.py") == b"x"
 
@@ -176,7 +177,7 @@ def test_a_spec_can_use_objects_that_the_test_created(cluster):
 def test_an_unscripted_command_stops_the_trainer_and_fails_the_test():
     with pytest.raises(ScriptError, match="no reply is scripted for 'ls'"), FakeCluster() as fake:
         client = fake.client()
-        with pytest.raises(rollcage.SandboxLost, match="Cancelled.*'ls'") as lost:
+        with pytest.raises(rollcage.SandboxLost, match=r"Cancelled.*'ls'") as lost:
             client.sandbox(image="any").exec("ls")
         with pytest.raises(rollcage.InvalidSpec, match="'ls'") as refused:
             client.batch([{"id": "a"}], image="any")
