@@ -3,22 +3,20 @@
 import asyncio
 import contextlib
 import json
-import math
 import os
 import re
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self, Unpack
-from unittest import mock
 
 from rollcage.agent_client.access import GATEWAY_VARIABLE
 from rollcage.api.base import Json
 from rollcage.errors import RollcageError
-from rollcage.rules.episode import commands, state_machine
 from rollcage.sdk._internal.connection import ROUTE_VARIABLE
 from rollcage.sdk.blocking import Client
 from rollcage.sdk.client import AsyncClient
+from rollcage.testing.overrides import operator_overrides
 from rollcage.testing.records import FakeSandbox
 from rollcage.testing.script import (
     Fault,
@@ -56,10 +54,7 @@ class FakeCluster:
         if self._server:
             raise RollcageError("A FakeCluster can be entered only once.")
         with contextlib.ExitStack() as stack:
-            # Two rules are about real time: the pause before a restart, and the check that a
-            # sandbox's budget has really passed. Neither would let a test skip ahead.
-            stack.enter_context(mock.patch.object(state_machine, "_MAX_BACKOFF_SECONDS", 0))
-            stack.enter_context(mock.patch.object(commands, "_CLOCK_SLACK_SECONDS", math.inf))
+            stack.enter_context(operator_overrides())
             self._server = stack.enter_context(serve(self._settings, self._script))
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="rollcage-fake-"))
             self._kubeconfig = Path(folder, "kubeconfig")

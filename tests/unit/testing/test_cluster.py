@@ -67,6 +67,18 @@ def test_nothing_is_left_even_with_work_under_way(caplog, capfd):
     assert (caplog.text, *capfd.readouterr()) == ("", "", "")
 
 
+def test_two_clusters_can_grade_at_once(caplog):
+    reward = {"command": "grade", "fresh": {"carry": ["."]}}
+    spec = {"image": "any", "rollouts_per_task": 6, "reward": reward}
+    with FakeCluster() as first, FakeCluster() as second:
+        for cluster, score in ((first, 0.25), (second, 0.5)):
+            cluster.set_reward(score)
+            step = cluster.client().batch([{"id": "a"}], **spec)
+            (group,) = step.run(lambda box: box.write_file("answer", ""))
+            assert group.rewards == [score] * 6
+    assert caplog.text == ""
+
+
 def test_a_missing_extra_is_named(monkeypatch):
     class Without:
         def find_spec(self, name, *_):
