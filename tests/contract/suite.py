@@ -106,6 +106,8 @@ async def test_files_are_shared_by_the_spec_the_trainer_and_commands(cluster, bo
         await box.read_file("/tmp/absent")
     with pytest.raises(rollcage.IsADirectory):
         await box.read_file("/tmp/a")
+    with pytest.raises(rollcage.NotADirectory):
+        await box.write_file("/tmp/given/below", "")
     with pytest.raises(rollcage.LimitExceeded):
         await box.read_file("/tmp/given", limit=2)
 

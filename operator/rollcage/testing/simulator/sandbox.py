@@ -8,6 +8,7 @@ import posixpath
 import shlex
 import tarfile
 from collections.abc import Awaitable, Callable, Sequence
+from pathlib import PurePosixPath
 
 from rollcage.agent_client.link import Refused
 from rollcage.api.agent import CommandReport, CommandSpec
@@ -117,6 +118,8 @@ class Sandbox:
     def write(self, path: str, content: bytes, mode: int | None = None) -> None:
         if self.below(path):
             raise Refused("IsADirectory", f"{path} is a folder")
+        if any(str(folder) in self.files for folder in PurePosixPath(absolute(path)).parents):
+            raise Refused("NotADirectory", f"{path} is below a file")
         _, had = self.files.get(absolute(path), (b"", DEFAULT_MODE))
         self.files[absolute(path)] = content, had if mode is None else mode
 
