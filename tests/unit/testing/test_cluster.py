@@ -58,8 +58,13 @@ def test_nothing_is_left_even_with_work_under_way(caplog, capfd):
         box = client.sandbox(image="any", detached=True)
         client.batch([{"id": "a"}], image="any", rollouts_per_task=4, detached=True)
         box.write_file("kept", "x")
+        cluster.set_reward(1)
+        reward = {"command": "grade", "fresh": {"carry": ["kept"]}}
+        graded = client.sandbox(image="any", reward=reward, detached=True)
+        graded.write_file("kept", "x")
+        assert graded.finish().reward == 1
     assert cluster.sandboxes()[0].files == {"/workspace/kept": b"x"}
-    del cluster, client, box
+    del cluster, client, box, graded
     gc.collect()
     assert set(threading.enumerate()) <= threads
     assert not Path(env["KUBECONFIG"]).parent.exists()
