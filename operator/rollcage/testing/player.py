@@ -18,13 +18,13 @@ from rollcage.kube import kinds
 from rollcage.kube.cache import key_of
 from rollcage.kube.client import ApiError
 from rollcage.rules.episode.commands import variables
-from rollcage.rules.views import annotation, controller_of, label
 from rollcage.testing import graders
 from rollcage.testing.records import FakeCommand, FakeSandbox
 from rollcage.testing.script import Moment, Script, ScriptError
 from rollcage.testing.simulator.api_server import merged
 from rollcage.testing.simulator.sandbox import Process, Sandbox
 from rollcage.testing.simulator.world import World
+from rollcage.views.fields import annotation, controller_of, label
 
 OPERATOR = "operator"
 _KILLED = 137

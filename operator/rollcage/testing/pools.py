@@ -13,11 +13,10 @@ from rollcage.api.base import Json
 from rollcage.api.sandbox.reward import InputFormat, VerifierReward
 from rollcage.kube import kinds
 from rollcage.kube.cache import Key, key_of
-from rollcage.rules.pools.verifier_pool import named_by
-from rollcage.rules.views import holds
 from rollcage.testing.player import OPERATOR, Player, Playing
 from rollcage.testing.script import ScriptError, as_number
 from rollcage.verifier.client import MAX_INPUT_BYTES, request_for
+from rollcage.views.fields import holds
 
 # A pool is sent a text, and nothing that says whose it is. So an episode's score is worked out when
 # the operator reads its input file, and reaches the pool in the place of that file.
@@ -46,9 +45,10 @@ class Pools:
                 self._refuse(name)
 
     def _create_for(self, obj: Json) -> None:
-        if obj["kind"] == kinds.EPISODE.name and (name := named_by(obj)):
-            spec = _MODEL if "verifier" in obj["spec"]["reward"] else _EXCLUSIVE
-            self._create((key_of(obj)[0], name), spec)
+        reward = obj["spec"].get("reward", {}) if obj["kind"] == kinds.EPISODE.name else {}
+        for field, spec in (("verifier", _MODEL), ("fresh", _EXCLUSIVE)):
+            if name := reward.get(field, {}).get("pool"):
+                self._create((key_of(obj)[0], name), spec)
 
     def _create(self, key: Key, spec: Json) -> Json | None:
         if self._objects.get(kinds.POOL, key):
