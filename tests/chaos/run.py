@@ -244,9 +244,12 @@ class Run:
         return await patiently(lambda: self.kube.apply(batch), "a batch to be accepted")
 
     async def live_pods(self):
+        return list(map(Pod, await self._live_json()))
+
+    async def _live_json(self):
         selector = f"{names.ROLE_LABEL}={names.SANDBOX_ROLE}"
         pods = await self.lab.list(kinds.POD, labelSelector=selector)
-        return [Pod(pod) for pod in pods if not is_deleting(pod)]
+        return [pod for pod in pods if not is_deleting(pod)]
 
     async def reject(self):
         """These batches are scheduled by the harness, which first picks a node that cannot do."""
@@ -261,8 +264,8 @@ class Run:
 
     async def schedule(self):
         async def bind_waiting_pods():
-            for pod in await self.live_pods():
-                if not pod.node and pod.json["spec"]["schedulerName"] == _SCHEDULER:
+            for found in await self._live_json():
+                if not (pod := Pod(found)).node and found["spec"]["schedulerName"] == _SCHEDULER:
                     if first := pod.name.endswith("-a0"):
                         self.record.disruptions[pod.name] = REJECTION, "Evicted"
                     await faults.bind(self.kube, pod.json, "node2" if first else "node1")

@@ -50,6 +50,8 @@ CANCEL_ANNOTATION = f"{GROUP}/cancel"
 LEASE_ANNOTATION = f"{GROUP}/lease"
 # On an episode with no `reward` in its spec: ATTEMPT:NUMBER, from its trainer.
 REWARD_ANNOTATION = f"{GROUP}/reward"
+# On an episode: ATTEMPT:SECONDS for which its trainer could not reach the gateway.
+OUTAGE_ANNOTATION = f"{GROUP}/outage"
 # On an episode: its owner's folder in the results store, and what its batch says of the run.
 RESULTS_ANNOTATION = f"{GROUP}/results"
 RUN_ANNOTATION = f"{GROUP}/run"

@@ -26,6 +26,8 @@ class Reason(StrEnum):
     INVALID_REWARD = "InvalidReward"
     INVALID_SUBMISSION = "InvalidSubmission"
     TAMPERED = "Tampered"
+    # BudgetExceeded
+    GATEWAY_OUTAGE = "GatewayOutage"
     # Disrupted
     PREEMPTED = "Preempted"
     EVICTED = "Evicted"

@@ -9,6 +9,8 @@ from rollcage.api.verdicts import Outcome, Reason
 # An episode's status holds up to 21 attempts, and every watcher receives all of it.
 _MESSAGE_CHARACTERS = 1024
 _OUTPUT_CHARACTERS = 2048
+# As a share of the budget.
+_TOLERATED_OUTAGE = 0.02
 
 
 @dataclass(frozen=True)
@@ -54,9 +56,18 @@ def budget_exceeded(spec: SandboxSpec) -> Ending:
     return Ending(Outcome.BUDGET_EXCEEDED, None, message)
 
 
+def excused_overrun(budget_seconds: int, outage_seconds: float) -> Ending | None:
+    """An overrun is not the policy's doing if its trainer was cut off for much of the budget."""
+    if outage_seconds <= _TOLERATED_OUTAGE * budget_seconds:
+        return None
+    message = f"the gateway was out of reach for more than {_TOLERATED_OUTAGE:.0%} of the budget"
+    return Ending(Outcome.BUDGET_EXCEEDED, Reason.GATEWAY_OUTAGE, message)
+
+
 def trainable_and_reward(ending: Ending, spec: SandboxSpec) -> tuple[bool, float | None]:
     """Whether the episode is trainable, and its reward."""
-    over_budget = spec.on_budget_exceeded if ending.outcome is Outcome.BUDGET_EXCEEDED else None
+    is_overrun = ending.outcome is Outcome.BUDGET_EXCEEDED and not ending.reason
+    over_budget = spec.on_budget_exceeded if is_overrun else None
     if ending.outcome is Outcome.COMPLETED or over_budget is OnBudgetExceeded.SCORE:
         return True, ending.score
     if ending.outcome is Outcome.POLICY_FAILED or over_budget is OnBudgetExceeded.FAIL:

@@ -4,7 +4,9 @@ The properties here are cheap, and never fail. A whole spec is read only by the 
 it, which can report one that is invalid.
 """
 
+import contextlib
 import json
+import math
 from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -88,6 +90,14 @@ class Episode(Finishing):
         found = self._status.get("usage")
         usage: Json | None = json.loads(found) if isinstance(found, str) else found
         return usage
+
+    def from_trainer(self, annotation: str) -> float | None:
+        """The number in an ATTEMPT:NUMBER annotation, if that is about the current attempt."""
+        attempt, _, text = (self.annotation(annotation) or "").partition(":")
+        with contextlib.suppress(ValueError):
+            if attempt == str(self.restarts) and math.isfinite(number := float(text)):
+                return number
+        return None
 
     @property
     def phase(self) -> str:

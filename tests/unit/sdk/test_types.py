@@ -99,9 +99,9 @@ def test_a_stream_is_typed_without_the_keywords_that_it_refuses():
     assert batch_only | {"name", "hold", "detached"} == stream._NOT_FOR_A_STREAM
 
 
-@pytest.mark.parametrize(("name", "sdk_only"), [("Outcome", []), ("Reason", ["GatewayOutage"])])
-def test_a_literal_has_the_values_of_its_enum(name, sdk_only):
-    values = {each.value for each in getattr(verdicts, name)} | set(sdk_only)
+@pytest.mark.parametrize("name", ["Outcome", "Reason"])
+def test_a_literal_has_the_values_of_its_enum(name):
+    values = {each.value for each in getattr(verdicts, name)}
     message = f"mend `{name}` in operator/rollcage/sdk/outcomes.py"
     assert set(get_args(getattr(rollcage, name))) == values, message
 

@@ -14,6 +14,7 @@ from rollcage.rules.endings import Ending
 from rollcage.rules.episode.commands import StageResult
 from rollcage.rules.episode.state_machine import Step
 from rollcage.rules.pods.starting import Wait
+from rollcage.views.others import Lease
 from rollcage.views.resources import Episode
 
 _COMMANDS = {Step.PREPARE: SETUP, Step.RUN_POLICY: POLICY, Step.SCORE: REWARD}
@@ -34,6 +35,7 @@ class LiveAttempt:
         # A status that has been decided, and is not worth a write unless it lasts.
         self.unstored: EpisodeStatus | None = None
         self.pod_uid: str | None = None
+        self._lease_versions: set[str] = set()
         self._watched_since: float | None = None
         self._running: tuple[Step, asyncio.Task[StageResult]] | None = None
 
@@ -52,6 +54,11 @@ class LiveAttempt:
         if self._watched_since is None:
             self._watched_since = monotonic()
         return monotonic() - self._watched_since
+
+    def has_heard_from(self, lease: Lease) -> bool:
+        """Since the first call. After two renewals, anything else that it had to say has come."""
+        self._lease_versions.add(lease.version)
+        return len(self._lease_versions) > 2
 
     def is_at(self, step: Step) -> bool:
         return self._running is not None and self._running[0] is step

@@ -44,7 +44,7 @@ class Observer:
     async def _from_caches(
         self, episode: Episode, status: EpisodeStatus, live: LiveAttempt
     ) -> Observed:
-        cancellation, held = await self._owners.requests_for(episode)
+        cancellation, held, lease = await self._owners.requests_for(episode)
         pod, node, warnings = await self._pod_of(episode, status), NodeHealth(), list[Event]()
         if pod:
             live.bind(pod.uid)
@@ -52,19 +52,23 @@ class Observer:
             node = health_of(await self._cluster.nodes.find(("", pod.node)))
             warnings = self._cluster.warnings.where("subject", pod.uid)
         step = STEP_OF_PHASE.get(status.phase)
+        result = live.result_of(step) if step else None
+        is_overrun = bool(result and result.over_budget) and episode.is_driven
         return Observed(
             now=self._cluster.now(),
             pod=pod,
             node=node,
             cancellation=cancellation,
             held=held,
-            trainer_reward=episode.annotation(names.REWARD_ANNOTATION),
+            trainer_reward=episode.from_trainer(names.REWARD_ANNOTATION),
+            trainer_outage=episode.from_trainer(names.OUTAGE_ANNOTATION),
+            trainer_is_silent=is_overrun and lease is not None and not live.has_heard_from(lease),
             is_job=episode.is_job,
             queued=self._jobs.must_wait(episode),
             refusal=live.refusal,
             sandbox_warning=warnings[0].message if warnings else "",
             waited=live.waited(pod is not None and is_free_to_start(pod, held)),
-            result=live.result_of(step) if step else None,
+            result=result,
             output=live.progress.output,
             submission_read=live.progress.submission is not None,
             submission_stored=live.progress.submission_stored,

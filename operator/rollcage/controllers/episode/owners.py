@@ -21,6 +21,8 @@ _HEAD_START_SECONDS = 0.5
 class Requests(NamedTuple):
     cancellation: Ending | None = None
     held: bool = False
+    # Of the SDK client that it ends with.
+    lease: Lease | None = None
 
 
 class Owners:
@@ -39,7 +41,7 @@ class Owners:
             return Requests(cancelled("the episode was deleted"))
         if await is_unwanted_grader(self._cluster, episode):
             return Requests(cancelled("its episode no longer needs it"))
-        batch, owner = None, episode.owner(kinds.BATCH.name)
+        batch, lease, owner = None, None, episode.owner(kinds.BATCH.name)
         if owner.uid and not (
             batch := await self._cluster.batches.find(episode.batch_key, owner.uid)
         ):
@@ -47,16 +49,16 @@ class Owners:
         for obj in (episode, batch) if batch else (episode,):
             if (message := obj.annotation(names.CANCEL_ANNOTATION)) is not None:
                 return Requests(cancelled(message or "it was cancelled"))
-            if obj.lease_key[1] and not await self._cluster.leases.find(obj.lease_key):
+            if obj.lease_key[1] and not (lease := await self._cluster.leases.find(obj.lease_key)):
                 message = f"its trainer stopped renewing the Lease {obj.lease_key[1]}"
                 return Requests(cancelled(message, Reason.LEASE_EXPIRED))
         if batch is None:
-            return Requests()
+            return Requests(lease=lease)
         if why := batch.why_limit_reached:
             return Requests(cancelled(why, Reason.SPEND_LIMIT))
         if cut := batch.status.cut or self._slots.why_cut(episode):
             return Requests(cancelled(cut, Reason.STRAGGLER))
-        return Requests(held=batch.is_held)
+        return Requests(held=batch.is_held, lease=lease)
 
     def _on_batch(self, old: Batch | None, new: Batch | None) -> None:
         if old and (new is None or _requests_of(old) != _requests_of(new)):

@@ -6,6 +6,7 @@ from enum import Enum, auto
 
 from rollcage.api import names
 from rollcage.api.resources.episode import Attempt, EpisodePhase, EpisodeSpec, EpisodeStatus
+from rollcage.api.sandbox.spec import OnBudgetExceeded
 from rollcage.api.settings import SandboxSettings
 from rollcage.api.verdicts import PREEMPTIONS, Outcome, Reason
 from rollcage.rules.conditions import with_condition
@@ -13,13 +14,13 @@ from rollcage.rules.endings import (
     Ending,
     budget_exceeded,
     disrupted,
+    excused_overrun,
     shorten_message,
     shorten_output,
     trainable_and_reward,
 )
 from rollcage.rules.episode import checkpoints
 from rollcage.rules.episode.commands import StageResult
-from rollcage.rules.grading.rewards import parse_number
 from rollcage.rules.pods import deadlines
 from rollcage.rules.pods.blame import OVERDUE_SECONDS, how_pod_ended
 from rollcage.rules.pods.starting import Wait, judge_start
@@ -31,6 +32,7 @@ _MAX_REPLACEMENT_BACKOFF_SECONDS = 8
 # Events drive nearly everything. These catch what only the passing of time changes.
 _STARTING_REVISIT_SECONDS = 15
 _RUNNING_REVISIT_SECONDS = 60
+_SILENT_TRAINER_REVISIT_SECONDS = 1
 _QUICK_SCORING_SECONDS = 5
 
 
@@ -58,7 +60,11 @@ class Observed:
     node: NodeHealth = NodeHealth()  # noqa: RUF009 (it is a tuple)
     cancellation: Ending | None = None
     held: bool = False
-    trainer_reward: str | None = None
+    # What its trainer has said of this attempt: a reward, and its seconds without the gateway.
+    trainer_reward: float | None = None
+    trainer_outage: float | None = None
+    # It has a trainer that has not been heard from since the budget ran out.
+    trainer_is_silent: bool = False
     # Of a job in an Exclusive pool: that it is one, and that its turn has not come.
     is_job: bool = False
     queued: bool = False
@@ -255,15 +261,19 @@ class _Decision:
         if (result := self.seen.result) is None:
             return self._go_on(self.status)
         self.attempt = self.attempt.replace(
-            policy_ended_at=self.seen.now,
+            policy_ended_at=self.attempt.policy_ended_at or self.seen.now,
             exit_code=result.exit_code,
             over_budget=result.over_budget or None,
             output=shorten_output(self.seen.output),
         )
+        if result.over_budget and self.spec.on_budget_exceeded is not OnBudgetExceeded.EXCLUDE:
+            # This would be trained on, and only the trainer knows whether it was cut off.
+            if (outage := self.seen.trainer_outage) is None and self.seen.trainer_is_silent:
+                return Plan(self._with(self.attempt), revisit_in=_SILENT_TRAINER_REVISIT_SECONDS)
+            if excused := excused_overrun(self.spec.budget_seconds, outage or 0):
+                return self._end(excused)
         if result.ending and result.ending.outcome is Outcome.COMPLETED:
-            attempt, _, number = (self.seen.trainer_reward or "").partition(":")
-            score = parse_number(number) if attempt == str(self.status.restarts) else None
-            return self._end(Ending(Outcome.COMPLETED, score=score))
+            return self._end(Ending(Outcome.COMPLETED, score=self.seen.trainer_reward))
         if result.ending:
             return self._end(result.ending)
         return self._go_on(self._in_phase(EpisodePhase.SCORING, self.attempt))

@@ -143,10 +143,6 @@ def _named(content: dict[str, object]) -> dict[str, float]:
     return dict(numbers[:_MAX_NAMED_REWARDS])
 
 
-def parse_number(text: str) -> float | None:
-    return _as_number(_parse(text))
-
-
 def _as_number(value: object) -> float | None:
     if isinstance(value, bool) or not isinstance(value, int | float):
         return None

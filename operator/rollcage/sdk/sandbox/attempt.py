@@ -3,16 +3,17 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Coroutine
-from dataclasses import replace
 from typing import Any, NoReturn
 
 from rollcage.agent_client.agent import Agent
 from rollcage.agent_client.link import Refused
+from rollcage.api import names
 from rollcage.api.agent import POLICY, CommandReport
 from rollcage.api.base import Json
 from rollcage.api.resources.episode import EpisodePhase, EpisodeSpec
 from rollcage.clock import monotonic
 from rollcage.results.rows import row
+from rollcage.rules.endings import excused_overrun
 from rollcage.rules.episode.commands import policy_command, variables
 from rollcage.sdk._internal.connection import Connection
 from rollcage.sdk.errors import SandboxLost, from_refusal, loss_from
@@ -20,8 +21,6 @@ from rollcage.sdk.outcomes import Result
 
 # The operator usually gives its verdict within milliseconds of the policy's end.
 _VERDICT_SECONDS = 10
-# As a share of the budget.
-_TOLERATED_OUTAGE = 0.02
 
 
 def last_attempt(episode: Json) -> Json:
@@ -61,6 +60,7 @@ class Attempt:
         self._began_at = monotonic()
         self._tasks: list[asyncio.Task[None]] = []
         self._outage_seconds = self._outage_noted_at = 0.0
+        self._has_reported = False
         self._pod = last_attempt(episode)
         self._loss: SandboxLost | None = None
         self._agent: Agent | None = None
@@ -125,23 +125,24 @@ class Attempt:
     def raise_loss(self) -> NoReturn:
         assert self._loss
         loss = self._loss  # raised as a new one, with its own traceback
-        result = loss.result and self.as_trainer_sees(loss.result)
-        raise type(loss)(loss.outcome, loss.reason, loss.message, result) from None
-
-    def as_trainer_sees(self, result: Result) -> Result:
-        """An overrun is not the policy's if the gateway's absence took much of its budget."""
-        is_much = self._outage_seconds > _TOLERATED_OUTAGE * self.episode["spec"]["budgetSeconds"]
-        if not (is_much and result.outcome == "BudgetExceeded"):
-            return result
-        message = f"the gateway was out of reach for {self._outage_seconds:.0f} s of the budget"
-        return replace(
-            result, trainable=False, reward=None, reason="GatewayOutage", message=message
-        )
+        raise type(loss)(loss.outcome, loss.reason, loss.message, loss.result) from None
 
     def note_outage(self, since: float) -> None:
-        now = monotonic()
+        budget, before, now = (
+            self.episode["spec"]["budgetSeconds"],
+            self._outage_seconds,
+            monotonic(),
+        )
         self._outage_seconds += now - max(since, self._outage_noted_at)
         self._outage_noted_at = now
+        if excused_overrun(budget, self._outage_seconds) and not excused_overrun(budget, before):
+            self._report_outage()
+
+    def _report_outage(self) -> None:
+        """The operator decides whether an overrun is trainable, and waits for this to do so."""
+        self._has_reported = True
+        said = names.OUTAGE_ANNOTATION, f"{self.number}:{self._outage_seconds}"
+        self.spawn(self.connection.annotate(self.episode, *said))
 
     async def _begin(self) -> Agent:
         """The operator does this too. Whoever is first starts the budget."""
@@ -171,3 +172,5 @@ class Attempt:
                 call.reschedule(0)
             for task in self._tasks:
                 task.cancel()
+        elif last_attempt(self.episode).get("overBudget") and not self._has_reported:
+            self._report_outage()

@@ -37,7 +37,7 @@ async def roll_out(connection: Connection, episode: Json, policy: AsyncPolicy | 
         if policy is None or not needs_driving(episode) or connection.current(episode) is None:
             result = Result.of(row(episode))
             if attempt and attempt.nonce == last_attempt(episode).get("nonce"):
-                return replace(attempt.as_trainer_sees(result), **own)
+                return replace(result, **own)
             return result
         attempt = Attempt(connection, episode)
         tried.add(attempt.nonce)
