@@ -4,6 +4,7 @@ import asyncio
 
 from rollcage.kube import kinds
 from tests.support.sim import simulated
+from tests.support.sim.blocking import with_client
 
 
 @simulated
@@ -74,14 +75,17 @@ async def test_a_stream_holds_back_for_its_trainer(sim):
 
 
 @simulated
-async def test_a_trainer_is_told_to_stop_on_a_plateau(sim):
-    await sim.verdict(await sim.batch(sim.sandbox("true")))  # gives the namespace its key
-    async with sim.client() as client:
+async def test_a_blocking_trainer_is_told_to_stop_on_a_plateau(sim):
+    def train(client, _):
         run = client.run("flat")
         for step, score in enumerate([0.1, 0.5, 0.5, 0.49, 0.5, 0.5, 0.9]):
-            await run.log(step=step, gpu_hours=3)
-            await run.log_evaluation(step, score)
-            if (advice := await run.advice()).should_stop:
-                break
+            run.log(step=step, gpu_hours=3)
+            run.log_evaluation(step, score)
+            if (advice := run.advice()).should_stop:
+                return step, advice
+        return None
+
+    await sim.verdict(await sim.batch(sim.sandbox("true")))  # gives the namespace its key
+    step, advice = await with_client(sim, train)
     assert (step, advice.reason, advice.best_step) == (5, "Plateau", 1)
     assert (advice.spent_on_it.gpu_hours, advice.spent_since.gpu_hours) == (3, 12)

@@ -167,3 +167,11 @@ async def test_progress_is_written_at_most_once_a_second(sim):
     await sim.verdict(batch)
     assert finished[-1] == 12
     assert finished[1:-1] == pytest.approx([4, 8], abs=1)
+
+
+@simulated
+async def test_a_batch_larger_than_one_turns_writes_gets_all_its_episodes(sim):
+    created = creations(sim, kinds.EPISODE)
+    # A limit that is already reached, so that no episode costs this test a pod.
+    batch = await sim.batch(sim.sandbox("true"), rolloutsPerTask=130, spendLimit={"gpuHours": 0})
+    assert ((await sim.verdict(batch))["outcomes"], len(created)) == ({"Cancelled": 130}, 130)

@@ -77,3 +77,11 @@ async def test_a_pod_prefers_the_nodes_that_have_its_image(sim):
     sim.objects.delete(sim.objects.all(kinds.NODE)[0])
     await sim.verdict(await sim.episode("true"))
     assert ["node1" in str(pod["spec"].get("affinity")) for pod in pods] == [False, True, False]
+
+
+@simulated(sandbox={"defaultRequests": {"cpu": "5m"}})
+async def test_only_a_grader_that_was_given_less_cpu_is_allowed_time_for_stalls(sim):
+    await sim.verdict(await sim.episode("sleep 10", "echo shared", budgetSeconds=30))
+    await sim.verdict(await sim.episode("true", "echo own", resources={"cpu": "100m"}))
+    shared, own = [(await sim.started(f"echo {name}")).spec for name in ("shared", "own")]
+    assert (shared.stall_seconds, own.stall_seconds) == (pytest.approx(20, abs=1), None)

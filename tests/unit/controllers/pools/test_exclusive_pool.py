@@ -7,7 +7,7 @@ import pytest
 from rollcage import InvalidSpec
 from rollcage.api import names
 from rollcage.kube import kinds
-from tests.support.lab import manifest, sh, told, until
+from tests.support.lab import sh, told
 from tests.support.pools import EXCLUSIVE, GRADED_ON_A_GPU, add_pool
 from tests.support.sim import simulated
 from tests.support.sim.probes import condition_of, levels, pods_with
@@ -23,14 +23,7 @@ def gpus_held(sim):
 
 
 async def pod_running(sim, line):
-    def find():
-        return [
-            each.sandbox.pod
-            for each in sim.commands
-            if line in each.line and not each.ended.is_set()
-        ]
-
-    return (await until(find, line))[0]
+    return (await sim.started(line)).sandbox.pod
 
 
 @simulated
@@ -152,9 +145,8 @@ async def test_a_reward_needs_a_pool_that_is_exclusive(sim):
 @simulated
 async def test_a_secret_that_a_job_prints_is_not_stored(sim):
     await add_pool(sim, **EXCLUSIVE)
-    secret = manifest(kinds.SECRET, "s", data={"k": "aHVudGVyMg=="})
-    await sim.create(secret, {names.SANDBOX_SECRET_LABEL: "true"})
-    key = {"K": {"name": "s", "key": "k"}}
+    await sim.secret("s", "hunter2")
+    key = {"K": {"name": "s", "key": "key"}}
     episode = await sim.episode("echo hunter2 > a", "cat a", reward=GRADED_ON_A_GPU, secretEnv=key)
     await sim.stored(episode)
     assert (

@@ -1,6 +1,7 @@
 """What is metered agrees with an independent record of how long the pods lived."""
 
 import asyncio
+from datetime import datetime
 from types import SimpleNamespace
 
 import pytest
@@ -8,9 +9,10 @@ from pytest import approx
 
 from rollcage.api import names
 from rollcage.kube import kinds
+from rollcage.results.follow import is_complete
 from tests.chaos import lifetimes
 from tests.support.pools import EXCLUSIVE, GRADED_ON_A_GPU, SCORED, add_pool, add_warm_pool
-from tests.support.sim import simulated
+from tests.support.sim import GATEWAY_HOST, simulated
 from tests.support.sim.probes import growth, pods_with
 from tests.unit.controllers.usage.prices import COSTS
 
@@ -170,3 +172,33 @@ async def test_a_gpu_that_is_kept_out_is_the_pools_to_pay_for(sim):
     status = (await sim.status_when(pool, quarantined=0))["status"]
     assert status["jobUsage"]["parts"]["idle"]["gpuSeconds"] == approx(20, abs=1.5)
     assert (await sim.verdict(episode))["usage"]["total"]["gpuSeconds"] < 2
+
+
+@priced
+async def test_a_pod_that_waits_for_the_store_is_its_batchs_to_pay_for(sim):
+    batch = await sim.batch(sim.sandbox("sleep 2"))
+    await sim.pod_in(*await sim.episodes(1))
+    with sim.outage(GATEWAY_HOST):
+        await sim.verdict(batch)
+        await asyncio.sleep(10)
+        assert await sim.list(kinds.POD)
+    await sim.until_no(kinds.POD)
+    lived = sim.loop.now() - datetime.fromisoformat(batch["metadata"]["creationTimestamp"])
+    await sim.stored(batch)
+    status = await sim.verdict(batch)
+    assert status["usage"]["total"]["cost"] == approx(lived.total_seconds(), abs=1.5)
+    assert status["afterVerdicts"]["total"]["cost"] == approx(lived.total_seconds() - 2, abs=1.5)
+
+
+@priced
+async def test_a_job_that_is_deleted_before_its_pool_has_seen_it_end_is_still_paid_for(sim):
+    def delete_once_finished(_, new):
+        if new and names.JOB_LABEL in new["metadata"].get("labels", {}) and is_complete(new):
+            sim.loop.call_soon(lambda: sim.objects.current(new) and sim.objects.delete(new))
+
+    pool = await add_pool(sim, **EXCLUSIVE, minReplicas=0, idleSeconds=1)
+    sim.objects.listeners.append(delete_once_finished)
+    async with sim.client() as client, client.sandbox(**sim.sandbox(None)) as box:
+        await box.exec_on("p", "sleep 7")
+    status = (await emptied(sim, pool))["status"]
+    assert status["jobUsage"]["total"]["gpuSeconds"] == approx(7, abs=1)
