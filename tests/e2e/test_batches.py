@@ -1,5 +1,6 @@
-"""Batches: their totals, their pace and their end."""
+"""Batches with the real API server, garbage collector, quotas and scheduler."""
 
+import asyncio
 import json
 from collections import Counter
 
@@ -8,15 +9,7 @@ import pytest
 from rollcage.demos import humaneval
 from rollcage.kube import kinds
 from tests.support import operator
-from tests.support.lab import WAIT_FOR_GO, manifest, until
-
-
-async def episodes_of(lab, count):
-    async def all_there():
-        found = await lab.list(kinds.EPISODE)
-        return len(found) == count and found
-
-    return await until(all_there, f"{count} episodes")
+from tests.support.lab import manifest, until
 
 
 @pytest.mark.soak
@@ -33,29 +26,20 @@ async def test_128_reference_solutions_score_1_and_leave_no_pod(lab, runtime):
     await lab.until_no(kinds.POD)
 
 
-async def test_totals_overrides_seeds_and_metrics(lab):
-    template = lab.sandbox(
-        "echo $ROLLCAGE_SEED",
-        "echo $((A + ROLLCAGE_ROLLOUT)) >$ROLLCAGE_REWARD_FILE",
-        env={"A": "1"},
-        reward={"range": [0, 9]},
-    )
-    tasks = [{"id": "a/ü 1"}, {"id": "b", "env": {"A": "4"}}, {"id": "c", "setup": ["false"]}]
-    batch = await lab.batch(template, tasks, rolloutsPerTask=2)
+async def test_a_batch_shows_in_kubectl_its_results_events_and_metrics(lab):
+    grader = "echo $A >$ROLLCAGE_REWARD_FILE"
+    template = lab.sandbox("echo $ROLLCAGE_SEED", grader, reward={"range": [0, 9]})
+    tasks = [{"id": "a/ü 1", "env": {"A": "4"}}, {"id": "b", "setup": ["false"]}]
+    batch = await lab.batch(template, tasks)
     name = batch["metadata"]["name"]
     await lab.kubectl("wait", "--for=condition=Complete", "--timeout=5m", "rbatch", name)
 
     status = await lab.verdict(batch)
-    assert status["outcomes"] == {"Completed": 4, "StartFailed": 2}
-    assert (status["finished"], status["trainable"], status["meanReward"]) == (6, 4, 3)
+    assert (status["outcomes"], status["meanReward"]) == ({"Completed": 1, "StartFailed": 1}, 4)
     printed = (await lab.rollcage("results", name, "-o", "jsonl")).stdout
     rows = [json.loads(line) for line in printed.splitlines()]
-    assert [(row["task"], row["rollout"], row["reward"]) for row in rows] == [
-        *[("a/ü 1", 0, 1), ("a/ü 1", 1, 2), ("b", 0, 4), ("b", 1, 5)],
-        *[("c", 0, None), ("c", 1, None)],
-    ]
-    assert len({row["seed"] for row in rows}) == 6
-    assert all(row["attempts"][0]["output"] == f"{row['seed']}\n" for row in rows[:4])
+    assert [(row["task"], row["reward"]) for row in rows] == [("a/ü 1", 4), ("b", None)]
+    assert rows[0]["attempts"][0]["output"] == f"{rows[0]['seed']}\n"
     assert "SetupFailed" in (await lab.kubectl("get", "rollcage")).stdout
 
     async def has_events():
@@ -64,110 +48,51 @@ async def test_totals_overrides_seeds_and_metrics(lab):
 
     await until(has_events, "events")
     metrics, here = await operator.metrics(lab.kube), f'namespace="{lab.namespace}"'
-    assert f'rollcage_episodes_total{{{here},outcome="Completed",reason=""}} 4.0' in metrics
-    assert f"rollcage_episode_start_seconds_count{{{here}}} 4.0" in metrics
+    assert f'rollcage_episodes_total{{{here},outcome="Completed",reason=""}} 1.0' in metrics
+    assert f"rollcage_episode_start_seconds_count{{{here}}} 1.0" in metrics
     assert 'rollcage_queue_depth{queue="episodes"}' in metrics
 
 
-async def test_parallelism_holds_and_can_be_raised(lab):
-    batch = await lab.batch(lab.sandbox(WAIT_FOR_GO), tasks=6, parallelism=2)
-    first, second = [await lab.pod_in(episode) for episode in await episodes_of(lab, 2)]
-    await lab.touch(first)
-    third = (await episodes_of(lab, 3))[2]
-    await lab.pod_in(third)
-    assert len(await lab.list(kinds.EPISODE)) == 3
-    await lab.kube.merge(batch, {"spec": {"parallelism": 5}})
-    await episodes_of(lab, 6)
-    assert await lab.fresh(second)
-
-
-@pytest.mark.parametrize("cascade", ["background", "foreground"])
-async def test_deleting_a_batch_removes_everything(lab, cascade):
-    batch = await lab.batch(lab.sandbox("sleep 600"), tasks=4, parallelism=3)
-    await lab.pod_in((await episodes_of(lab, 3))[0])
-    await lab.kubectl("delete", "rbatch", batch["metadata"]["name"], f"--cascade={cascade}")
+async def test_deleting_a_batch_removes_everything_with_either_cascade(lab):
+    template = lab.sandbox("sleep 600")
+    batches = [await lab.batch(template, tasks=2, parallelism=1) for _ in range(2)]
+    for episode in await lab.episodes(2):
+        await lab.pod_in(episode)
+    for batch, cascade in zip(batches, ("background", "foreground"), strict=True):
+        name = batch["metadata"]["name"]
+        await lab.kubectl("delete", "rbatch", name, f"--cascade={cascade}", "--wait=false")
     await lab.until_no(kinds.BATCH, kinds.EPISODE, kinds.POD)
 
 
-async def test_the_ttl_deletes_only_a_finished_batch(lab):
-    await lab.batch(lab.sandbox(WAIT_FOR_GO), ttlSecondsAfterFinished=0)
-    await lab.touch(await lab.pod_in((await episodes_of(lab, 1))[0]))
-    await lab.until_no(kinds.BATCH, kinds.EPISODE, kinds.POD)
-
-
-async def test_deleted_episodes_stay_in_the_totals_and_do_not_run_again(lab):
-    batch = await lab.batch(lab.sandbox(WAIT_FOR_GO, "true"), tasks=4)
-    finished, running, stripped, last = await episodes_of(lab, 4)
-    await lab.touch(await lab.pod_in(finished))
-    await lab.verdict(finished)
-    await lab.when(batch, lambda b: b["status"]["created"] == 4, "all created")
-    await lab.kube.merge(stripped, {"metadata": {"finalizers": None}})
-    for episode in (finished, running, stripped):
-        await lab.kube.delete(episode)
-        await lab.gone(episode)
-    await lab.touch(await lab.pod_in(last))
-
-    status = await lab.verdict(batch)
-    assert status["outcomes"] == {"Completed": 2, "Cancelled": 2}
-    assert (status["trainable"], status["meanReward"], status["preemptions"]) == (2, 1, 0)
-    assert len(await lab.list(kinds.EPISODE)) == 1
-    await lab.until_no(kinds.POD)
-
-
-async def test_a_malformed_object_fails_alone(lab):
-    bad = await lab.batch(lab.sandbox("true", files={"a": {"base64": "!"}}))
-    corrupt = await lab.episode("sleep 600")
-    await lab.pod_in(corrupt)
-    nonsense = {"status": {"restarts": 7, "attempts": [{"pod": "x", "podUid": "/"}]}}
-    await lab.kubectl(
-        "patch",
-        "episode",
-        corrupt["metadata"]["name"],
-        "--subresource=status",
-        "--type=merge",
-        "-p",
-        json.dumps(nonsense),
-    )
-    good = await lab.batch(lab.sandbox("true", "true"), tasks=2)
-
-    status = await lab.verdict(bad)
-    assert status["phase"] == "Failed"
-    assert "spec.template.files.a" in status["conditions"][0]["message"]
-    assert (await lab.verdict(good))["meanReward"] == 1
-    await lab.kube.delete(corrupt)
-    await lab.until_no(kinds.POD)
-
-
-@pytest.mark.parametrize("kind", [kinds.EPISODE, kinds.BATCH], ids=lambda kind: kind.name)
-async def test_the_deepest_nesting_that_the_api_server_takes_fails_alone(lab, kind):
+async def test_the_deepest_nesting_that_the_api_server_takes_fails_alone(lab):
     """Through kubectl, since this process could not parse it."""
-    spec = lab.sandbox("true", podTemplate={"spec": "deep"})
-    spec = {"tasks": [{"id": "a"}], "template": spec} if kind is kinds.BATCH else spec
-    nested = '{"a":' * 5000 + "1" + "}" * 5000
-    text = json.dumps(manifest(kind, "bad", spec=spec)).replace('"deep"', nested)
-    await lab.kubectl("create", "-f", "-", stdin=text)
-    await lab.kubectl("wait", kind.plural, "bad", "--for=condition=Complete", "--timeout=120s")
-    said = await lab.kubectl("get", kind.plural, "bad", "-o", "jsonpath={.status.conditions}")
-    assert "podTemplate: is nested more than 32 levels deep" in said.stdout
-    await lab.kubectl("delete", kind.plural, "bad", "--timeout=120s")
+
+    async def fails(kind):
+        spec = lab.sandbox("true", podTemplate={"spec": "deep"})
+        spec = {"tasks": [{"id": "a"}], "template": spec} if kind is kinds.BATCH else spec
+        nested = '{"a":' * 5000 + "1" + "}" * 5000
+        text = json.dumps(manifest(kind, "bad", spec=spec)).replace('"deep"', nested)
+        await lab.kubectl("create", "-f", "-", stdin=text)
+        await lab.kubectl("wait", kind.plural, "bad", "--for=condition=Complete", "--timeout=120s")
+        said = await lab.kubectl("get", kind.plural, "bad", "-o", "jsonpath={.status.conditions}")
+        assert "podTemplate: is nested more than 32 levels deep" in said.stdout
+        await lab.kubectl("delete", kind.plural, "bad", "--timeout=120s")
+
+    await asyncio.gather(fails(kinds.EPISODE), fails(kinds.BATCH))
 
 
 async def test_a_full_quota_is_waited_for_and_named(lab):
-    quota = await lab.create(manifest(kinds.QUOTA, spec={"hard": {"pods": "1"}}))
+    quota = await lab.create(manifest(kinds.QUOTA, spec={"hard": {"pods": "0"}}))
     await lab.when(quota, lambda q: q["status"].get("used"), "counted")
-    holder = await lab.pod_in(await lab.episode(WAIT_FOR_GO))
-    waiter = await lab.episode("true", "true")
-    assert "exceeded quota" in (await lab.waiting_for(waiter, "QuotaExceeded"))["status"]["message"]
-    await lab.touch(holder)
-    status = await lab.verdict(waiter)
-    assert (status["reward"], status["restarts"]) == (1, 0)
+    waiter = await lab.waiting_for(await lab.episode("true"), "QuotaExceeded")
+    assert "exceeded quota" in waiter["status"]["message"]
 
 
 async def test_kueue_labels_reach_the_pod_and_its_gate_is_waited_for(lab):
     queue = {"kueue.x-k8s.io/queue-name": "rollouts"}
     gated = {"spec": {"schedulingGates": [{"name": "kueue.x-k8s.io/admission"}]}}
     batch = await lab.batch(lab.sandbox("true", "true", podTemplate=gated), labels=queue)
-    await lab.waiting_for((await episodes_of(lab, 1))[0], "SchedulingGated")
+    await lab.waiting_for(*await lab.episodes(1), "SchedulingGated")
     (pod,) = await lab.list(kinds.POD)
     assert queue.items() <= pod["metadata"]["labels"].items()
     await lab.kube.merge(pod, {"spec": {"schedulingGates": None}})

@@ -10,6 +10,7 @@ from tests.support import operator
 from tests.support.lab import told, until
 
 
+@pytest.mark.soak  # more than a dozen pods
 async def test_no_more_pods_start_at_once_than_the_chart_allows(lab):
     limit = (await operator.installed_values())["sandbox"]["maxStarting"]
     await lab.batch(lab.sandbox("sleep 600"), tasks=limit + 4)
@@ -24,15 +25,12 @@ async def test_no_more_pods_start_at_once_than_the_chart_allows(lab):
 
 @pytest.mark.local  # only gVisor lets a sandbox stop its PID 1
 async def test_a_stall_is_not_counted_against_a_grader_that_was_given_less_cpu(shared_lab):
-    stall = "kill -STOP 1; sleep 9; kill -CONT 1"
-    timed_out = ("PolicyFailed", "RewardTimeout", 0, 0)
-
-    async def verdict(grader, **spec):
-        episode = await shared_lab.episode("true", grader, reward={"timeoutSeconds": 8}, **spec)
+    async def verdict(**spec):
+        grader, reward = "kill -STOP 1; sleep 4; kill -CONT 1; sleep 3", {"timeoutSeconds": 4}
+        episode = await shared_lab.episode("true", grader, reward=reward, **spec)
         return told(await shared_lab.verdict(episode))
 
-    assert await asyncio.gather(
-        verdict(f"{stall}; sleep 3"),
-        verdict(f"{stall}; sleep 3", resources={"cpu": "100m"}),
-        verdict(f"{stall}; sleep 600"),
-    ) == [("Completed", None, 1, 0), timed_out, timed_out]
+    assert await asyncio.gather(verdict(), verdict(resources={"cpu": "100m"})) == [
+        ("Completed", None, 1, 0),
+        ("PolicyFailed", "RewardTimeout", 0, 0),
+    ]

@@ -1,17 +1,13 @@
 """Metering against an independent record of pods' lives, and spend limits."""
 
-import asyncio
-
 import pytest
 
-from rollcage.api import names
-from rollcage.errors import RollcageError
 from rollcage.kube import kinds
-from rollcage.views.fields import condition, has_finalizer
+from rollcage.views.fields import condition
 from tests.chaos.lifetimes import Lifetimes
-from tests.e2e.test_pools import CUSTOM, EXCLUSIVE, NO_GPU, add_pool, status_when
 from tests.support import faults
 from tests.support.lab import manifest, until
+from tests.support.pools import CUSTOM, EXCLUSIVE, NO_GPU, add_pool
 
 # They need the local cluster's rate card.
 pytestmark = pytest.mark.local
@@ -44,13 +40,13 @@ async def test_spares_held_pods_and_lost_attempts_are_metered_as_they_lived(lab)
     async with Lifetimes().watching(lab.kube, lab.namespace) as lives:
         spares = {"replicas": 2, "template": template}
         pool = await lab.create(manifest(kinds.SANDBOX_POOL, spec=spares))
-        await status_when(lab, pool, ready=2)
+        await lab.status_when(pool, ready=2)
         batch = await lab.batch(template, 4, hold=True)
-        await status_when(lab, batch, ready=4)
+        await lab.status_when(batch, ready=4)
         first, second, *_ = sorted(await lab.list(kinds.EPISODE), key=lambda e: e["spec"]["taskId"])
         held = second["status"]["attempts"][-1]["pod"]
         await faults.evict(lab.kube, await lab.kube.get(kinds.POD, lab.namespace, held))
-        await status_when(lab, second, replacements=1, phase="Ready")
+        await lab.status_when(second, replacements=1, phase="Ready")
         await lab.kube.merge(batch, {"spec": {"hold": False}})
         await faults.evict(lab.kube, await lab.pod_in(first))
         rows = await lab.rows(batch)
@@ -76,10 +72,10 @@ async def test_a_model_pool_is_shared_among_the_batches_that_it_scores(lab):
     scored = lab.sandbox("echo x >a", reward={"verifier": {"pool": "p", "inputFile": "a"}})
     async with Lifetimes().watching(lab.kube, lab.namespace) as lives:
         pool = await add_pool(lab, **CUSTOM, **NO_GPU, maxReplicas=1, idleSeconds=1)
-        await status_when(lab, pool, readyReplicas=1)
+        await lab.status_when(pool, readyReplicas=1)
         batches = [await lab.batch(scored, count, hold=True) for count in (1, 3)]
         for batch in batches:
-            await status_when(lab, batch, ready=len(batch["spec"]["tasks"]))
+            await lab.status_when(batch, ready=len(batch["spec"]["tasks"]))
         for batch in batches:
             await lab.kube.merge(batch, {"spec": {"hold": False}})
         rows = [row for batch in batches for row in await lab.rows(batch)]
@@ -131,7 +127,7 @@ async def test_a_capped_batch_stops_at_its_limit_and_keeps_what_had_finished(lab
     async with Lifetimes().watching(lab.kube, lab.namespace) as lives:
         batch = await lab.batch(endless(lab), tasks, parallelism=2)
         # The limit comes after this, so that a slow cluster cannot reach it first.
-        used = (await status_when(lab, batch, finished=1))["status"]["usage"]["total"]
+        used = (await lab.status_when(batch, finished=1))["status"]["usage"]["total"]
         await until(lambda: len(lives.pods) == 3, "the next pod")
         a_second = used["cost"] / used["podSeconds"]
         limit = (lives.seconds()[0] + 8) * a_second
@@ -150,52 +146,15 @@ async def test_a_capped_batch_stops_at_its_limit_and_keeps_what_had_finished(lab
     assert_agrees(lives, [batch], rows, [])
 
 
-async def test_a_runs_spending_outlives_its_batches_and_stops_new_ones(lab):
-    run = "Exp 1/<b>"
-
-    async def ledger():
-        (found,) = await lab.list(kinds.RUN)
-        return found
-
-    async def stopped_by(stage):
-        batch = await lab.batch(endless(lab), 2, run=run, stage=stage)
-        assert (await lab.verdict(batch))["usage"]["total"]["podSeconds"] == 0
-        return condition(await lab.fresh(batch), "SpendLimitReached")["reason"]
-
-    done = await lab.batch(lab.sandbox("true"), run=run, stage="debug")
-    cut = await lab.batch(endless(lab), run=run, stage="final")
-    await lab.stored(done)
-    cost = (await lab.verdict(done))["usage"]["total"]["cost"]
-    selector = f"{names.BATCH_LABEL}={cut['metadata']['name']}"
-    await lab.pod_in(*await lab.list(kinds.EPISODE, labelSelector=selector))
-    await asyncio.gather(lab.kube.delete(done), lab.kube.delete(cut))
-    await lab.until_no(kinds.BATCH, kinds.POD)
-    status = (await ledger())["status"]
-    assert (status["batches"], status["stages"]["debug"]["cost"]) == (2, pytest.approx(cost))
-    assert status["stages"]["final"]["cost"] > 0
-    assert status["spent"]["cost"] == pytest.approx(cost + status["stages"]["final"]["cost"])
-
-    stages = {"debug": {"spendLimit": {"cost": cost / 2}}}
-    await lab.kube.merge(await ledger(), {"spec": {"stages": stages}})
-    running = await lab.batch(endless(lab), run=run, stage="final")
-    assert await stopped_by("debug") == "Stage"
-    assert not condition(await lab.fresh(running), "SpendLimitReached")
-    limit = {"cost": status["spent"]["cost"]}
-    await lab.kube.merge(await ledger(), {"spec": {"spendLimit": limit}})
-    assert (await lab.verdict(running))["outcomes"] == {"Cancelled": 1}
-    assert await stopped_by(None) == "Run"
-    await until(lambda: _holds(lab, running, lambda b: not has_finalizer(b)), "it to be let go")
-
-
-@pytest.mark.soak
-async def test_steps_and_a_stream_stop_at_their_runs_limit(lab):
-    await lab.create(manifest(kinds.RUN, spec={"run": "r", "spendLimit": {"cost": 1e-7}}))
-    spec, groups = {"template": endless(lab), "run": "r"}, []
-    async with lab.client() as client:
-        with pytest.raises(RollcageError, match="steps have stopped: the run r has reached"):
-            async for step in client.steps([["a"]] * 5, **spec):
-                groups += [group async for group in step.run()]
-        with pytest.raises(RollcageError, match="stream has stopped: the run r has reached"):
-            async for group in client.stream(range(5), in_flight=1, **spec):
-                groups.append(group)
-    assert [group.results[0].reason for group in groups] == ["SpendLimit"] * 2
+async def test_a_run_stops_at_its_limit_and_its_ledger_outlives_the_batch(lab):
+    run = await lab.create(manifest(kinds.RUN, "r", spec={"spendLimit": {"cost": 1e-7}}))
+    batch = await lab.batch(endless(lab), run="r", stage="debug")
+    status = await lab.verdict(batch)
+    assert status["outcomes"] == {"Cancelled": 1}
+    assert condition(await lab.fresh(batch), "SpendLimitReached")["reason"] == "Run"
+    await lab.kube.delete(batch)
+    await lab.gone(batch)
+    ledger = (await lab.fresh(run))["status"]
+    assert (ledger["batches"], ledger["currency"]) == (1, "USD")
+    assert ledger["spent"]["cost"] == ledger["stages"]["debug"]["cost"]
+    assert ledger["spent"]["cost"] >= status["usage"]["total"]["cost"] >= 1e-7

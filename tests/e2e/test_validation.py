@@ -26,6 +26,7 @@ async def test_only_parallelism_and_the_ttl_can_change(lab):
         ("spec.template", {"tasks": tasks, "template": {"resources": {"cpu": 0.5}}}),
         ("spec.rolloutsPerTask", {"tasks": tasks, "rolloutsPerTask": 2}),
         ("spec.run", {"tasks": tasks, "run": "late"}),
+        ("cannot be held again", {"tasks": tasks, "hold": True}),
     ]:
         assert field in (await lab.apply(batch_with(**spec), check=False)).stderr
 

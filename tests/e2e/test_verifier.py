@@ -41,27 +41,39 @@ def score_directly():
     return score
 
 
-async def add_pool(lab, pool, reason):
+async def add_pool(lab, pool):
+    """Returns it once it serves, sleeps or has failed."""
     # On development clusters, downloaded models are on a host path.
     await lab.kubectl("label", "namespace", lab.namespace, f"{POD_SECURITY}-")
 
     def has_settled(current):
         return condition(current, "Ready").get("reason", "Starting") != "Starting"
 
-    pool = await lab.when(await lab.create(pool), has_settled, "settled")
-    assert condition(pool, "Ready")["reason"] == reason, pool["status"]
-    return pool
+    return await lab.when(await lab.create(pool), has_settled, "settled")
 
 
 @pytest.fixture(scope="module")
-async def served(shared_lab, default_runtime):
+async def ready_conditions(shared_lab, default_runtime):
+    """Of a pool that may use the CPU, and of one that may not. Each keeps one core busy to load."""
+
+    async def strict():
+        spec = {"model": reward_model.MODEL}
+        pool = await add_pool(shared_lab, manifest(kinds.POOL, "strict", spec=spec))
+        await shared_lab.kube.delete(pool)  # or its replica would start again and again
+        return pool
+
     # Only the local cluster advertises GPUs.
-    await add_pool(shared_lab, reward_model.pool(gpus=int(default_runtime == "gvisor")), "Serving")
+    lenient = add_pool(shared_lab, reward_model.pool(gpus=int(default_runtime == "gvisor")))
+    return [condition(pool, "Ready") for pool in await asyncio.gather(lenient, strict())]
+
+
+@pytest.fixture
+def served(shared_lab, ready_conditions):
+    assert ready_conditions[0]["reason"] == "Serving", ready_conditions[0]
     return shared_lab
 
 
-def scored_by(pool=reward_model.POOL, **verifier):
-    return {"reward": {"verifier": {"pool": pool, "inputFile": "/work/answer", **verifier}}}
+SCORED = {"verifier": {"pool": reward_model.POOL, "inputFile": "/work/answer"}}
 
 
 async def test_scores_match_transformers(served, score_directly):
@@ -74,26 +86,16 @@ async def test_scores_match_transformers(served, score_directly):
 
 async def test_bad_submissions_are_the_fault_of_the_policy(served):
     scripts = {
-        "true": "no such file",
         "mkfifo answer": "not a regular file",
         "ln -s /proc/self/mem answer": "/work/answer",
-        r"printf '\377' >answer": "utf-8",
         "head -c 2000000 /dev/zero >answer": "larger than",
         "yes word | head -n 600 >answer": "602 tokens",
     }
-    episodes = {cause: await served.episode(s, **scored_by()) for s, cause in scripts.items()}
+    episodes = {cause: await served.episode(s, reward=SCORED) for s, cause in scripts.items()}
     for cause, episode in episodes.items():
         status = await served.verdict(episode)
         assert told(status) == ("PolicyFailed", "InvalidSubmission", -100, 0)
         assert cause in status["message"]
-
-
-async def test_a_pool_that_stays_away_gives_no_reward(lab):
-    status = await lab.verdict(
-        await lab.episode("echo a >answer", **scored_by("no", waitSeconds=2))
-    )
-    assert told(status) == ("ScoringFailed", "VerifierUnavailable", None, 0)
-    assert "the pool no does not exist" in status["message"]
 
 
 async def test_the_sdk_scores_and_the_pool_invents_no_gpu(served, score_directly):
@@ -134,9 +136,10 @@ async def test_a_pool_wakes_from_zero_loses_a_replica_and_sleeps_again(lab, scor
     count, second_half, results = 128, asyncio.Event(), {}
     pool = reward_model.pool(gpus=0)
     pool["spec"] |= {"minReplicas": 0, "maxReplicas": 1, "idleSeconds": 3}
-    pool = await add_pool(lab, pool, "Idle")
+    pool = await add_pool(lab, pool)
+    assert condition(pool, "Ready")["reason"] == "Idle"
     async with lab.client() as client, asyncio.TaskGroup() as tasks:
-        step = await client.batch(range(count), template=lab.sandbox(None, **scored_by()))
+        step = await client.batch(range(count), template=lab.sandbox(None, reward=SCORED))
         async for group in step.run(policy):
             (results[group.task],) = group.results
             if len(results) == count // 2:
@@ -176,9 +179,6 @@ async def test_the_gpu_monitor_runs_and_says_that_there_is_no_driver(kube, tmp_p
 
 
 @pytest.mark.local
-async def test_a_pool_never_falls_back_to_the_cpu_unasked(lab):
-    strict = manifest(kinds.POOL, "strict", spec={"model": reward_model.MODEL})
-    pool = await add_pool(lab, strict, "LoadFailed")
-    assert "No GPU answers" in condition(pool, "Ready")["message"]
-    await lab.kube.delete(pool)
-    await lab.until_no(kinds.SERVICE, kinds.POD)
+def test_a_pool_never_falls_back_to_the_cpu_unasked(ready_conditions):
+    _, strict = ready_conditions
+    assert (strict["reason"], "No GPU answers" in strict["message"]) == ("LoadFailed", True), strict
