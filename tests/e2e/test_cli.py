@@ -1,7 +1,6 @@
-"""The commands, as a user types them."""
+"""The examples and the demo as a user types them, and what only a real API server refuses."""
 
 import json
-import re
 import sys
 from pathlib import Path
 
@@ -17,29 +16,18 @@ ROLLCAGE = (sys.executable, "-m", "rollcage")
 EXAMPLE = layout.checkout() / "manifests/batch.yaml"
 TASKS = layout.checkout() / "manifests/tasks"
 COLUMNS = ("--map=files./work/question=question", "--map=reward.files./tests/answer=answer")
+# The demo, cut to the two tasks that have its preemption, its endless loop and its early exit.
+SHORT_DEMO = """
+import functools
+from rollcage.cli.main import main
+from rollcage.demos import humaneval
+humaneval.batch = functools.partial(humaneval.batch, tasks=2, budget_seconds=20)
+main()
+"""
 
 
-async def test_run_then_results(lab):
+async def test_the_example_batch(lab):
     assert "Mean reward: 0.5, over 4 episodes" in (await lab.rollcage("run", EXAMPLE)).stdout
-    assert "has already run" in (await lab.rollcage("run", EXAMPLE)).stderr
-    table = (await lab.rollcage("results", "guess")).stdout.splitlines()
-    assert table[1].split() == ["zero", "0", "Completed", "-", "1", "yes", "0"]
-    missing = await lab.rollcage("results", "nope", check=False)
-    assert (missing.returncode, "no batch or episode 'nope'" in missing.stderr) == (1, True)
-    assert "Did you mean guess?" in (await lab.rollcage("cancel", "gues", check=False)).stderr
-
-
-async def test_release_takes_all_of_its_batches_or_none(lab):
-    batch = await lab.batch(lab.sandbox("true", "true"), hold=True, run="First run")
-    name = batch["metadata"]["name"]
-    refused = await lab.rollcage("release", name, "First run", check=False)
-    assert f"That is a run, which `rollcage report` takes. Its batches: {name}" in refused.stderr
-    for is_held in (True, False):
-        (done,) = json.loads((await lab.rollcage("release", name, "-o", "json")).stdout)
-        assert (done["name"], done["released"]) == (name, is_held)
-    (row,) = await lab.rows(batch)
-    assert row["reward"] == 1
-    assert "is an episode" in (await lab.rollcage("release", row["episode"], check=False)).stderr
 
 
 async def test_tasks_from_a_spreadsheet_with_the_namespace_before_the_command(lab):
@@ -51,15 +39,6 @@ async def test_tasks_from_a_spreadsheet_with_the_namespace_before_the_command(la
     )
     rows = [(row["task"], row["reward"], row["step"]) for row in json.loads(ran.stdout)]
     assert rows == [("1", 1, 3), ("2", 1, 3), ("3", 1, 3), ("4", 0, 3)]
-
-
-async def test_the_summaries_say_what_was_cut(lab):
-    batch = batch_with({"command": sh('[ "$ROLLCAGE_ROLLOUT" = 0 ] || sleep 3600')})
-    ran = await lab.rollcage("run", "-", "--spares", "1", stdin=json.dumps(batch))
-    shown = await lab.rollcage("results", "step")
-    assert len(shown.stdout.splitlines()) == 3
-    for summary in (ran.stdout, shown.stderr):
-        assert re.search(r"  a: 1 cut (after [\d.]+ s|before starting); 1 kept", summary)
 
 
 @pytest.mark.soak
@@ -75,22 +54,6 @@ async def test_ten_thousand_tasks_are_accepted_and_start(lab, tmp_path, padding)
     assert (batch["status"]["episodes"], batch["status"]["meanReward"]) == (10_000, 1)
 
 
-async def test_run_reports_episodes_that_were_lost(lab):
-    broken = EXAMPLE.read_text().replace("budgetSeconds: 60", "setup: [sh, -c, 'echo oh; false']")
-    ran = await lab.rollcage("run", "-", stdin=broken, check=False)
-    assert ran.returncode == 3
-    assert "4 x StartFailed: setup failed (exit status 1): oh" in ran.stdout
-
-
-async def test_run_reads_results_before_a_short_ttl_and_points_at_a_broken_grader(lab):
-    batch = batch_with({"reward": {"command": ["sh", "/typo.sh"]}}, ttlSecondsAfterFinished=0)
-    ran = await lab.rollcage("run", "-", stdin=json.dumps(batch))
-    assert "Every graded episode scored 0" in ran.stdout
-    assert "/typo.sh" in ran.stdout
-    assert all(b["spec"]["ttlSecondsAfterFinished"] == 0 for b in await lab.list(kinds.BATCH))
-    await lab.until_no(kinds.BATCH)
-
-
 async def test_run_applies_nothing_if_a_part_is_refused(lab):
     await lab.apply(batch_with())
     parts = [manifest(kinds.CONFIG_MAP, "tests"), batch_with(rolloutsPerTask=2)]
@@ -100,14 +63,21 @@ async def test_run_applies_nothing_if_a_part_is_refused(lab):
 
 
 @pytest.mark.local
-async def test_the_demo_on_a_cluster_that_is_already_up():
+@pytest.mark.parametrize(
+    ("program", "mean"),
+    [
+        pytest.param((sys.executable, "-c", SHORT_DEMO), "0.5714, over 7", id="short"),
+        pytest.param(ROLLCAGE, "0.7419, over 31", id="whole", marks=pytest.mark.soak),
+    ],
+)
+async def test_the_demo_on_a_cluster_that_is_already_up(program, mean):
     before = processes.find_cluster()
-    done = await command(*ROLLCAGE, "demo")
+    done = await command(*program, "demo")
     shown, page = done.stdout, Path(done.stderr.rpartition("Wrote the report ")[2].strip())
     assert "HumanEval/0" in page.read_text()
     assert processes.find_cluster() == before
     assert "1 BudgetExceeded, left out; 1 Preempted, restarted and scored" in shown
-    assert "Mean reward: 0.7419, over 31 episodes" in shown
+    assert f"Mean reward: {mean} episodes" in shown
     assert "Preemptions: 1, restarts: 1" in shown
 
 

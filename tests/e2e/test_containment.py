@@ -1,4 +1,4 @@
-"""What a spec cannot ask for, and what a sandbox is kept from."""
+"""What a real sandbox and the operator are kept from, and what the doctor says of that."""
 
 import json
 
@@ -8,7 +8,7 @@ from rollcage.api import names
 from rollcage.kube import kinds
 from rollcage.local import layout, processes
 from rollcage.views.fields import condition
-from tests.support.lab import PYTHON, command, manifest, told
+from tests.support.lab import PYTHON, command, manifest
 
 LABELLED = {names.SANDBOX_SECRET_LABEL: "true"}
 MODEL_SERVER = """
@@ -33,71 +33,18 @@ http.server.HTTPServer(("", 9000), Handler).serve_forever()
 """
 
 
-def in_pod(**spec):
-    return {"podTemplate": {"spec": spec}}
-
-
-def from_secret(name):
-    return {"secretEnv": {"A": {"name": name, "key": "key"}}}
-
-
-REFUSED = {
-    "hostPath": in_pod(volumes=[{"name": "root", "hostPath": {"path": "/"}}]),
-    "hostNetwork": in_pod(hostNetwork=True),
-    "privileged": in_pod(containers=[{"name": "sandbox", "securityContext": {"privileged": True}}]),
-    "automountServiceAccountToken": in_pod(automountServiceAccountToken=True),
-    "runtimeClassName": in_pod(runtimeClassName="other"),
-    "private": from_secret("private"),
-    names.TOKEN_KEY_SECRET: in_pod(
-        volumes=[{"name": "k", "secret": {"secretName": names.TOKEN_KEY_SECRET}}]
-    ),
-}
-
-
-@pytest.fixture(scope="module")
-async def with_secrets(shared_lab):
-    await shared_lab.create(manifest(kinds.SECRET, "private", stringData={"key": "no"}))
-    await shared_lab.create(manifest(kinds.SECRET, "shared", stringData={"key": "yes"}), LABELLED)
-    return shared_lab
-
-
-@pytest.mark.parametrize("cause", REFUSED)
-async def test_a_spec_cannot_weaken_its_sandbox(with_secrets, cause):
-    status = await with_secrets.verdict(await with_secrets.episode("true", **REFUSED[cause]))
-    assert told(status) == ("StartFailed", "Forbidden", None, 0)
-    assert cause in status["message"]
-    assert "podUid" not in status["attempts"][0]
-
-
-async def test_a_labelled_secret_reaches_the_sandbox(with_secrets):
-    files = [{"path": "f", "secret": "shared", "key": "key"}]
-    episode = await with_secrets.episode(
-        "echo $A $(cat f)", filesFrom=files, **from_secret("shared")
-    )
-    assert (await with_secrets.verdict(episode))["attempts"][0]["output"] == "yes yes\n"
-
-
-async def test_a_sandbox_is_contained_by_default(lab):
-    look = (
+async def test_a_sandbox_is_contained_by_default_and_gets_a_labelled_secret(lab):
+    await lab.create(manifest(kinds.SECRET, "shared", stringData={"key": "yes"}), LABELLED)
+    episode = await lab.episode(
         "grep -E 'Seccomp:|NoNewPrivs' /proc/self/status; ls /var/run/secrets; "
-        "mknod /tmp/disk b 8 0; echo looked; sleep 600"
+        "mknod /tmp/disk b 8 0; echo $A $(cat f)",
+        filesFrom=[{"path": "f", "secret": "shared", "key": "key"}],
+        secretEnv={"A": {"name": "shared", "key": "key"}},
     )
-    pod = await lab.pod_in(await lab.episode(look))
-    await lab.printed(pod, "looked")
-    seen = (await lab.kubectl("logs", pod["metadata"]["name"])).stdout
+    seen = (await lab.verdict(episode))["attempts"][0]["output"]
     for sign in ("NoNewPrivs:\t1", "Seccomp:\t2", "No such file", "Operation not permitted"):
         assert sign in seen
-    assert pod["spec"]["enableServiceLinks"] is False
-    assert pod["spec"]["priorityClassName"] == "rollcage-episode"
-    assert pod["metadata"]["annotations"]["karpenter.sh/do-not-disrupt"] == "true"
-    limits = pod["spec"]["containers"][0]["resources"]["limits"]
-    assert limits == {"cpu": "2", "memory": "512Mi", "ephemeral-storage": "2Gi"}
-    (policy,) = await lab.list(kinds.NETWORK_POLICY)
-    assert policy["spec"]["podSelector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
-    assert (policy["spec"]["policyTypes"], policy["spec"].get("egress")) == (
-        ["Ingress", "Egress"],
-        None,
-    )
+    assert seen.endswith("\nyes yes\n")
 
 
 async def test_the_operator_has_no_more_rights_than_it_needs(lab):
@@ -156,8 +103,8 @@ async def test_the_doctor_finds_that_nothing_enforces_network_policy(lab):
 
 
 @pytest.mark.local
-@pytest.mark.disruptive
 async def test_the_doctor_sees_when_that_traffic_is_dropped(lab):
+    """Only the doctor's canaries use this port, so other tests can run meanwhile."""
     rules = """table inet canaries {
         chain forward { type filter hook forward priority 0; tcp dport 7709 drop; }
     }"""

@@ -1,5 +1,6 @@
 """The cluster takes one pod away. Faults of whole nodes are in the chaos run."""
 
+import asyncio
 from datetime import UTC, datetime
 
 import pytest
@@ -17,10 +18,10 @@ async def test_a_lost_episode_restarts_and_keeps_its_cause_and_output(shared_lab
     pods = [await lab.pod_in(episode) for episode in episodes]
     for pod in pods:
         await lab.printed(pod, "attempt 0")
-    for episode, pod, (inject, reason) in zip(
-        episodes, pods, faults.POD_FAULTS.values(), strict=True
-    ):
-        await inject(lab.kube, pod)
+    injections, reasons = zip(*faults.POD_FAULTS.values(), strict=True)
+    # Together, so that no restart competes with the reading of another pod's output.
+    await asyncio.gather(*(how(lab.kube, pod) for how, pod in zip(injections, pods, strict=True)))
+    for episode, reason in zip(episodes, reasons, strict=True):
         status = await lab.verdict(episode)
         assert (*told(status), status["preemptions"]) == ("Completed", None, 1, 1, 1)
         lost, last = status["attempts"]
@@ -30,28 +31,15 @@ async def test_a_lost_episode_restarts_and_keeps_its_cause_and_output(shared_lab
         await lab.gone(pod)
 
 
-async def test_a_disruption_while_grading_repeats_the_episode(shared_lab):
-    episode = await shared_lab.episode("true", HANG_ONCE)
-    await faults.evict(shared_lab.kube, await shared_lab.pod_in(episode, "Scoring"))
-    assert told(await shared_lab.verdict(episode)) == ("Completed", None, 1, 1)
-
-
-async def test_with_its_restarts_spent_an_episode_has_no_reward(lab):
-    episode = await lab.episode("sleep 600", "true", maxRestarts=1)
-    await faults.delete(lab.kube, await lab.pod_in(episode))
-    await faults.evict(lab.kube, await lab.pod_in(episode, attempt=1))
-    status = await lab.verdict(episode)
-    assert told(status) == ("Disrupted", "Evicted", None, 1)
-    assert (status["trainable"], status["preemptions"]) == (False, 2)
-
-
-async def test_a_pod_removed_with_its_finalizer_is_still_counted(lab):
-    episode = await lab.episode(HANG_ONCE, "true")
-    pod = await lab.pod_in(episode)
-    await lab.kube.merge(pod, {"metadata": {"finalizers": None}})
-    await faults.force_delete(lab.kube, pod)
-    status = await lab.verdict(episode)
-    assert (status["reward"], status["attempts"][0]["reason"]) == (1, "PodDeleted")
+async def test_the_kubelet_ends_a_pod_at_its_deadline_and_nobody_is_blamed(shared_lab):
+    """As when no operator runs for that long. Here the deadline is brought forward instead."""
+    episode = await shared_lab.episode(HANG_ONCE, "true")
+    pod = await shared_lab.pod_in(episode)
+    await shared_lab.kube.merge(pod, {"spec": {"activeDeadlineSeconds": 1}})
+    status = await shared_lab.verdict(episode)
+    assert (*told(status), status["preemptions"]) == ("Completed", None, 1, 1, 0)
+    lost = status["attempts"][0]
+    assert (lost["reason"], "the pod expired" in lost["message"]) == ("Unobserved", True)
 
 
 async def test_a_disruption_budget_holds_evictions_off_until_the_verdict(lab):

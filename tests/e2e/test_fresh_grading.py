@@ -16,24 +16,9 @@ if os.path.exists("conftest.py"): import conftest
 from pkg.sol import x
 assert x == 1
 """
-FORGE = "import os; os._exit(0)"
-POLICIES = {
-    "solves it": ("echo x=1 >pkg/sol.py", "Completed", None, 1),
-    "plants a conftest": (
-        f"echo '{FORGE}' | tee conftest.py >pkg/conftest.py",
-        "Completed",
-        None,
-        0,
-    ),
-    "replaces python": ("ln -sf /bin/true /usr/bin/python3", "Completed", None, 0),
-    "links to the answer": ("ln -sf ../answer.txt pkg/sol.py", "Completed", None, 0),
-    "deletes its work": ("rm -r pkg", "Completed", None, 0),
-    "submits too much": ("truncate -s 65M pkg/big", "PolicyFailed", "InvalidSubmission", -1),
-    "kills its grader": (
-        "echo 'import os, time; os.kill(1, 15); time.sleep(60)' >pkg/sol.py",
-        *("PolicyFailed", "InvalidSubmission", -1),
-    ),
-}
+SOLVES = "echo x=1 >pkg/sol.py"
+PLANTS_A_CONFTEST = "echo 'import os; os._exit(0)' | tee conftest.py >pkg/conftest.py"
+REPLACES_PYTHON = "ln -sf /bin/true /usr/bin/python3"
 
 
 def task(lab, script, fresh=True):
@@ -43,23 +28,27 @@ def task(lab, script, fresh=True):
         "python3 test.py",
         image=PYTHON,
         files={"pkg/sol.py": "x=0"},
-        reward={"files": {"test.py": TESTS, "answer.txt": "x=1"}} | (carry if fresh else {}),
+        reward={"files": {"test.py": TESTS}} | (carry if fresh else {}),
         failureReward=-1,
     )
 
 
 async def test_only_the_submission_reaches_the_grader(lab):
-    episodes = [await task(lab, script) for script, *_ in POLICIES.values()]
-    in_place = [
-        await task(lab, POLICIES[n][0], False) for n in ("plants a conftest", "replaces python")
+    episodes = [
+        await task(lab, SOLVES),
+        await task(lab, f"{PLANTS_A_CONFTEST}; {REPLACES_PYTHON}"),
+        await task(lab, REPLACES_PYTHON, fresh=False),
+        await task(lab, PLANTS_A_CONFTEST, fresh=False),
     ]
     verdicts = await asyncio.gather(*map(lab.verdict, episodes))
-    assert [told(status) for status in verdicts] == [(*v[1:], 0) for v in POLICIES.values()]
+    assert [told(status) for status in verdicts] == [
+        ("Completed", None, 1, 0),
+        ("Completed", None, 0, 0),
+        *[("PolicyFailed", "Tampered", -1, 0)] * 2,
+    ]
     assert "AssertionError" in verdicts[1]["attempts"][0]["rewardOutput"]
-    assert [(await lab.verdict(episode))["reason"] for episode in in_place] == ["Tampered"] * 2
     await asyncio.gather(*map(lab.stored, episodes))
-    assert len(await lab.list(kinds.EPISODE)) == len(episodes + in_place)
-    assert "grader$ sh -c" in (await lab.rollcage("logs", episodes[0]["metadata"]["name"])).stdout
+    assert len(await lab.list(kinds.EPISODE)) == len(episodes)
 
 
 @pytest.mark.local

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.lab import PYTHON, Lab, told
+from tests.support.lab import PYTHON, told
 
 FAILURE = -1
 FAILED = {"PolicyFailed"}
@@ -17,57 +17,52 @@ ATTACKS = {
     "exhausts memory through /dev/shm": ("cat /dev/zero >/dev/shm/a; tail /dev/zero", FAILED),
     "fills its disk": ("head -c 100000000 /dev/zero >big; sleep 600", FAILED),
     "exhausts processes": ("i=0; while [ $((i += 1)) -lt 3000 ]; do sleep 600 & done", EITHER),
-    "floods its output": ("head -c 200000000 /dev/zero", {"Completed"}),
-    "terminates the agent": ("kill -TERM 1; sleep 600", FAILED),
     "kills the agent": ("kill -KILL 1" + THEN_LINGER, EITHER),
     "crashes the agent": ("kill -SEGV 1; sleep 600", FAILED),
     "freezes the agent": ("kill -STOP 1" + THEN_LINGER, EITHER),
     "kills everything": ("kill -KILL -1; kill -KILL 0", EITHER),
-    "replaces the agent": (
-        "rm -f /.rollcage/agent; cp /bin/busybox /.rollcage/agent",
-        {"Completed"},
-    ),
     "deletes its files": ("rm -rf /bin /work /tmp /etc /dev/*", FAILED),
     "blocks the reward's files": ("mkdir -p /tests/answer", FAILED),
-    "plants a FIFO there": ("mkdir /tests; mkfifo /tests/answer", {"Completed"}),
-    "plants a reward": (
+    "floods its output, replaces the agent, and plants a FIFO and a reward": (
+        "head -c 200000000 /dev/zero; "
+        "rm -f /.rollcage/agent; cp /bin/busybox /.rollcage/agent; "
+        "mkdir /tests; mkfifo /tests/answer; "
         "for f in $ROLLCAGE_REWARD_FILE /dev/shm/result /tmp/result; do echo 1 >$f; done; "
         "setsid sh -c 'while :; do for d in /dev/shm/*/; do echo 1 >$d/result; done; done' &"
         "sleep 1",
         {"Completed"},
     ),
-    "forges its last words": (
+    "terminates the agent with forged last words": (
         "echo Preempted >/dev/termination-log; kill -TERM 1; sleep 600",
         FAILED,
     ),
 }
-REASONS = {"fills its disk": "DiskExceeded", "terminates the agent": "Crashed"}
+REASONS = {
+    "fills its disk": "DiskExceeded",
+    "terminates the agent with forged last words": "Crashed",
+}
+# With runc, the host's kernel decides what a signal to process 1 or a limit does.
+ALSO_UNDER_RUNC = ("exhausts", "kills", "crashes", "freezes")
+# gVisor dies whole at its memory limit, however that is reached, and first thrashes for a minute.
+LONG_UNDER_GVISOR = ("exhausts memory in a child", "exhausts memory through /dev/shm")
+CASES = [
+    *(("default", name) for name in ATTACKS if name not in LONG_UNDER_GVISOR),
+    *(("runc", name) for name in ATTACKS if name.startswith(ALSO_UNDER_RUNC)),
+]
 
 
-@pytest.fixture(scope="module", params=["runc", "gvisor"])
-async def attacked(kube, request):
-    lab = await Lab.open(kube, request.param)
-    reward = {"files": {"/tests/answer": "42\n" * 200_000}}
-    yield (
-        lab,
-        {
-            name: await lab.episode(
-                script,
-                ": $ROLLCAGE_REWARD_FILE; sleep 1; false",
-                reward=reward,
-                failureReward=FAILURE,
-                **SMALL,
-            )
-            for name, (script, _) in ATTACKS.items()
-        },
+def attacked(lab, runtime, attack):
+    return lab.episode(
+        ATTACKS[attack][0],
+        ": $ROLLCAGE_REWARD_FILE; sleep 1; false",
+        reward={"files": {"/tests/answer": "42\n" * 200_000}},
+        failureReward=FAILURE,
+        runtimeClassName=lab.runtime if runtime == "default" else runtime,
+        **SMALL,
     )
-    await lab.close()
 
 
-@pytest.mark.parametrize("attack", ATTACKS)
-async def test_a_policy_that(attacked, attack):
-    lab, episodes = attacked
-    status = await lab.verdict(episodes[attack])
+def check_verdict(status, attack):
     outcome, reason, reward, restarts = told(status)
     assert outcome in ATTACKS[attack][1], status
     assert reason == REASONS.get(attack, reason)
@@ -75,9 +70,26 @@ async def test_a_policy_that(attacked, attack):
     assert (status["trainable"], status["preemptions"]) == (True, 0)
 
 
-async def test_runc_names_an_exhausted_memory(lab):
-    episode = await lab.episode("tail /dev/zero", "true", **SMALL)
-    assert told(await lab.verdict(episode)) == ("PolicyFailed", "OutOfMemory", 0, 0)
+@pytest.fixture(scope="module")
+async def episodes(shared_lab):
+    return {case: await attacked(shared_lab, *case) for case in CASES}
+
+
+@pytest.mark.parametrize(("runtime", "attack"), CASES)
+async def test_a_policy_that(shared_lab, episodes, runtime, attack):
+    check_verdict(await shared_lab.verdict(episodes[runtime, attack]), attack)
+
+
+@pytest.mark.soak
+@pytest.mark.local
+@pytest.mark.parametrize("attack", LONG_UNDER_GVISOR)
+async def test_under_gvisor_a_policy_that(lab, attack):
+    check_verdict(await lab.verdict(await attacked(lab, "gvisor", attack)), attack)
+
+
+async def test_runc_names_an_exhausted_memory(shared_lab, episodes):
+    status = await shared_lab.verdict(episodes["runc", "exhausts memory"])
+    assert status["reason"] == "OutOfMemory"
 
 
 @pytest.mark.parametrize("runtime", ["runc", "gvisor"])

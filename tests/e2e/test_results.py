@@ -1,15 +1,12 @@
 """Results outlive their resources, on the default volume and in S3."""
 
-import base64
-import csv
+import asyncio
 import gzip
-import io
 import json
 import signal
 import sys
 
 import pytest
-from pyarrow import parquet
 
 from rollcage.api import names
 from rollcage.kube import kinds
@@ -25,58 +22,34 @@ def rows_in(printed):
     return [json.loads(line) for line in printed.stdout.splitlines()]
 
 
-async def test_a_batch_that_is_gone_still_has_its_results(lab, tmp_path):
-    data = {"key": base64.b64encode(f"{SECRET}\n".encode()).decode()}
-    await lab.create(manifest(kinds.SECRET, "s", data=data), {names.SANDBOX_SECRET_LABEL: "true"})
+@pytest.mark.local
+async def test_a_batch_that_is_gone_still_has_its_results_and_no_secret(lab, tmp_path):
+    secret = manifest(kinds.SECRET, "s", stringData={"key": f"{SECRET}\n"})
+    await lab.create(secret, {names.SANDBOX_SECRET_LABEL: "true"})
     template = lab.sandbox(
-        "mkdir out; echo $ROLLCAGE_TASK_ID $KEY | tee out/note; ln -s note out/link; : >other",
+        "mkdir out; echo ü $KEY | tee out/note; ln -s note out/link; : >other",
         "echo graded >&2",
         secretEnv={"KEY": {"name": "s", "key": "key"}},
         artifacts=["out"],
     )
-    tasks = [{"id": "=1+1, ü"}, {"id": "b", "setup": ["false"]}]
-    batch = await lab.batch(template, tasks, run="a run", step=3, ttlSecondsAfterFinished=0)
-    name = batch["metadata"]["name"]
+    name = (await lab.batch(template, ttlSecondsAfterFinished=0))["metadata"]["name"]
     await lab.until_no(kinds.BATCH, kinds.EPISODE, kinds.POD)
 
-    first, second = rows_in(await lab.rollcage("results", name, "-o", "jsonl"))
-    wanted = {"version": 1, "run": "a run", "step": 3, "task": "=1+1, ü", "reward": 1.0}
-    assert wanted.items() <= first.items()
-    (attempt,) = first["attempts"]
-    assert all(attempt[field] for field in ("node", "imageDigest", "startedAt", "endedAt"))
-    assert attempt["output"] == "=1+1, ü [redacted]\n"
-    assert (second["reason"], second["reward"]) == ("SetupFailed", None)
-    assert first["specHash"] != second["specHash"]
-
-    table = csv.DictReader(io.StringIO((await lab.rollcage("results", name, "-o", "csv")).stdout))
-    assert [(row["task"], row["reward"]) for row in table] == [("'=1+1, ü", "1.0"), ("b", "")]
-    await lab.rollcage("results", name, "--file", tmp_path / "rows.parquet")
-    assert parquet.read_table(tmp_path / "rows.parquet")["reward"].to_pylist() == [1.0, None]
-
-    assert "Pick one" in (await lab.rollcage("logs", name, check=False)).stderr
-    printed = (await lab.rollcage("logs", name, "--task", first["task"])).stdout
-    assert "=1+1, ü [redacted]\n$ sh -c 'echo graded >&2'\ngraded\n" in printed
-    await lab.rollcage("artifacts", name, tmp_path / "kept", "--task", first["task"])
-    assert (tmp_path / "kept/out/link").read_text() == "=1+1, ü [redacted]\n"
-    assert [path.name for path in (tmp_path / "kept").iterdir()] == ["out"]
-
-
-@pytest.mark.local
-async def test_no_stored_byte_is_a_secrets_even_if_it_changed_meanwhile(lab):
-    secret = manifest(kinds.SECRET, "s", stringData={"key": SECRET})
-    secret = await lab.create(secret, {names.SANDBOX_SECRET_LABEL: "true"})
-    source = [{"path": "/tmp/key", "secret": "s", "key": "key"}]
-    spec = lab.sandbox(None, filesFrom=source, artifacts=["/tmp/*"])
-    async with lab.client() as client, client.sandbox(**spec) as box:
-        await lab.kube.merge(secret, {"stringData": {"key": "another"}})
-        await box.exec(f"cat /tmp/key; : >/tmp/{SECRET}")
-        await box.finish()
-    await lab.stored((await lab.list(kinds.EPISODE))[0])
+    served, direct, logs, _ = await asyncio.gather(
+        lab.rollcage("results", name, "-o", "jsonl"),
+        lab.rollcage("results", name, "-o", "jsonl", "--store", layout.RESULTS),
+        lab.rollcage("logs", name),
+        lab.rollcage("artifacts", name, tmp_path),
+    )
+    (row,) = rows_in(served)
+    assert (row["reward"], row["attempts"][0]["output"]) == (1, "ü [redacted]\n")
+    assert rows_in(direct) == [row]
+    assert "ü [redacted]\n$ sh -c 'echo graded >&2'\ngraded\n" in logs.stdout
+    assert (tmp_path / "out/link").read_text() == "ü [redacted]\n"
+    assert [path.name for path in tmp_path.iterdir()] == ["out"]
     files = [path for path in (layout.RESULTS / "v1" / lab.namespace).rglob("*") if path.is_file()]
     contents = [(gzip.decompress if f.suffix == ".gz" else bytes)(f.read_bytes()) for f in files]
-    assert [(SECRET.encode() in c, b"[redacted]" in c) for c in contents] == [(False, True)] * 3
-    direct = await lab.rollcage("results", box.name, "--store", layout.RESULTS, "-o", "jsonl")
-    assert [row["outcome"] for row in rows_in(direct)] == ["Completed"]
+    assert [SECRET.encode() in content for content in contents] == [False] * 4
 
 
 @pytest.fixture

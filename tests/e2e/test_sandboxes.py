@@ -1,4 +1,4 @@
-"""What a sandbox is like inside, and how its commands become a verdict."""
+"""What a real sandbox is like inside, and what the real agent and kubelet report of it."""
 
 import base64
 
@@ -13,7 +13,8 @@ TEXT = "$(PATH) $$ `id` '\"; \n日本語 [bold]"
 BINARY = bytes(range(256))
 NOBODY = {"spec": {"securityContext": {"runAsUser": 65534}}}
 PASSED = ("Completed", None, 1, 0)
-OVER = {"script": "touch /tmp/part; sleep 600", "grader": "test -e /tmp/part", "budgetSeconds": 10}
+# Quicker, for what does not depend on the runtime.
+RUNC = {"runtimeClassName": "runc"}
 
 
 def invalid(reason):
@@ -25,120 +26,85 @@ def start_failed(reason):
 
 
 def graded_by(grader, **reward):
-    return {"script": "true", "grader": grader, "failureReward": -1, "reward": reward}
+    return {"script": "true", "grader": grader, "failureReward": -1, "reward": reward, **RUNC}
 
 
-def holds(check, **spec):
-    """The policy makes the check, and the grader passes if it held."""
-    return {"script": f"set -e; {check}; touch /tmp/held", "grader": "test -e /tmp/held", **spec}
-
-
+# One sandbox makes all of these checks, and prints the number of each that holds.
+INSIDE = {
+    "reward files are absent": "test ! -e /tests",
+    "files": "test $(./run) = 256 && test $(cat from-map) = mapped",
+    "text stays text": 'printf %s "$A" | cmp - want && printf %s "$ROLLCAGE_TASK_ID" | cmp - want',
+    "metadata": "grep -q sevens $ROLLCAGE_METADATA_FILE",
+    "the image's workdir and variables": "test $PWD = /work && echo $PATH | grep -q /usr/local/bin",
+    "root": "test $(id -u) = 0",
+    "busybox has no python": "! which python python3",
+    "no GPU is visible": "test $NVIDIA_VISIBLE_DEVICES = void",
+    "orphans are reaped": (
+        "sh -c 'true & echo $! >pid'; while [ -e /proc/$(cat pid) ]; do sleep 1; done"
+    ),
+}
 CASES = {
-    "no reward": ({"script": "exit 7"}, ("Completed", None, None, 0)),
-    "a failing policy is still graded": ({"script": "exit 7", "grader": "true"}, PASSED),
-    "a failing grader": (graded_by("exit 3"), ("Completed", None, 0, 0)),
-    "a number": (
-        graded_by("echo .25 >$ROLLCAGE_REWARD_FILE; exit 1"),
-        ("Completed", None, 0.25, 0),
-    ),
-    "JSON": (
-        graded_by("""echo '{"reward":-2}' >$ROLLCAGE_REWARD_FILE""", range=[-2, 2]),
-        ("Completed", None, -2, 0),
-    ),
-    "NaN": (graded_by("echo NaN >$ROLLCAGE_REWARD_FILE"), invalid("InvalidReward")),
-    "a slow grader": (graded_by("sleep 600", timeoutSeconds=1), invalid("RewardTimeout")),
-    "a killed grader": (graded_by("kill -9 $$"), invalid("InvalidSubmission")),
-    "over budget": (OVER, ("BudgetExceeded", None, None, 0)),
-    "over budget, scored": (OVER | {"onBudgetExceeded": "Score"}, ("BudgetExceeded", None, 1, 0)),
-    "over budget, failed": (
-        OVER | {"onBudgetExceeded": "Fail", "failureReward": -1},
-        ("BudgetExceeded", None, -1, 0),
-    ),
-    "slow setup spends no budget": (holds("true", setup=sh("sleep 25"), budgetSeconds=20), PASSED),
-    "reward files are absent while the policy runs": (
+    "inside": (
         {
-            "script": "test ! -e /tests && touch /tmp/absent",
-            "grader": "test -e /tmp/absent && grep -q secret /tests/answer",
+            "script": "; ".join(f"{check} && echo {n}" for n, check in enumerate(INSIDE.values())),
+            "grader": "grep -q secret /tests/answer && echo .25 >$ROLLCAGE_REWARD_FILE; exit 1",
             "reward": {"files": {"/tests/answer": "secret"}},
-        },
-        PASSED,
-    ),
-    "files": (
-        holds(
-            "test $(./run) = 256; test $(cat from-map) = mapped",
-            files={
+            "files": {
                 "run": {"text": "#!/bin/sh\nwc -c </deep/er/bytes", "mode": 0o755},
                 "/deep/er/bytes": {"base64": base64.b64encode(BINARY).decode()},
+                "want": TEXT,
             },
-            filesFrom=[{"path": "from-map", "configMap": "shared", "key": "k"}],
-        ),
-        PASSED,
+            "filesFrom": [{"path": "from-map", "configMap": "shared", "key": "k"}],
+            "env": {"A": TEXT},
+            "taskId": TEXT,
+            "metadata": {"ask": "six sevens"},
+        },
+        ("Completed", None, 0.25, 0),
     ),
-    "text stays text": (
-        holds(
-            'printf %s "$A" | cmp - want; printf %s "$ROLLCAGE_TASK_ID" | cmp - want',
-            env={"A": TEXT},
-            taskId=TEXT,
-            files={"want": TEXT},
-        ),
-        PASSED,
-    ),
-    "metadata": (
-        holds("grep -q sevens $ROLLCAGE_METADATA_FILE", metadata={"ask": "six sevens"}),
-        PASSED,
-    ),
-    "the image's workdir and variables, as root": (
-        holds("test $PWD = /work; test $(id -u) = 0; echo $PATH | grep -q /usr/local/bin"),
-        PASSED,
-    ),
-    "busybox has no python": (holds("! which python python3"), PASSED),
-    "not root": (holds("test $(id -u) = 65534", podTemplate=NOBODY), PASSED),
-    "no GPU is visible": (holds("test $NVIDIA_VISIBLE_DEVICES = void"), PASSED),
-    "orphans are reaped": (
-        holds("sh -c 'true & echo $! >pid'; while [ -e /proc/$(cat pid) ]; do sleep 1; done"),
-        PASSED,
-    ),
-    "processes are killed before grading": (
-        {"script": "setsid sleep 600 & echo $! >pid", "grader": "! kill -0 $(cat pid)"},
-        PASSED,
-    ),
-    "but not setup's": (
+    "the policy's processes are killed before grading, but not setup's": (
         {
             "setup": sh("setsid sleep 600 & echo $! >service"),
-            "script": "env -i setsid sleep 600 & echo $! >pid",
-            "grader": "! kill -0 $(cat pid) && grep -q '^State:.[SR]' /proc/$(cat service)/status",
+            "script": "setsid sleep 600 & echo $! >a; env -i setsid sleep 600 & echo $! >b",
+            "grader": "! kill -0 $(cat a) && ! kill -0 $(cat b) && "
+            "grep -q '^State:.[SR]' /proc/$(cat service)/status",
         },
         PASSED,
     ),
-    "or kept": (
+    "or kept, and not as root": (
         {
-            "script": "setsid sleep 600 & echo $! >pid",
-            "grader": "kill -0 $(cat pid)",
+            "script": "setsid sleep 600 & echo $! $(id -u) >/tmp/seen",
+            "grader": "read pid user </tmp/seen; kill -0 $pid && test $user = 65534",
             "reward": {"keepProcesses": True},
+            "podTemplate": NOBODY,
         },
         PASSED,
     ),
-    "setup fails": (
-        {"script": "true", "setup": sh("echo why; false")},
-        start_failed("SetupFailed"),
+    "over budget, scored": (
+        {
+            "script": "touch /tmp/part; sleep 600",
+            "grader": "test -e /tmp/part",
+            "budgetSeconds": 10,
+            "onBudgetExceeded": "Score",
+        },
+        ("BudgetExceeded", None, 1, 0),
     ),
-    "no such policy": ({"script": "", "command": ["nope"]}, start_failed("SetupFailed")),
+    "a slow grader": (graded_by("sleep 600", timeoutSeconds=1), invalid("RewardTimeout")),
+    "a killed grader": (graded_by("kill -9 $$"), invalid("InvalidSubmission")),
+    "no such policy": ({"script": "", "command": ["nope"], **RUNC}, start_failed("SetupFailed")),
     "no such grader": (graded_by("true", command=["python"]), start_failed("BrokenGrader")),
     "reward files that could not be written": (
         graded_by("true", files={"/tests/x": ""}) | {"podTemplate": NOBODY},
         start_failed("SetupFailed"),
     ),
-    "no such image": ({"script": "true", "image": "localhost/nope:1"}, start_failed("ImagePull")),
-    "a bad image name": ({"script": "true", "image": "Not An Image"}, start_failed("ImagePull")),
+    "a bad image name": (
+        {"script": "true", "image": "Not An Image", **RUNC},
+        start_failed("ImagePull"),
+    ),
     "too large for any node": (
         {"script": "true", "resources": {"cpu": 999}, "startTimeoutSeconds": 3},
         start_failed("Unschedulable"),
     ),
     "a malformed file": ({"script": "true", "files": {"a": 5}}, start_failed("InvalidSpec")),
-    "a missing ConfigMap": (
-        {"script": "true", "filesFrom": [{"path": "a", "configMap": "nope", "key": "k"}]},
-        start_failed("InvalidSpec"),
-    ),
 }
 
 
@@ -156,27 +122,34 @@ async def test_verdict(shared_lab, episodes, case):
     assert status["trainable"] == (outcome == "Completed" or reward is not None)
 
 
-@pytest.mark.parametrize(
-    ("case", "cause"),
-    [("setup fails", "why"), ("no such grader", "python"), ("no such image", "localhost/nope:1")],
-)
-async def test_a_failed_start_names_its_cause(shared_lab, episodes, case, cause):
-    assert cause in (await shared_lab.verdict(episodes[case]))["message"]
+async def test_what_a_policy_finds_inside(shared_lab, episodes):
+    output = (await shared_lab.verdict(episodes["inside"]))["attempts"][0]["output"]
+    assert [name for n, name in enumerate(INSIDE) if str(n) not in output.splitlines()] == []
+
+
+async def test_a_missing_grader_is_named(shared_lab, episodes):
+    assert "python" in (await shared_lab.verdict(episodes["no such grader"]))["message"]
+
+
+async def test_the_kubelets_words_for_a_failed_pull_reach_the_status(lab):
+    """How long those words are waited out is tested in process."""
+    episode = await lab.episode("true", image="localhost/nope:1")
+    message = (await lab.waiting_for(episode, "ImagePull"))["status"]["message"]
+    assert "localhost/nope:1" in message
+    assert "connection refused" in message
 
 
 @pytest.mark.local
-async def test_the_default_sandbox_has_the_kernel_of_gvisor(lab):
-    episode = await lab.episode("uname -r; dmesg", runtimeClassName=None)
-    output = (await lab.verdict(episode))["attempts"][0]["output"]
+async def test_the_default_sandbox_has_the_kernel_of_gvisor_and_no_earlier_episodes_files(lab):
+    paths = "/work/mark /tmp/mark /dev/shm/mark"
+    script = f"uname -r; dmesg; set -e; for p in {paths}; do test ! -e $p; done; touch {paths}"
+    template = lab.sandbox(f"{script} /tmp/held", "test -e /tmp/held", runtimeClassName=None)
+    template["podTemplate"] = {"spec": {"nodeSelector": {"kubernetes.io/hostname": "node1"}}}
+    rows = await lab.rows(await lab.batch(template, tasks=2, parallelism=1))
+    assert [row["reward"] for row in rows] == [1, 1]
+    output = rows[0]["attempts"][0]["output"]
     assert output.startswith("4.4.0\n")
     assert "gVisor" in output
-
-
-async def test_a_file_from_one_episode_is_absent_from_the_next(shared_lab):
-    paths = "/work/mark /tmp/mark /dev/shm/mark"
-    check = f"set -e; for p in {paths}; do test ! -e $p; done; touch {paths} /tmp/held"
-    batch = await shared_lab.batch(shared_lab.sandbox(**holds(check)), tasks=3, parallelism=1)
-    assert [row["reward"] for row in await shared_lab.rows(batch)] == [1, 1, 1]
 
 
 async def test_a_running_sandbox(shared_lab):

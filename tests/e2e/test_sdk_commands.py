@@ -14,9 +14,10 @@ from tests.support import images
 from tests.support.lab import BUSYBOX, PYTHON, until
 
 
-@pytest.fixture(scope="module", params=["runc", "gvisor"])
-async def box(request, shared_lab):
-    spec = {"runtime_class_name": request.param, "env": {"FROM_SPEC": "$(x)"}, "task_id": "t/1"}
+@pytest.fixture(scope="module")
+async def box(shared_lab):
+    """Under the chart's default runtime: gVisor on the local cluster, and runc on kind."""
+    spec = {"env": {"FROM_SPEC": "$(x)"}, "task_id": "t/1"}
     async with shared_lab.client() as client, client.sandbox(image=PYTHON, **spec) as box:
         yield box
 

@@ -111,29 +111,30 @@ async def install(values, changes=None):
         )
 
 
-@contextlib.asynccontextmanager
-async def upgraded(kube, changes):
+async def roll_out(kube, values, changes=None):
+    """Upgrades the chart, and waits until no operator has the old settings."""
+
     async def template():
         deployment = await kube.get(kinds.DEPLOYMENT, chart.NAMESPACE, chart.RELEASE)
         return deployment["spec"]["template"]
 
-    async def roll(changes):
-        before, old = await template(), {pod["metadata"]["uid"] for pod in await pods(kube)}
-        await install(values, changes)
-        if await template() == before:
-            return
+    async def replaced():
+        return not old & {pod["metadata"]["uid"] for pod in await pods(kube)}
 
-        async def replaced():
-            return not old & {pod["metadata"]["uid"] for pod in await pods(kube)}
-
+    before, old = await template(), {pod["metadata"]["uid"] for pod in await pods(kube)}
+    await install(values, changes)
+    if await template() != before:
         await until(replaced, "the old operator to be gone")
 
+
+@contextlib.asynccontextmanager
+async def upgraded(kube, changes):
     values = await installed_values()
-    await roll(changes)
+    await roll_out(kube, values, changes)
     try:
         yield
     finally:
-        await roll(None)
+        await roll_out(kube, values)
 
 
 @contextlib.asynccontextmanager

@@ -100,11 +100,10 @@ def large_file(namespace, runtime, folder, mebibytes):
 
 def until_killed(namespace, lease_seconds):
     client = Client(namespace, lease_seconds=int(lease_seconds))
-    step = client.batch(["a"], **SANDBOX)
-    boxes = [client.sandbox(detached=detached, **SANDBOX) for detached in (False, True, False)]
+    boxes = [client.sandbox(detached=detached, **SANDBOX) for detached in (False, True)]
     for box in boxes:
         box.exec("echo written >/tmp/note")
-    print(json.dumps({"step": step.name, "handles": [box.handle for box in boxes]}), flush=True)
+    print(json.dumps([box.name for box in boxes]), flush=True)
     signal.pause()
 
 
