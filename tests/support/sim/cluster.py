@@ -128,12 +128,12 @@ class Sim(Lab):
         labels = {names.SANDBOX_SECRET_LABEL: "true"} if for_sandboxes else None
         return await self.create(manifest(kinds.SECRET, name, data=data), labels)
 
-    def agents_answer(self, route, times=1_000_000, **answer):
+    def agents_answer(self, route, **answer):
         """For requests such as "PUT snapshot". With a `code` and a `message`, it is a refusal."""
-        (method, path), left = route.split(), iter(range(times, 0, -1))
+        method, path = route.split()
 
         async def instead(request, handler):
-            if (request.method, request.path) != (method, f"/v1/{path}") or not next(left, 0):
+            if (request.method, request.path) != (method, f"/v1/{path}"):
                 return await handler(request)
             status = 400 if "code" in answer else 200
             return web.json_response(answer, status=status, headers={ANSWER_HEADER: "1"})

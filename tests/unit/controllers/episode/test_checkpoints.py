@@ -180,6 +180,22 @@ async def test_a_trainer_gets_the_state_that_belongs_to_the_files(sim):
 
 
 @simulated
+async def test_a_trainer_gets_no_state_if_the_files_could_not_be_restored(sim):
+    async def policy(box):
+        if box.attempt == 0:
+            assert await box.checkpoint("saved")
+            sim.evict(sim.pod_of(box))
+            await asyncio.Future()
+        return box.state, box.attempt
+
+    sim.agents_answer("PUT snapshot", code="Failed", message="unexpected EOF")
+    async with sim.client() as client:
+        step = await client.batch(["t"], image="i", checkpoint={"paths": ["/w"]})
+        ((result,),) = [group.results async for group in step.run(policy)]
+    assert (result.outcome, result.value) == ("Completed", (None, 1))
+
+
+@simulated
 async def test_a_restart_gets_no_new_budget_and_too_much_to_save_is_no_way_out(sim):
     async def policy(box):
         if box.attempt == 0:
