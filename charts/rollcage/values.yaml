@@ -29,7 +29,8 @@ operator:
   nodeSelector: {}
   tolerations: []
 
-# It carries commands for clients that cannot reach pod IPs, and it alone opens the results store.
+# The gateway relays commands for clients that cannot reach pod IPs. Only it accesses the results
+# store.
 gateway:
   # More than one needs results.url, or a results.volume that several nodes can mount.
   replicas: 1
@@ -54,9 +55,9 @@ results:
   claim: {size: 20Gi, storageClassName: ""}
 
 sandbox:
-  # Used when a spec names none. If it is missing, episodes fail; nothing weaker is tried.
+  # The RuntimeClass of a spec that names none. If it is missing, episodes fail: there is no fallback.
   runtimeClassName: gvisor
-  # The others that a spec may name.
+  # Other RuntimeClasses that a spec may name.
   allowedRuntimeClasses: [gvisor]
   defaultResources: {cpu: 250m, memory: 512Mi, disk: 2Gi}
   # Lower requests (cpu, memory, disk) for specs that give none. This overcommits the nodes.
@@ -68,7 +69,7 @@ sandbox:
   allowanceSeconds: 90
   # How long a node may be NotReady before its episodes restart elsewhere.
   nodeLostSeconds: 60
-  # How long a held or spare pod can wait before it is replaced.
+  # How long a held or warm pod can wait before it is replaced.
   warmSeconds: 3600
   # Pods of episodes that may be starting at once, in the whole cluster. 0 is no limit. Set it where
   # a burst of starts overloads the nodes, as it can with defaultRequests.
@@ -91,7 +92,7 @@ sandbox:
 verifier:
   # The RuntimeClasses that a pool may name.
   allowedRuntimeClasses: [nvidia]
-  # For pools that give none.
+  # CPU and memory for pools that set none.
   resources: {cpu: "2", memory: 16Gi}
   # The source of the volume that holds HF_HOME. Empty gives each pod an emptyDir.
   cacheVolume: {}
@@ -103,7 +104,7 @@ verifier:
   # Who else may reach pools, such as Prometheus or trainers elsewhere: NetworkPolicy peers.
   callers: []
 
-# What usage comes to: see docs/guides/costs.md.
+# Prices and energy estimates for metered usage: see docs/guides/costs.md.
 costs:
   # As in manifests/rate-card.yaml. Empty gives hours and no money.
   rateCard: {}

@@ -164,7 +164,7 @@ spec:
                 description: The policy. The episode is scored when it ends, whatever its exit status.
                   If omitted, a trainer drives the sandbox through the SDK.
               reward:
-                description: How the episode is scored. Without it, an episode is Completed with no number.
+                description: How the episode is scored. Without it, an episode is Completed with no reward.
                 properties:
                   files:
                     additionalProperties:
@@ -260,8 +260,8 @@ spec:
                   fresh:
                     properties:
                       carry:
-                        description: 'Paths or globs in which the policy''s changes count: 64 MiB of them
-                          at most. ** crosses folders.'
+                        description: 'Paths or globs where the policy''s changes are copied to the grader''s
+                          sandbox: 64 MiB at most. ** crosses folders.'
                         items:
                           maxLength: 4096
                           minLength: 1
@@ -276,8 +276,8 @@ spec:
                           type: string
                         maxItems: 64
                         type: array
-                        description: What to leave behind. A glob with no / matches at any depth, as conftest.py
-                          does.
+                        description: Paths that are not copied. A glob with no / matches at any depth,
+                          as conftest.py does.
                       pool:
                         maxLength: 253
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
@@ -287,8 +287,8 @@ spec:
                     required:
                     - carry
                     type: object
-                    description: Run the grader in a new sandbox of the same spec, which gets nothing
-                      else of the policy's.
+                    description: Run the grader in a new sandbox of the same spec, with only the changes
+                      in `carry`.
                   verifier:
                     properties:
                       pool:
@@ -357,21 +357,19 @@ spec:
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
                   checkpoint:
-                    description: What its `box.fork_point` gave, or `end` for `checkpoint.atEnd`, which
-                      is waited for.
+                    description: A name from its `box.fork_point`, or `end` to wait for its `checkpoint.atEnd`.
                     pattern: ^[a-z0-9][-a-z0-9]{0,62}$
                     type: string
                     default: end
                 required:
                 - episode
                 type: object
-                description: 'A fork: before `files` and `setup`, it gets those of another episode''s
-                  checkpoint.'
+                description: 'Forks another episode: its checkpoint is restored before `files` and `setup`.'
               runtimeClassName:
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
-                description: The isolation to run under. The chart's default (gvisor) if omitted; there
+                description: The RuntimeClass to run under. The chart's default (gvisor) if omitted; there
                   is no fall-back.
               entrypoint:
                 type: boolean
@@ -392,8 +390,7 @@ spec:
               checkpoint:
                 properties:
                   paths:
-                    description: Paths or globs to save. A restart runs `setup`, then makes these what
-                      they were.
+                    description: Paths or globs to save. A restart runs `setup`, and then restores them.
                     items:
                       maxLength: 4096
                       minLength: 1
@@ -408,15 +405,17 @@ spec:
                       type: string
                     maxItems: 64
                     type: array
-                    description: What is neither saved nor touched. A glob with no / matches at any depth.
+                    description: Paths that are neither saved nor restored. A glob with no / matches at
+                      any depth.
                   everySeconds:
                     maximum: 86400
                     minimum: 1
                     type: integer
-                    description: How often a `command` is saved. A trainer chooses the moments itself,
-                      by `box.checkpoint`.
+                    description: How often to save while `command` runs. A trainer calls `box.checkpoint`
+                      instead.
                   noticeSeconds:
-                    description: How long a pod that is being taken away may stay, for one more checkpoint.
+                    description: The grace period of a preempted or evicted pod, in which one more checkpoint
+                      is taken.
                     maximum: 600
                     minimum: 0
                     type: integer
@@ -462,7 +461,7 @@ spec:
                     type: integer
                     default: 0
                 type: object
-                description: What the sandbox is given.
+                description: CPU, memory, disk and GPUs for the sandbox.
                 default: {}
               network:
                 properties:
@@ -596,7 +595,7 @@ spec:
               rule: self == oldSelf
             x-kubernetes-map-type: atomic
           status:
-            description: Where the episode stands, and its verdict.
+            description: The episode's progress and its verdict.
             properties:
               phase:
                 enum:
@@ -606,7 +605,7 @@ spec:
                 - Scoring
                 - Finished
                 type: string
-                description: Where the current attempt stands.
+                description: The phase of the current attempt.
                 default: Pending
               outcome:
                 enum: &id003
@@ -624,7 +623,7 @@ spec:
                 description: The verdict's cause, or what a Pending episode waits for, in one word.
               message:
                 type: string
-                description: The same in a sentence.
+                description: The reason, in a sentence.
               reward:
                 type: number
                 description: Present only if the episode is trainable.
@@ -654,7 +653,8 @@ spec:
                   or `report`.
               trainable:
                 type: boolean
-                description: Whether the verdict is the policy's own doing, and may be trained on.
+                description: Whether the policy caused the outcome, so that the episode may be trained
+                  on.
               preemptions:
                 description: Pods that the cluster took away.
                 type: integer
@@ -664,7 +664,7 @@ spec:
                 type: integer
                 default: 0
               replacements:
-                description: Pods given up before a policy ran in them, such as held ones that were lost
+                description: Pods replaced before a policy ran in them, such as held ones that were lost
                   or grew too old. They are neither attempts nor preemptions.
                 type: integer
                 default: 0
@@ -688,11 +688,11 @@ spec:
                       description: The pod's IP address.
                     nonce:
                       type: string
-                      description: Gives the pod's token, together with the namespace's key. No secret
-                        by itself.
+                      description: The pod's token is derived from this and the namespace's key. It is
+                        not a secret.
                     pool:
                       type: string
-                      description: The SandboxPool that had the pod warm.
+                      description: The SandboxPool from which the pod was claimed, if it was a warm pod.
                     imageDigest:
                       type: string
                       description: The task's image, as the node resolved it.
@@ -703,7 +703,7 @@ spec:
                     replacedAt:
                       format: date-time
                       type: string
-                      description: When this attempt's last held pod was given up.
+                      description: When this attempt's held pod was last replaced.
                     readyAt:
                       format: date-time
                       type: string
@@ -731,12 +731,12 @@ spec:
                       description: How much of the budget had been spent at that checkpoint.
                     afresh:
                       type: boolean
-                      description: No checkpoint could be restored, so it starts without one, in another
-                        pod.
+                      description: No checkpoint could be restored, so the attempt starts from scratch
+                        in a new pod.
                     lostSeconds:
                       type: number
-                      description: 'If it was disrupted: its time since the policy started, less what
-                        a checkpoint saved.'
+                      description: 'If it was disrupted: the policy''s running time, less what a checkpoint
+                        saved.'
                     exitCode:
                       type: integer
                       description: The policy's exit status.
@@ -745,8 +745,8 @@ spec:
                       description: Whether the policy was stopped at the end of its budget.
                     submissionStored:
                       type: boolean
-                      description: What is to be scored is in the results store, so the pod has been let
-                        go.
+                      description: The submission is in the results store, so the pod is no longer needed
+                        for scoring.
                     graderPreemptions:
                       type: integer
                       description: Pods for `reward.fresh` that the cluster took away.
@@ -773,8 +773,8 @@ spec:
               usage:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
-                description: What its pods and graders used, each from when it has ended. It has a batch's
-                  fields.
+                description: What its pods and graders used, added as each ends. The fields are as in
+                  a batch's.
               conditions:
                 description: 'Ready: a sandbox is up. Complete: there is a verdict. Stored, if it is in
                   no batch: the results store has it.'

@@ -138,8 +138,8 @@ spec:
                   for a while and the job runs on another. nvidia-smi if omitted, unless `allowCpu` is
                   set.
               startTimeoutSeconds:
-                description: How long a job's sandbox may take to get a node and its image, once its turn
-                  has come. The health check may take a tenth of it.
+                description: How long a job's sandbox may take to get a node and its image, once it leaves
+                  the queue. The health check may take a tenth of this.
                 maximum: 604800
                 minimum: 1
                 type: integer
@@ -169,7 +169,7 @@ spec:
                     type: integer
                     default: 1
                 type: object
-                description: What each replica or job is given.
+                description: CPU, memory and GPUs for each replica or job.
                 default: {}
               allowCpu:
                 description: Serve on the CPU when no GPU answers. Otherwise such a replica never becomes
@@ -177,8 +177,8 @@ spec:
                 type: boolean
                 default: false
               minReplicas:
-                description: The pool never has fewer replicas, or warm sandboxes for jobs. With 0 it
-                  can sleep.
+                description: The fewest replicas, or warm pods for jobs. With 0, an idle pool scales to
+                  zero.
                 maximum: 1000
                 minimum: 0
                 type: integer
@@ -187,10 +187,9 @@ spec:
                 maximum: 1000
                 minimum: 1
                 type: integer
-                description: The pool never has more, nor runs more jobs at once. If omitted, `minReplicas`
-                  or 1.
+                description: The most replicas, or jobs at once. If omitted, `minReplicas` or 1.
               autoscale:
-                description: Follow demand. Set it to false for an HPA or KEDA, which set `replicas`.
+                description: Scale with demand. Set it to false for an HPA or KEDA, which set `replicas`.
                 type: boolean
                 default: true
               replicas:
@@ -200,12 +199,12 @@ spec:
                 type: integer
                 default: 0
               requestsPerReplica:
-                description: Add a replica for each time that this many requests wait.
+                description: The autoscaler aims for one replica for this many waiting requests.
                 minimum: 1
                 type: integer
                 default: 32
               idleSeconds:
-                description: How long demand must stay lower before a replica goes.
+                description: How long demand must stay lower before a replica is removed.
                 maximum: 604800
                 minimum: 1
                 type: integer
@@ -250,7 +249,7 @@ spec:
                 type: integer
                 default: 0
               readyReplicas:
-                description: Those that are up.
+                description: Pods that are ready.
                 type: integer
                 default: 0
               selector:
@@ -276,22 +275,22 @@ spec:
                 type: integer
                 default: 0
               counted:
-                description: What is in those two totals, of all that still exists.
+                description: What each existing replica or job has added to `preemptions` and `restarts`.
                 items:
                   properties:
                     uid:
-                      description: A replica's pod, or a job.
+                      description: The UID of a replica's pod, or of a job.
                       type: string
                     preemptions:
-                      description: How many of the pool's are its own.
+                      description: What it has added to the pool's `preemptions`.
                       type: integer
                       default: 0
                     restarts:
-                      description: The same.
+                      description: What it has added to the pool's `restarts`.
                       type: integer
                       default: 0
                     ended:
-                      description: It is counted for good, and may go.
+                      description: It has ended and its counts are final, so it may be deleted.
                       type: boolean
                       default: false
                   required:
@@ -329,10 +328,10 @@ spec:
                       description: Power draw.
                     energyJoules:
                       type: number
-                      description: Since the process that reads it first saw the GPU.
+                      description: Energy used since the reporting process first saw the GPU.
                     temperatureCelsius:
                       type: integer
-                      description: Of the die.
+                      description: The temperature of the die.
                   required:
                   - uuid
                   type: object
@@ -343,76 +342,77 @@ spec:
                     description: The sum of the parts.
                     properties:
                       podSeconds:
-                        description: Seconds of pods.
+                        description: Pod-seconds.
                         type: number
                         default: 0
                       cpuSeconds:
-                        description: Seconds of cores.
+                        description: Requested cores x seconds.
                         type: number
                         default: 0
                       memoryGibSeconds:
-                        description: Seconds of GiB of memory.
+                        description: Requested GiB of memory x seconds.
                         type: number
                         default: 0
                       diskGibSeconds:
-                        description: Seconds of GiB of disk.
+                        description: Requested GiB of disk x seconds.
                         type: number
                         default: 0
                       gpuSeconds:
-                        description: Seconds of whole GPUs.
+                        description: Requested GPUs x seconds.
                         type: number
                         default: 0
                       cost:
                         type: number
-                        description: With tax. Absent if no offer of the rate card applies.
+                        description: The cost, with tax. Absent if no offer of the rate card applies.
                       energyWh:
                         type: number
-                        description: Watt-hours.
+                        description: Energy, in watt-hours.
                       carbonGrams:
                         type: number
-                        description: Of CO2 equivalent. Absent unless the chart has the grid's intensity.
+                        description: Grams of CO2 equivalent. Absent unless the chart sets costs.energy.carbonGramsPerKwh.
                     type: object
                     default: {}
                   parts:
                     additionalProperties:
-                      description: What was requested, times the time for which a node held it.
+                      description: Resource requests, multiplied by the time that the pods spent on a
+                        node.
                       properties:
                         podSeconds:
-                          description: Seconds of pods.
+                          description: Pod-seconds.
                           type: number
                           default: 0
                         cpuSeconds:
-                          description: Seconds of cores.
+                          description: Requested cores x seconds.
                           type: number
                           default: 0
                         memoryGibSeconds:
-                          description: Seconds of GiB of memory.
+                          description: Requested GiB of memory x seconds.
                           type: number
                           default: 0
                         diskGibSeconds:
-                          description: Seconds of GiB of disk.
+                          description: Requested GiB of disk x seconds.
                           type: number
                           default: 0
                         gpuSeconds:
-                          description: Seconds of whole GPUs.
+                          description: Requested GPUs x seconds.
                           type: number
                           default: 0
                         cost:
                           type: number
-                          description: With tax. Absent if no offer of the rate card applies.
+                          description: The cost, with tax. Absent if no offer of the rate card applies.
                         energyWh:
                           type: number
-                          description: Watt-hours.
+                          description: Energy, in watt-hours.
                         carbonGrams:
                           type: number
-                          description: Of CO2 equivalent. Absent unless the chart has the grid's intensity.
+                          description: Grams of CO2 equivalent. Absent unless the chart sets costs.energy.carbonGramsPerKwh.
                       type: object
-                    description: 'By what came of it: useful, preempted, overBudget, cancelled, starting
-                      and idle. A part with nothing in it is absent.'
+                    description: 'The total, split by what it was spent on: useful, preempted, overBudget,
+                      cancelled, starting and idle. Empty parts are left out.'
                     type: object
                   currency:
                     type: string
-                    description: Of every cost. Absent with no rate card.
+                    description: The currency of the costs. Absent if there is no rate card.
                   rates:
                     items:
                       description: An offer of the rate card, as it stood when it was used. Prices are
@@ -433,17 +433,17 @@ spec:
                           description: Absent for nodes without GPUs.
                         gpuHour:
                           type: number
-                          description: One GPU for an hour.
+                          description: The price of one GPU for an hour.
                         cpuHour:
-                          description: One core for an hour.
+                          description: The price of one core for an hour.
                           type: number
                           default: 0
                         memoryGibHour:
-                          description: One GiB of memory for an hour.
+                          description: The price of one GiB of memory for an hour.
                           type: number
                           default: 0
                         storageGibMonth:
-                          description: One GiB of disk for 730 hours.
+                          description: The price of one GiB of disk for 730 hours.
                           type: number
                           default: 0
                         taxPercent:
@@ -457,15 +457,16 @@ spec:
                     description: The offers that priced it.
                   unpricedSeconds:
                     type: number
-                    description: Seconds of pods that the rate card has no offer for. They are in no cost.
+                    description: Pod-seconds that no offer of the rate card applies to. The costs leave
+                      them out.
                   energy:
                     enum:
                     - Measured
                     - Estimated
                     - Mixed
                     type: string
-                    description: 'Measured: the GPUs'' share is NVML''s count. Estimated: from the chart''s
-                      watts.'
+                    description: 'Measured: NVML gave the GPUs'' energy. Estimated: it comes from the
+                      chart''s costs.energy.'
                   gpuTypes:
                     items:
                       type: string
@@ -473,10 +474,10 @@ spec:
                     description: The GPUs' product names, where their nodes or NVML give them.
                   gpuUtilizationPercent:
                     type: number
-                    description: The mean over the time for which NVML was read. Absent if it never was.
+                    description: Mean GPU utilization while NVML was sampled. Absent if it never was.
                   gpuSampledSeconds:
                     type: number
-                    description: That time, in seconds of GPUs.
+                    description: The GPU-seconds that those samples cover.
                   pools:
                     additionalProperties:
                       properties:
@@ -484,103 +485,104 @@ spec:
                           description: The sum of the parts.
                           properties:
                             podSeconds:
-                              description: Seconds of pods.
+                              description: Pod-seconds.
                               type: number
                               default: 0
                             cpuSeconds:
-                              description: Seconds of cores.
+                              description: Requested cores x seconds.
                               type: number
                               default: 0
                             memoryGibSeconds:
-                              description: Seconds of GiB of memory.
+                              description: Requested GiB of memory x seconds.
                               type: number
                               default: 0
                             diskGibSeconds:
-                              description: Seconds of GiB of disk.
+                              description: Requested GiB of disk x seconds.
                               type: number
                               default: 0
                             gpuSeconds:
-                              description: Seconds of whole GPUs.
+                              description: Requested GPUs x seconds.
                               type: number
                               default: 0
                             cost:
                               type: number
-                              description: With tax. Absent if no offer of the rate card applies.
+                              description: The cost, with tax. Absent if no offer of the rate card applies.
                             energyWh:
                               type: number
-                              description: Watt-hours.
+                              description: Energy, in watt-hours.
                             carbonGrams:
                               type: number
-                              description: Of CO2 equivalent. Absent unless the chart has the grid's intensity.
+                              description: Grams of CO2 equivalent. Absent unless the chart sets costs.energy.carbonGramsPerKwh.
                           type: object
                           default: {}
                         parts:
                           additionalProperties:
-                            description: What was requested, times the time for which a node held it.
+                            description: Resource requests, multiplied by the time that the pods spent
+                              on a node.
                             properties:
                               podSeconds:
-                                description: Seconds of pods.
+                                description: Pod-seconds.
                                 type: number
                                 default: 0
                               cpuSeconds:
-                                description: Seconds of cores.
+                                description: Requested cores x seconds.
                                 type: number
                                 default: 0
                               memoryGibSeconds:
-                                description: Seconds of GiB of memory.
+                                description: Requested GiB of memory x seconds.
                                 type: number
                                 default: 0
                               diskGibSeconds:
-                                description: Seconds of GiB of disk.
+                                description: Requested GiB of disk x seconds.
                                 type: number
                                 default: 0
                               gpuSeconds:
-                                description: Seconds of whole GPUs.
+                                description: Requested GPUs x seconds.
                                 type: number
                                 default: 0
                               cost:
                                 type: number
-                                description: With tax. Absent if no offer of the rate card applies.
+                                description: The cost, with tax. Absent if no offer of the rate card applies.
                               energyWh:
                                 type: number
-                                description: Watt-hours.
+                                description: Energy, in watt-hours.
                               carbonGrams:
                                 type: number
-                                description: Of CO2 equivalent. Absent unless the chart has the grid's
-                                  intensity.
+                                description: Grams of CO2 equivalent. Absent unless the chart sets costs.energy.carbonGramsPerKwh.
                             type: object
-                          description: 'By what came of it: useful, preempted, overBudget, cancelled,
-                            starting and idle. A part with nothing in it is absent.'
+                          description: 'The total, split by what it was spent on: useful, preempted, overBudget,
+                            cancelled, starting and idle. Empty parts are left out.'
                           type: object
                         gpuUtilizationPercent:
                           type: number
-                          description: The pool's mean while it served this batch, where NVML gives it.
+                          description: The pool's mean GPU utilization while it served this batch, if
+                            NVML gives it.
                       type: object
                     type: object
-                    description: 'Of a batch: how much of the total is its share of each verifier pool,
-                      by the pool''s name.'
+                    description: A batch's share of each verifier pool, by the pool's name. The total
+                      includes these.
                   meteredAt:
                     format: date-time
                     type: string
                     description: Pods that are still running are counted up to this time.
                 type: object
-                description: What its replicas, or its jobs and their warm sandboxes, have used.
+                description: What its replicas, or its jobs and their warm pods, have used.
               jobUsage:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
-                description: That of an Exclusive pool, without its warm sandboxes.
+                description: What an Exclusive pool's jobs have used, without its warm pods.
               shares:
                 items:
                   properties:
                     batchUid:
-                      description: A batch that has not finished.
+                      description: The UID of an unfinished batch.
                       type: string
                     fraction:
-                      description: Its part of what the replicas use from `usage.meteredAt` on.
+                      description: The batch's share of what the replicas use after the pool's `usage.meteredAt`.
                       type: number
                       default: 0
                     usage:
-                      description: Its part until then.
+                      description: The batch's share of what they used before that time.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                   required:
@@ -588,10 +590,10 @@ spec:
                   - usage
                   type: object
                 type: array
-                description: How much of it the unfinished batches pay for.
+                description: Each unfinished batch's share of `usage`.
               conditions:
-                description: 'Ready: the pool can score, or will wake to; if not, its message says why.
-                  GpuMetrics: NVML answers in the replicas.'
+                description: 'Ready: the pool can score, or will scale up from zero to do so; if not,
+                  its message says why. GpuMetrics: NVML answers in the replicas.'
                 items:
                   properties:
                     type:

@@ -104,8 +104,8 @@ spec:
                 description: The part of the run that pays for it, such as debug, screening or final.
               evaluation:
                 type: boolean
-                description: Its episodes have the same seeds at every step, and stay out of the training
-                  curves.
+                description: 'Marks an evaluation: it has the same seeds at every step, and is in no training
+                  curve.'
               seed:
                 description: Each episode's seed is derived from this, `step`, its task's id and its rollout.
                 maximum: 9007199254740992
@@ -122,14 +122,15 @@ spec:
                 maximum: 4096
                 minimum: 0
                 type: integer
-                description: Start this many more for each task. Once its group is whole, or no longer
-                  can be, the rest end as Cancelled/Straggler. This favours short episodes.
+                description: Extra rollouts for each task. Once a task's group is whole, or can no longer
+                  become whole, its unfinished episodes end as Cancelled/Straggler. This favours short
+                  episodes.
               minTasks:
                 maximum: 10000
                 minimum: 1
                 type: integer
                 description: Once this many groups are whole, the other episodes end as Cancelled/Straggler.
-                  So do those of a group that no longer can be.
+                  So do those of a group that can no longer become whole.
               deadlineSeconds:
                 maximum: 604800
                 minimum: 1
@@ -160,11 +161,11 @@ spec:
                   cost:
                     minimum: 0
                     type: number
-                    description: In the rate card's currency, with tax.
+                    description: The most that may be spent, in the rate card's currency, with tax.
                   gpuHours:
                     minimum: 0
                     type: number
-                    description: Hours of whole GPUs.
+                    description: The most GPU hours that may be used.
                 type: object
               ttlSecondsAfterFinished:
                 maximum: 2147483647
@@ -267,7 +268,7 @@ spec:
                         If omitted, a trainer drives the sandbox through the SDK.
                     reward:
                       description: How the episode is scored. Without it, an episode is Completed with
-                        no number.
+                        no reward.
                       properties:
                         files:
                           additionalProperties:
@@ -363,8 +364,8 @@ spec:
                         fresh:
                           properties:
                             carry:
-                              description: 'Paths or globs in which the policy''s changes count: 64 MiB
-                                of them at most. ** crosses folders.'
+                              description: 'Paths or globs where the policy''s changes are copied to the
+                                grader''s sandbox: 64 MiB at most. ** crosses folders.'
                               items:
                                 maxLength: 4096
                                 minLength: 1
@@ -379,8 +380,8 @@ spec:
                                 type: string
                               maxItems: 64
                               type: array
-                              description: What to leave behind. A glob with no / matches at any depth,
-                                as conftest.py does.
+                              description: Paths that are not copied. A glob with no / matches at any
+                                depth, as conftest.py does.
                             pool:
                               maxLength: 253
                               pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
@@ -390,8 +391,8 @@ spec:
                           required: &id004
                           - carry
                           type: object
-                          description: Run the grader in a new sandbox of the same spec, which gets nothing
-                            else of the policy's.
+                          description: Run the grader in a new sandbox of the same spec, with only the
+                            changes in `carry`.
                         verifier:
                           properties:
                             pool:
@@ -463,16 +464,15 @@ spec:
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                           type: string
                         checkpoint:
-                          description: What its `box.fork_point` gave, or `end` for `checkpoint.atEnd`,
-                            which is waited for.
+                          description: A name from its `box.fork_point`, or `end` to wait for its `checkpoint.atEnd`.
                           pattern: ^[a-z0-9][-a-z0-9]{0,62}$
                           type: string
                           default: end
                       required: &id008
                       - episode
                       type: object
-                      description: 'A fork: before `files` and `setup`, it gets those of another episode''s
-                        checkpoint.'
+                      description: 'Forks another episode: its checkpoint is restored before `files` and
+                        `setup`.'
                     id:
                       description: Any text, unique in the batch. The sandbox sees it as $ROLLCAGE_TASK_ID.
                       maxLength: 256
@@ -502,7 +502,7 @@ spec:
                           type: integer
                           description: The template's if omitted.
                       type: object
-                      description: What its sandboxes are given.
+                      description: CPU, memory, disk and GPUs for each of its sandboxes.
                     budgetSeconds:
                       maximum: 604800
                       minimum: 1
@@ -518,7 +518,8 @@ spec:
                 - id
                 x-kubernetes-list-type: map
               tasksFrom:
-                description: Instead of `tasks`, for more than fit in an object. It is read once.
+                description: Instead of `tasks`, for a list that is too large for the object. It is read
+                  once.
                 properties:
                   configMap:
                     maxLength: 253
@@ -529,13 +530,13 @@ spec:
                     maxLength: 253
                     minLength: 1
                     type: string
-                    description: Its key that holds the lines.
+                    description: The ConfigMap's key that holds the tasks.
                   store:
                     maxLength: 512
                     pattern: ^[_a-z0-9][-a-z0-9.]*(/[a-z0-9][-a-z0-9.]*)+$
                     type: string
-                    description: A file of 64 MiB at most in the results store, as FOLDER/NAME below the
-                      namespace's.
+                    description: A file in the namespace's part of the results store, as FOLDER/NAME.
+                      64 MiB at most.
                 type: object
                 x-kubernetes-validations:
                 - message: give configMap and key, or store
@@ -625,7 +626,7 @@ spec:
                       If omitted, a trainer drives the sandbox through the SDK.
                   reward:
                     description: How the episode is scored. Without it, an episode is Completed with no
-                      number.
+                      reward.
                     properties:
                       files:
                         additionalProperties:
@@ -721,8 +722,8 @@ spec:
                       fresh:
                         properties:
                           carry:
-                            description: 'Paths or globs in which the policy''s changes count: 64 MiB
-                              of them at most. ** crosses folders.'
+                            description: 'Paths or globs where the policy''s changes are copied to the
+                              grader''s sandbox: 64 MiB at most. ** crosses folders.'
                             items:
                               maxLength: 4096
                               minLength: 1
@@ -737,7 +738,7 @@ spec:
                               type: string
                             maxItems: 64
                             type: array
-                            description: What to leave behind. A glob with no / matches at any depth,
+                            description: Paths that are not copied. A glob with no / matches at any depth,
                               as conftest.py does.
                           pool:
                             maxLength: 253
@@ -747,8 +748,8 @@ spec:
                               with a GPU to itself.'
                         required: *id004
                         type: object
-                        description: Run the grader in a new sandbox of the same spec, which gets nothing
-                          else of the policy's.
+                        description: Run the grader in a new sandbox of the same spec, with only the changes
+                          in `carry`.
                       verifier:
                         properties:
                           pool:
@@ -800,20 +801,19 @@ spec:
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                         type: string
                       checkpoint:
-                        description: What its `box.fork_point` gave, or `end` for `checkpoint.atEnd`,
-                          which is waited for.
+                        description: A name from its `box.fork_point`, or `end` to wait for its `checkpoint.atEnd`.
                         pattern: ^[a-z0-9][-a-z0-9]{0,62}$
                         type: string
                         default: end
                     required: *id008
                     type: object
-                    description: 'A fork: before `files` and `setup`, it gets those of another episode''s
-                      checkpoint.'
+                    description: 'Forks another episode: its checkpoint is restored before `files` and
+                      `setup`.'
                   runtimeClassName:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
-                    description: The isolation to run under. The chart's default (gvisor) if omitted;
+                    description: The RuntimeClass to run under. The chart's default (gvisor) if omitted;
                       there is no fall-back.
                   entrypoint:
                     type: boolean
@@ -835,8 +835,8 @@ spec:
                   checkpoint:
                     properties:
                       paths:
-                        description: Paths or globs to save. A restart runs `setup`, then makes these
-                          what they were.
+                        description: Paths or globs to save. A restart runs `setup`, and then restores
+                          them.
                         items:
                           maxLength: 4096
                           minLength: 1
@@ -851,16 +851,17 @@ spec:
                           type: string
                         maxItems: 64
                         type: array
-                        description: What is neither saved nor touched. A glob with no / matches at any
-                          depth.
+                        description: Paths that are neither saved nor restored. A glob with no / matches
+                          at any depth.
                       everySeconds:
                         maximum: 86400
                         minimum: 1
                         type: integer
-                        description: How often a `command` is saved. A trainer chooses the moments itself,
-                          by `box.checkpoint`.
+                        description: How often to save while `command` runs. A trainer calls `box.checkpoint`
+                          instead.
                       noticeSeconds:
-                        description: How long a pod that is being taken away may stay, for one more checkpoint.
+                        description: The grace period of a preempted or evicted pod, in which one more
+                          checkpoint is taken.
                         maximum: 600
                         minimum: 0
                         type: integer
@@ -906,7 +907,7 @@ spec:
                         type: integer
                         default: 0
                     type: object
-                    description: What the sandbox is given.
+                    description: CPU, memory, disk and GPUs for the sandbox.
                     default: {}
                   network:
                     properties:
@@ -1087,12 +1088,13 @@ spec:
                 type: integer
                 default: 0
               rewarded:
-                description: Trainable episodes that have a number.
+                description: Trainable episodes that have a reward.
                 type: integer
                 default: 0
               meanReward:
                 type: number
-                description: The mean over those. Other episodes are left out, not counted as 0.
+                description: The mean reward of the rewarded episodes. Other episodes are left out, not
+                  counted as 0.
               outcomes:
                 additionalProperties:
                   type: integer
@@ -1117,7 +1119,7 @@ spec:
                 description: Finished once every episode has a verdict. Failed if the spec cannot be run.
                 default: Pending
               episodes:
-                description: Tasks x rolloutsPerTask, spares included.
+                description: 'All episodes of the batch: tasks x rolloutsPerTask, plus the extra rollouts.'
                 type: integer
                 default: 0
               ready:
@@ -1125,7 +1127,8 @@ spec:
                 type: integer
                 default: 0
               created:
-                description: Episodes with a lower index have been created, and never will be again.
+                description: How many episodes have been created, in index order. A deleted one is not
+                  created again.
                 type: integer
                 default: 0
               deleted:
@@ -1139,12 +1142,13 @@ spec:
                     type: integer
                     default: 0
                   rewarded:
-                    description: Trainable episodes that have a number.
+                    description: Trainable episodes that have a reward.
                     type: integer
                     default: 0
                   meanReward:
                     type: number
-                    description: The mean over those. Other episodes are left out, not counted as 0.
+                    description: The mean reward of the rewarded episodes. Other episodes are left out,
+                      not counted as 0.
                   outcomes:
                     additionalProperties:
                       type: integer
@@ -1162,7 +1166,7 @@ spec:
                     description: 'Their indexes, as ranges: 1,4-6.'
                     type: string
                   trainableIndexes:
-                    description: Those of them that were trainable.
+                    description: The indexes of those that were trainable, as ranges.
                     type: string
                   usage:
                     type: object
@@ -1177,76 +1181,77 @@ spec:
                     description: The sum of the parts.
                     properties:
                       podSeconds:
-                        description: Seconds of pods.
+                        description: Pod-seconds.
                         type: number
                         default: 0
                       cpuSeconds:
-                        description: Seconds of cores.
+                        description: Requested cores x seconds.
                         type: number
                         default: 0
                       memoryGibSeconds:
-                        description: Seconds of GiB of memory.
+                        description: Requested GiB of memory x seconds.
                         type: number
                         default: 0
                       diskGibSeconds:
-                        description: Seconds of GiB of disk.
+                        description: Requested GiB of disk x seconds.
                         type: number
                         default: 0
                       gpuSeconds:
-                        description: Seconds of whole GPUs.
+                        description: Requested GPUs x seconds.
                         type: number
                         default: 0
                       cost:
                         type: number
-                        description: With tax. Absent if no offer of the rate card applies.
+                        description: The cost, with tax. Absent if no offer of the rate card applies.
                       energyWh:
                         type: number
-                        description: Watt-hours.
+                        description: Energy, in watt-hours.
                       carbonGrams:
                         type: number
-                        description: Of CO2 equivalent. Absent unless the chart has the grid's intensity.
+                        description: Grams of CO2 equivalent. Absent unless the chart sets costs.energy.carbonGramsPerKwh.
                     type: object
                     default: {}
                   parts:
                     additionalProperties:
-                      description: What was requested, times the time for which a node held it.
+                      description: Resource requests, multiplied by the time that the pods spent on a
+                        node.
                       properties:
                         podSeconds:
-                          description: Seconds of pods.
+                          description: Pod-seconds.
                           type: number
                           default: 0
                         cpuSeconds:
-                          description: Seconds of cores.
+                          description: Requested cores x seconds.
                           type: number
                           default: 0
                         memoryGibSeconds:
-                          description: Seconds of GiB of memory.
+                          description: Requested GiB of memory x seconds.
                           type: number
                           default: 0
                         diskGibSeconds:
-                          description: Seconds of GiB of disk.
+                          description: Requested GiB of disk x seconds.
                           type: number
                           default: 0
                         gpuSeconds:
-                          description: Seconds of whole GPUs.
+                          description: Requested GPUs x seconds.
                           type: number
                           default: 0
                         cost:
                           type: number
-                          description: With tax. Absent if no offer of the rate card applies.
+                          description: The cost, with tax. Absent if no offer of the rate card applies.
                         energyWh:
                           type: number
-                          description: Watt-hours.
+                          description: Energy, in watt-hours.
                         carbonGrams:
                           type: number
-                          description: Of CO2 equivalent. Absent unless the chart has the grid's intensity.
+                          description: Grams of CO2 equivalent. Absent unless the chart sets costs.energy.carbonGramsPerKwh.
                       type: object
-                    description: 'By what came of it: useful, preempted, overBudget, cancelled, starting
-                      and idle. A part with nothing in it is absent.'
+                    description: 'The total, split by what it was spent on: useful, preempted, overBudget,
+                      cancelled, starting and idle. Empty parts are left out.'
                     type: object
                   currency:
                     type: string
-                    description: Of every cost. Absent with no rate card.
+                    description: The currency of the costs. Absent if there is no rate card.
                   rates:
                     items:
                       description: An offer of the rate card, as it stood when it was used. Prices are
@@ -1267,17 +1272,17 @@ spec:
                           description: Absent for nodes without GPUs.
                         gpuHour:
                           type: number
-                          description: One GPU for an hour.
+                          description: The price of one GPU for an hour.
                         cpuHour:
-                          description: One core for an hour.
+                          description: The price of one core for an hour.
                           type: number
                           default: 0
                         memoryGibHour:
-                          description: One GiB of memory for an hour.
+                          description: The price of one GiB of memory for an hour.
                           type: number
                           default: 0
                         storageGibMonth:
-                          description: One GiB of disk for 730 hours.
+                          description: The price of one GiB of disk for 730 hours.
                           type: number
                           default: 0
                         taxPercent:
@@ -1291,15 +1296,16 @@ spec:
                     description: The offers that priced it.
                   unpricedSeconds:
                     type: number
-                    description: Seconds of pods that the rate card has no offer for. They are in no cost.
+                    description: Pod-seconds that no offer of the rate card applies to. The costs leave
+                      them out.
                   energy:
                     enum:
                     - Measured
                     - Estimated
                     - Mixed
                     type: string
-                    description: 'Measured: the GPUs'' share is NVML''s count. Estimated: from the chart''s
-                      watts.'
+                    description: 'Measured: NVML gave the GPUs'' energy. Estimated: it comes from the
+                      chart''s costs.energy.'
                   gpuTypes:
                     items:
                       type: string
@@ -1307,10 +1313,10 @@ spec:
                     description: The GPUs' product names, where their nodes or NVML give them.
                   gpuUtilizationPercent:
                     type: number
-                    description: The mean over the time for which NVML was read. Absent if it never was.
+                    description: Mean GPU utilization while NVML was sampled. Absent if it never was.
                   gpuSampledSeconds:
                     type: number
-                    description: That time, in seconds of GPUs.
+                    description: The GPU-seconds that those samples cover.
                   pools:
                     additionalProperties:
                       properties:
@@ -1318,81 +1324,82 @@ spec:
                           description: The sum of the parts.
                           properties:
                             podSeconds:
-                              description: Seconds of pods.
+                              description: Pod-seconds.
                               type: number
                               default: 0
                             cpuSeconds:
-                              description: Seconds of cores.
+                              description: Requested cores x seconds.
                               type: number
                               default: 0
                             memoryGibSeconds:
-                              description: Seconds of GiB of memory.
+                              description: Requested GiB of memory x seconds.
                               type: number
                               default: 0
                             diskGibSeconds:
-                              description: Seconds of GiB of disk.
+                              description: Requested GiB of disk x seconds.
                               type: number
                               default: 0
                             gpuSeconds:
-                              description: Seconds of whole GPUs.
+                              description: Requested GPUs x seconds.
                               type: number
                               default: 0
                             cost:
                               type: number
-                              description: With tax. Absent if no offer of the rate card applies.
+                              description: The cost, with tax. Absent if no offer of the rate card applies.
                             energyWh:
                               type: number
-                              description: Watt-hours.
+                              description: Energy, in watt-hours.
                             carbonGrams:
                               type: number
-                              description: Of CO2 equivalent. Absent unless the chart has the grid's intensity.
+                              description: Grams of CO2 equivalent. Absent unless the chart sets costs.energy.carbonGramsPerKwh.
                           type: object
                           default: {}
                         parts:
                           additionalProperties:
-                            description: What was requested, times the time for which a node held it.
+                            description: Resource requests, multiplied by the time that the pods spent
+                              on a node.
                             properties:
                               podSeconds:
-                                description: Seconds of pods.
+                                description: Pod-seconds.
                                 type: number
                                 default: 0
                               cpuSeconds:
-                                description: Seconds of cores.
+                                description: Requested cores x seconds.
                                 type: number
                                 default: 0
                               memoryGibSeconds:
-                                description: Seconds of GiB of memory.
+                                description: Requested GiB of memory x seconds.
                                 type: number
                                 default: 0
                               diskGibSeconds:
-                                description: Seconds of GiB of disk.
+                                description: Requested GiB of disk x seconds.
                                 type: number
                                 default: 0
                               gpuSeconds:
-                                description: Seconds of whole GPUs.
+                                description: Requested GPUs x seconds.
                                 type: number
                                 default: 0
                               cost:
                                 type: number
-                                description: With tax. Absent if no offer of the rate card applies.
+                                description: The cost, with tax. Absent if no offer of the rate card applies.
                               energyWh:
                                 type: number
-                                description: Watt-hours.
+                                description: Energy, in watt-hours.
                               carbonGrams:
                                 type: number
-                                description: Of CO2 equivalent. Absent unless the chart has the grid's
-                                  intensity.
+                                description: Grams of CO2 equivalent. Absent unless the chart sets costs.energy.carbonGramsPerKwh.
                             type: object
-                          description: 'By what came of it: useful, preempted, overBudget, cancelled,
-                            starting and idle. A part with nothing in it is absent.'
+                          description: 'The total, split by what it was spent on: useful, preempted, overBudget,
+                            cancelled, starting and idle. Empty parts are left out.'
                           type: object
                         gpuUtilizationPercent:
                           type: number
-                          description: The pool's mean while it served this batch, where NVML gives it.
+                          description: The pool's mean GPU utilization while it served this batch, if
+                            NVML gives it.
                       type: object
                     type: object
-                    description: 'Of a batch: how much of the total is its share of each verifier pool,
-                      by the pool''s name.'
+                    description: A batch's share of each verifier pool, by the pool's name. The total
+                      includes these.
                   meteredAt:
                     format: date-time
                     type: string
@@ -1402,8 +1409,9 @@ spec:
               afterVerdicts:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
-                description: 'The part of `usage` that no episode has: pods'' time from their verdicts
-                  to their deletion, while they are read and stored. It can grow until the batch is Stored.'
+                description: What pods used between their episode's verdict and their deletion, while
+                  results were stored. It is in the batch's `usage` and in no episode's. It can grow until
+                  the batch is Stored.
               groups:
                 properties:
                   whole:
@@ -1411,17 +1419,17 @@ spec:
                     type: integer
                     default: 0
                   unfillable:
-                    description: Tasks that no longer can.
+                    description: Tasks that can no longer reach that many.
                     type: integer
                     default: 0
                 type: object
-                description: How the tasks' groups stand.
+                description: How many of the tasks' groups are whole, and how many cannot be.
               cut:
                 type: string
                 description: 'Why the batch stopped waiting for its episodes: `minTasks` or `deadlineSeconds`.'
               taskList:
                 type: string
-                description: Where the results store keeps what `tasksFrom` held.
+                description: The results store's key for its copy of the tasks from `tasksFrom`.
               startedAt:
                 format: date-time
                 type: string
@@ -1431,8 +1439,9 @@ spec:
                 type: string
                 description: When the batch finished. Its totals do not change after that.
               conditions:
-                description: 'Complete: there is nothing more to wait for. Stored: the results store has
-                  it all. SpendLimitReached: its own limit, its stage''s or its run''s has stopped it.'
+                description: 'Complete: the batch has finished or failed. Stored: all its results are
+                  in the store. SpendLimitReached: its own limit, its stage''s or its run''s has stopped
+                  it.'
                 items:
                   properties:
                     type:

@@ -75,32 +75,32 @@ spec:
                 type: string
                 description: The `run` of its batches. This object's name if omitted.
               spendLimit:
-                description: For all its batches together. Once it is reached, their unfinished episodes
-                  end as Cancelled/SpendLimit, and so do those of new batches.
+                description: The limit for all its batches together. Once it is reached, their unfinished
+                  episodes end as Cancelled/SpendLimit, and so do those of new batches.
                 properties:
                   cost:
                     minimum: 0
                     type: number
-                    description: In the rate card's currency, with tax.
+                    description: The most that may be spent, in the rate card's currency, with tax.
                   gpuHours:
                     minimum: 0
                     type: number
-                    description: Hours of whole GPUs.
+                    description: The most GPU hours that may be used.
                 type: object
               stages:
                 additionalProperties:
                   properties:
                     spendLimit:
-                      description: For the run's batches that have this `stage`, together.
+                      description: The limit for all of the run's batches that have this `stage`, together.
                       properties:
                         cost:
                           minimum: 0
                           type: number
-                          description: In the rate card's currency, with tax.
+                          description: The most that may be spent, in the rate card's currency, with tax.
                         gpuHours:
                           minimum: 0
                           type: number
-                          description: Hours of whole GPUs.
+                          description: The most GPU hours that may be used.
                       type: object
                   type: object
                 maxProperties: 64
@@ -112,80 +112,81 @@ spec:
               message: cannot be changed; create a new resource instead
               rule: has(self.run) == has(oldSelf.run) && (!has(self.run) || self.run == oldSelf.run)
           status:
-            description: What the run has spent, with the batches that have been deleted.
+            description: What the run has spent, including batches that have been deleted.
             properties:
               spent:
-                description: By all its batches. Those that are still running may have spent more.
+                description: The total of all its batches. Those that are still running may have spent
+                  more.
                 properties:
                   podSeconds:
-                    description: Seconds of pods.
+                    description: Pod-seconds.
                     type: number
                     default: 0
                   cpuSeconds:
-                    description: Seconds of cores.
+                    description: Requested cores x seconds.
                     type: number
                     default: 0
                   memoryGibSeconds:
-                    description: Seconds of GiB of memory.
+                    description: Requested GiB of memory x seconds.
                     type: number
                     default: 0
                   diskGibSeconds:
-                    description: Seconds of GiB of disk.
+                    description: Requested GiB of disk x seconds.
                     type: number
                     default: 0
                   gpuSeconds:
-                    description: Seconds of whole GPUs.
+                    description: Requested GPUs x seconds.
                     type: number
                     default: 0
                   cost:
                     type: number
-                    description: With tax. Absent if no offer of the rate card applies.
+                    description: The cost, with tax. Absent if no offer of the rate card applies.
                   energyWh:
                     type: number
-                    description: Watt-hours.
+                    description: Energy, in watt-hours.
                   carbonGrams:
                     type: number
-                    description: Of CO2 equivalent. Absent unless the chart has the grid's intensity.
+                    description: Grams of CO2 equivalent. Absent unless the chart sets costs.energy.carbonGramsPerKwh.
                 type: object
               stages:
                 additionalProperties:
-                  description: What was requested, times the time for which a node held it.
+                  description: Resource requests, multiplied by the time that the pods spent on a node.
                   properties:
                     podSeconds:
-                      description: Seconds of pods.
+                      description: Pod-seconds.
                       type: number
                       default: 0
                     cpuSeconds:
-                      description: Seconds of cores.
+                      description: Requested cores x seconds.
                       type: number
                       default: 0
                     memoryGibSeconds:
-                      description: Seconds of GiB of memory.
+                      description: Requested GiB of memory x seconds.
                       type: number
                       default: 0
                     diskGibSeconds:
-                      description: Seconds of GiB of disk.
+                      description: Requested GiB of disk x seconds.
                       type: number
                       default: 0
                     gpuSeconds:
-                      description: Seconds of whole GPUs.
+                      description: Requested GPUs x seconds.
                       type: number
                       default: 0
                     cost:
                       type: number
-                      description: With tax. Absent if no offer of the rate card applies.
+                      description: The cost, with tax. Absent if no offer of the rate card applies.
                     energyWh:
                       type: number
-                      description: Watt-hours.
+                      description: Energy, in watt-hours.
                     carbonGrams:
                       type: number
-                      description: Of CO2 equivalent. Absent unless the chart has the grid's intensity.
+                      description: Grams of CO2 equivalent. Absent unless the chart sets costs.energy.carbonGramsPerKwh.
                   type: object
                 type: object
-                description: The same, by `stage`.
+                description: The total of each `stage`.
               currency:
                 type: string
-                description: Of every cost. Absent with no rate card.
+                description: The currency of the costs. Absent if there is no rate card.
               batches:
                 description: Batches that have been counted.
                 type: integer
@@ -200,37 +201,37 @@ spec:
                       description: Its UID.
                       type: string
                     spent:
-                      description: How much of the run's spending is its own.
+                      description: What it has added to the run's spending so far.
                       properties:
                         podSeconds:
-                          description: Seconds of pods.
+                          description: Pod-seconds.
                           type: number
                           default: 0
                         cpuSeconds:
-                          description: Seconds of cores.
+                          description: Requested cores x seconds.
                           type: number
                           default: 0
                         memoryGibSeconds:
-                          description: Seconds of GiB of memory.
+                          description: Requested GiB of memory x seconds.
                           type: number
                           default: 0
                         diskGibSeconds:
-                          description: Seconds of GiB of disk.
+                          description: Requested GiB of disk x seconds.
                           type: number
                           default: 0
                         gpuSeconds:
-                          description: Seconds of whole GPUs.
+                          description: Requested GPUs x seconds.
                           type: number
                           default: 0
                         cost:
                           type: number
-                          description: With tax. Absent if no offer of the rate card applies.
+                          description: The cost, with tax. Absent if no offer of the rate card applies.
                         energyWh:
                           type: number
-                          description: Watt-hours.
+                          description: Energy, in watt-hours.
                         carbonGrams:
                           type: number
-                          description: Of CO2 equivalent. Absent unless the chart has the grid's intensity.
+                          description: Grams of CO2 equivalent. Absent unless the chart sets costs.energy.carbonGramsPerKwh.
                       type: object
                   required:
                   - name

@@ -67,16 +67,16 @@ spec:
           metadata:
             type: object
           spec:
-            description: What to keep warm. A change to the template rolls the spares.
+            description: What to keep warm. A change to the template replaces the warm pods.
             properties:
               replicas:
-                description: How many spares to keep.
+                description: How many warm pods to keep.
                 maximum: 10000
                 minimum: 0
                 type: integer
                 default: 1
               maxStarting:
-                description: The most spares that start at once.
+                description: The most warm pods that start at once.
                 maximum: 10000
                 minimum: 1
                 type: integer
@@ -172,7 +172,7 @@ spec:
                       If omitted, a trainer drives the sandbox through the SDK.
                   reward:
                     description: How the episode is scored. Without it, an episode is Completed with no
-                      number.
+                      reward.
                     properties:
                       files:
                         additionalProperties:
@@ -268,8 +268,8 @@ spec:
                       fresh:
                         properties:
                           carry:
-                            description: 'Paths or globs in which the policy''s changes count: 64 MiB
-                              of them at most. ** crosses folders.'
+                            description: 'Paths or globs where the policy''s changes are copied to the
+                              grader''s sandbox: 64 MiB at most. ** crosses folders.'
                             items:
                               maxLength: 4096
                               minLength: 1
@@ -284,7 +284,7 @@ spec:
                               type: string
                             maxItems: 64
                             type: array
-                            description: What to leave behind. A glob with no / matches at any depth,
+                            description: Paths that are not copied. A glob with no / matches at any depth,
                               as conftest.py does.
                           pool:
                             maxLength: 253
@@ -295,8 +295,8 @@ spec:
                         required:
                         - carry
                         type: object
-                        description: Run the grader in a new sandbox of the same spec, which gets nothing
-                          else of the policy's.
+                        description: Run the grader in a new sandbox of the same spec, with only the changes
+                          in `carry`.
                       verifier:
                         properties:
                           pool:
@@ -367,21 +367,20 @@ spec:
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                         type: string
                       checkpoint:
-                        description: What its `box.fork_point` gave, or `end` for `checkpoint.atEnd`,
-                          which is waited for.
+                        description: A name from its `box.fork_point`, or `end` to wait for its `checkpoint.atEnd`.
                         pattern: ^[a-z0-9][-a-z0-9]{0,62}$
                         type: string
                         default: end
                     required:
                     - episode
                     type: object
-                    description: 'A fork: before `files` and `setup`, it gets those of another episode''s
-                      checkpoint.'
+                    description: 'Forks another episode: its checkpoint is restored before `files` and
+                      `setup`.'
                   runtimeClassName:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
-                    description: The isolation to run under. The chart's default (gvisor) if omitted;
+                    description: The RuntimeClass to run under. The chart's default (gvisor) if omitted;
                       there is no fall-back.
                   entrypoint:
                     type: boolean
@@ -403,8 +402,8 @@ spec:
                   checkpoint:
                     properties:
                       paths:
-                        description: Paths or globs to save. A restart runs `setup`, then makes these
-                          what they were.
+                        description: Paths or globs to save. A restart runs `setup`, and then restores
+                          them.
                         items:
                           maxLength: 4096
                           minLength: 1
@@ -419,16 +418,17 @@ spec:
                           type: string
                         maxItems: 64
                         type: array
-                        description: What is neither saved nor touched. A glob with no / matches at any
-                          depth.
+                        description: Paths that are neither saved nor restored. A glob with no / matches
+                          at any depth.
                       everySeconds:
                         maximum: 86400
                         minimum: 1
                         type: integer
-                        description: How often a `command` is saved. A trainer chooses the moments itself,
-                          by `box.checkpoint`.
+                        description: How often to save while `command` runs. A trainer calls `box.checkpoint`
+                          instead.
                       noticeSeconds:
-                        description: How long a pod that is being taken away may stay, for one more checkpoint.
+                        description: The grace period of a preempted or evicted pod, in which one more
+                          checkpoint is taken.
                         maximum: 600
                         minimum: 0
                         type: integer
@@ -474,7 +474,7 @@ spec:
                         type: integer
                         default: 0
                     type: object
-                    description: What the sandbox is given.
+                    description: CPU, memory, disk and GPUs for the sandbox.
                     default: {}
                   network:
                     properties:
@@ -577,7 +577,7 @@ spec:
                       volumes and so on. Fields that would weaken the sandbox are refused.'
                 type: object
                 description: An EpisodeSandbox's spec. Any episode in the namespace whose pod would be
-                  the same claims a spare, and then gets its own `env`, `files` and `setup`.
+                  the same claims a warm pod, and then gets its own `env`, `files` and `setup`.
             required:
             - template
             type: object
@@ -586,14 +586,14 @@ spec:
               message: is required
               rule: has(self.template.image)
           status:
-            description: How many spares there are.
+            description: How many warm pods there are.
             properties:
               replicas:
-                description: Spares that exist, ready or not.
+                description: Warm pods that exist, ready or not.
                 type: integer
                 default: 0
               ready:
-                description: Spares that an episode could claim now.
+                description: Warm pods that an episode could claim now.
                 type: integer
                 default: 0
               claimed:
@@ -606,76 +606,77 @@ spec:
                     description: The sum of the parts.
                     properties:
                       podSeconds:
-                        description: Seconds of pods.
+                        description: Pod-seconds.
                         type: number
                         default: 0
                       cpuSeconds:
-                        description: Seconds of cores.
+                        description: Requested cores x seconds.
                         type: number
                         default: 0
                       memoryGibSeconds:
-                        description: Seconds of GiB of memory.
+                        description: Requested GiB of memory x seconds.
                         type: number
                         default: 0
                       diskGibSeconds:
-                        description: Seconds of GiB of disk.
+                        description: Requested GiB of disk x seconds.
                         type: number
                         default: 0
                       gpuSeconds:
-                        description: Seconds of whole GPUs.
+                        description: Requested GPUs x seconds.
                         type: number
                         default: 0
                       cost:
                         type: number
-                        description: With tax. Absent if no offer of the rate card applies.
+                        description: The cost, with tax. Absent if no offer of the rate card applies.
                       energyWh:
                         type: number
-                        description: Watt-hours.
+                        description: Energy, in watt-hours.
                       carbonGrams:
                         type: number
-                        description: Of CO2 equivalent. Absent unless the chart has the grid's intensity.
+                        description: Grams of CO2 equivalent. Absent unless the chart sets costs.energy.carbonGramsPerKwh.
                     type: object
                     default: {}
                   parts:
                     additionalProperties:
-                      description: What was requested, times the time for which a node held it.
+                      description: Resource requests, multiplied by the time that the pods spent on a
+                        node.
                       properties:
                         podSeconds:
-                          description: Seconds of pods.
+                          description: Pod-seconds.
                           type: number
                           default: 0
                         cpuSeconds:
-                          description: Seconds of cores.
+                          description: Requested cores x seconds.
                           type: number
                           default: 0
                         memoryGibSeconds:
-                          description: Seconds of GiB of memory.
+                          description: Requested GiB of memory x seconds.
                           type: number
                           default: 0
                         diskGibSeconds:
-                          description: Seconds of GiB of disk.
+                          description: Requested GiB of disk x seconds.
                           type: number
                           default: 0
                         gpuSeconds:
-                          description: Seconds of whole GPUs.
+                          description: Requested GPUs x seconds.
                           type: number
                           default: 0
                         cost:
                           type: number
-                          description: With tax. Absent if no offer of the rate card applies.
+                          description: The cost, with tax. Absent if no offer of the rate card applies.
                         energyWh:
                           type: number
-                          description: Watt-hours.
+                          description: Energy, in watt-hours.
                         carbonGrams:
                           type: number
-                          description: Of CO2 equivalent. Absent unless the chart has the grid's intensity.
+                          description: Grams of CO2 equivalent. Absent unless the chart sets costs.energy.carbonGramsPerKwh.
                       type: object
-                    description: 'By what came of it: useful, preempted, overBudget, cancelled, starting
-                      and idle. A part with nothing in it is absent.'
+                    description: 'The total, split by what it was spent on: useful, preempted, overBudget,
+                      cancelled, starting and idle. Empty parts are left out.'
                     type: object
                   currency:
                     type: string
-                    description: Of every cost. Absent with no rate card.
+                    description: The currency of the costs. Absent if there is no rate card.
                   rates:
                     items:
                       description: An offer of the rate card, as it stood when it was used. Prices are
@@ -696,17 +697,17 @@ spec:
                           description: Absent for nodes without GPUs.
                         gpuHour:
                           type: number
-                          description: One GPU for an hour.
+                          description: The price of one GPU for an hour.
                         cpuHour:
-                          description: One core for an hour.
+                          description: The price of one core for an hour.
                           type: number
                           default: 0
                         memoryGibHour:
-                          description: One GiB of memory for an hour.
+                          description: The price of one GiB of memory for an hour.
                           type: number
                           default: 0
                         storageGibMonth:
-                          description: One GiB of disk for 730 hours.
+                          description: The price of one GiB of disk for 730 hours.
                           type: number
                           default: 0
                         taxPercent:
@@ -720,15 +721,16 @@ spec:
                     description: The offers that priced it.
                   unpricedSeconds:
                     type: number
-                    description: Seconds of pods that the rate card has no offer for. They are in no cost.
+                    description: Pod-seconds that no offer of the rate card applies to. The costs leave
+                      them out.
                   energy:
                     enum:
                     - Measured
                     - Estimated
                     - Mixed
                     type: string
-                    description: 'Measured: the GPUs'' share is NVML''s count. Estimated: from the chart''s
-                      watts.'
+                    description: 'Measured: NVML gave the GPUs'' energy. Estimated: it comes from the
+                      chart''s costs.energy.'
                   gpuTypes:
                     items:
                       type: string
@@ -736,10 +738,10 @@ spec:
                     description: The GPUs' product names, where their nodes or NVML give them.
                   gpuUtilizationPercent:
                     type: number
-                    description: The mean over the time for which NVML was read. Absent if it never was.
+                    description: Mean GPU utilization while NVML was sampled. Absent if it never was.
                   gpuSampledSeconds:
                     type: number
-                    description: That time, in seconds of GPUs.
+                    description: The GPU-seconds that those samples cover.
                   pools:
                     additionalProperties:
                       properties:
@@ -747,87 +749,88 @@ spec:
                           description: The sum of the parts.
                           properties:
                             podSeconds:
-                              description: Seconds of pods.
+                              description: Pod-seconds.
                               type: number
                               default: 0
                             cpuSeconds:
-                              description: Seconds of cores.
+                              description: Requested cores x seconds.
                               type: number
                               default: 0
                             memoryGibSeconds:
-                              description: Seconds of GiB of memory.
+                              description: Requested GiB of memory x seconds.
                               type: number
                               default: 0
                             diskGibSeconds:
-                              description: Seconds of GiB of disk.
+                              description: Requested GiB of disk x seconds.
                               type: number
                               default: 0
                             gpuSeconds:
-                              description: Seconds of whole GPUs.
+                              description: Requested GPUs x seconds.
                               type: number
                               default: 0
                             cost:
                               type: number
-                              description: With tax. Absent if no offer of the rate card applies.
+                              description: The cost, with tax. Absent if no offer of the rate card applies.
                             energyWh:
                               type: number
-                              description: Watt-hours.
+                              description: Energy, in watt-hours.
                             carbonGrams:
                               type: number
-                              description: Of CO2 equivalent. Absent unless the chart has the grid's intensity.
+                              description: Grams of CO2 equivalent. Absent unless the chart sets costs.energy.carbonGramsPerKwh.
                           type: object
                           default: {}
                         parts:
                           additionalProperties:
-                            description: What was requested, times the time for which a node held it.
+                            description: Resource requests, multiplied by the time that the pods spent
+                              on a node.
                             properties:
                               podSeconds:
-                                description: Seconds of pods.
+                                description: Pod-seconds.
                                 type: number
                                 default: 0
                               cpuSeconds:
-                                description: Seconds of cores.
+                                description: Requested cores x seconds.
                                 type: number
                                 default: 0
                               memoryGibSeconds:
-                                description: Seconds of GiB of memory.
+                                description: Requested GiB of memory x seconds.
                                 type: number
                                 default: 0
                               diskGibSeconds:
-                                description: Seconds of GiB of disk.
+                                description: Requested GiB of disk x seconds.
                                 type: number
                                 default: 0
                               gpuSeconds:
-                                description: Seconds of whole GPUs.
+                                description: Requested GPUs x seconds.
                                 type: number
                                 default: 0
                               cost:
                                 type: number
-                                description: With tax. Absent if no offer of the rate card applies.
+                                description: The cost, with tax. Absent if no offer of the rate card applies.
                               energyWh:
                                 type: number
-                                description: Watt-hours.
+                                description: Energy, in watt-hours.
                               carbonGrams:
                                 type: number
-                                description: Of CO2 equivalent. Absent unless the chart has the grid's
-                                  intensity.
+                                description: Grams of CO2 equivalent. Absent unless the chart sets costs.energy.carbonGramsPerKwh.
                             type: object
-                          description: 'By what came of it: useful, preempted, overBudget, cancelled,
-                            starting and idle. A part with nothing in it is absent.'
+                          description: 'The total, split by what it was spent on: useful, preempted, overBudget,
+                            cancelled, starting and idle. Empty parts are left out.'
                           type: object
                         gpuUtilizationPercent:
                           type: number
-                          description: The pool's mean while it served this batch, where NVML gives it.
+                          description: The pool's mean GPU utilization while it served this batch, if
+                            NVML gives it.
                       type: object
                     type: object
-                    description: 'Of a batch: how much of the total is its share of each verifier pool,
-                      by the pool''s name.'
+                    description: A batch's share of each verifier pool, by the pool's name. The total
+                      includes these.
                   meteredAt:
                     format: date-time
                     type: string
                     description: Pods that are still running are counted up to this time.
                 type: object
-                description: What its spares used until they were claimed.
+                description: What its warm pods used until they were claimed.
               conditions:
                 description: 'Ready: the pool is full. If it is not, its message says why.'
                 items:

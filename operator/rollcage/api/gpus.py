@@ -21,9 +21,9 @@ class Gpu(Model):
     power_watts: float | None = None
     """Power draw."""
     energy_joules: float | None = None
-    """Since the process that reads it first saw the GPU."""
+    """Energy used since the reporting process first saw the GPU."""
     temperature_celsius: int | None = None
-    """Of the die."""
+    """The temperature of the die."""
 
     def failed(self, problem: str) -> "Gpu":
         return Gpu(uuid=self.uuid, name=self.name, healthy=False, problem=problem)

@@ -12,10 +12,10 @@ ATTEMPT_LABEL = f"{GROUP}/attempt"
 # Which of its episode's pods this is: restarts + replacements.
 POD_NUMBER_LABEL = f"{GROUP}/pod-number"
 POOL_LABEL = f"{GROUP}/pool"
-# A spare has the first until it is claimed, and the second afterwards. Both name a SandboxPool.
+# A warm pod has the first until it is claimed, and the second afterwards. Both name a SandboxPool.
 SPARE_LABEL = f"{GROUP}/spare-of"
 CLAIMED_LABEL = f"{GROUP}/claimed-from"
-# A hash of all that is fixed when a pod is created. A spare suits the episodes that have its shape.
+# A hash of what is fixed when a pod is created. An episode can claim a warm pod with its own hash.
 SHAPE_LABEL = f"{GROUP}/shape"
 # On a pod that only pulls an image, for the batch that this names.
 PULL_LABEL = f"{GROUP}/pull-for"
@@ -26,7 +26,7 @@ TURN_LABEL = f"{GROUP}/turn"
 QUARANTINE_LABEL = f"{GROUP}/quarantined-by"
 # The SDK client that created an object, so that it can watch its own alone.
 CLIENT_LABEL = f"{GROUP}/client"
-# An episode's place in its batch: task index x rollouts (spares included) + rollout.
+# An episode's place in its batch: task index x rollouts (extra ones included) + rollout.
 INDEX_LABEL = f"{GROUP}/index"
 # On everything that the operator creates, but for episodes.
 ROLE_LABEL = f"{GROUP}/role"
@@ -60,7 +60,7 @@ STAGE_ANNOTATION = f"{GROUP}/stage"
 EVALUATION_ANNOTATION = f"{GROUP}/evaluation"
 # On a job that a trainer sent: the episode that it is for, whose Secrets may be in its files.
 SOURCE_ANNOTATION = f"{GROUP}/sent-for"
-# On a pod: the versions of its Secrets, so that no spare serves with an old value.
+# On a pod: the versions of its Secrets, so that no warm pod is claimed with an old value.
 SECRETS_ANNOTATION = f"{GROUP}/secrets"
 # On a pool: any change of it wakes the pool, as an episode that names it would.
 WANTED_ANNOTATION = f"{GROUP}/wanted"

@@ -42,15 +42,15 @@ class Offer(Model):
     gpu_type: Label | None = None
     """Any text. Omitted for nodes without GPUs."""
     gpu_hour: Price | None = None
-    """One GPU for an hour. Required with `gpuType`."""
+    """The price of one GPU for an hour. Required with `gpuType`."""
     cpu_hour: Price = 0
-    """One core for an hour."""
+    """The price of one core for an hour."""
     memory_gib_hour: Price = 0
-    """One GiB of memory for an hour."""
+    """The price of one GiB of memory for an hour."""
     storage_gib_month: Price = 0
-    """One GiB of disk for 730 hours."""
+    """The price of one GiB of disk for 730 hours."""
     transfer_gib: Price = 0
-    """One GiB of data transfer."""
+    """The price of one GiB of data transfer."""
     node_selector: dict[str, str] | None = None
     """For metering: the labels of the nodes that it prices. A plan ignores it."""
 
@@ -65,7 +65,7 @@ class RateCard(Model):
     model_config = ConfigDict(str_strip_whitespace=True)
 
     version: FormatVersion
-    """Of this format: 1."""
+    """The version of this format: 1."""
     currency: Annotated[str, Field(min_length=1, max_length=16)]
     """Any text, such as EUR or credits. Nothing is converted."""
     tax_percent: Annotated[Number, Field(ge=0, le=100)] = 0

@@ -1,4 +1,4 @@
-"""What pods held, for how long, to what end, and at what price.
+"""The resources that pods held, what they were spent on, and what they cost.
 
 What is included where:
 
@@ -9,7 +9,7 @@ What is included where:
   its `pools`.
 - A run has its batches.
 - A GPUVerifierPool has all that ran for it. That overlaps with batches: do not add it to them.
-- A SandboxPool has its spares until they are claimed. No episode or batch has that time.
+- A SandboxPool has its warm pods until they are claimed. No episode or batch has that time.
 """
 
 import json
@@ -32,29 +32,29 @@ class Part(StrEnum):
     CANCELLED = "cancelled"
     # Pulls and setup, whatever came of them.
     STARTING = "starting"
-    # Held pods, spares, and replicas with nothing to score.
+    # Held pods, warm pods, and replicas with nothing to score.
     IDLE = "idle"
 
 
 class Amounts(Model):
-    """What was requested, times the time for which a node held it."""
+    """Resource requests, multiplied by the time that the pods spent on a node."""
 
     pod_seconds: float = 0
-    """Seconds of pods."""
+    """Pod-seconds."""
     cpu_seconds: float = 0
-    """Seconds of cores."""
+    """Requested cores x seconds."""
     memory_gib_seconds: float = 0
-    """Seconds of GiB of memory."""
+    """Requested GiB of memory x seconds."""
     disk_gib_seconds: float = 0
-    """Seconds of GiB of disk."""
+    """Requested GiB of disk x seconds."""
     gpu_seconds: float = 0
-    """Seconds of whole GPUs."""
+    """Requested GPUs x seconds."""
     cost: float | None = None
-    """With tax. Absent if no offer of the rate card applies."""
+    """The cost, with tax. Absent if no offer of the rate card applies."""
     energy_wh: float | None = None
-    """Watt-hours."""
+    """Energy, in watt-hours."""
     carbon_grams: float | None = None
-    """Of CO2 equivalent. Absent unless the chart has the grid's intensity."""
+    """Grams of CO2 equivalent. Absent unless the chart sets costs.energy.carbonGramsPerKwh."""
 
 
 class Rate(Model):
@@ -67,13 +67,13 @@ class Rate(Model):
     gpu_type: str | None = None
     """Absent for nodes without GPUs."""
     gpu_hour: float | None = None
-    """One GPU for an hour."""
+    """The price of one GPU for an hour."""
     cpu_hour: float = 0
-    """One core for an hour."""
+    """The price of one core for an hour."""
     memory_gib_hour: float = 0
-    """One GiB of memory for an hour."""
+    """The price of one GiB of memory for an hour."""
     storage_gib_month: float = 0
-    """One GiB of disk for 730 hours."""
+    """The price of one GiB of disk for 730 hours."""
     tax_percent: float = 0
     """Added to every price."""
 
@@ -82,34 +82,34 @@ class Split(Model):
     total: Amounts = Amounts()
     """The sum of the parts."""
     parts: dict[str, Amounts] = {}
-    """By what came of it: useful, preempted, overBudget, cancelled, starting and idle. A part with
-    nothing in it is absent."""
+    """The total, split by what it was spent on: useful, preempted, overBudget, cancelled, starting
+    and idle. Empty parts are left out."""
 
 
 class Usage(Split):
     currency: str | None = None
-    """Of every cost. Absent with no rate card."""
+    """The currency of the costs. Absent if there is no rate card."""
     rates: list[Rate] | None = None
     """The offers that priced it."""
     unpriced_seconds: float | None = None
-    """Seconds of pods that the rate card has no offer for. They are in no cost."""
+    """Pod-seconds that no offer of the rate card applies to. The costs leave them out."""
     energy: Literal["Measured", "Estimated", "Mixed"] | None = None
-    """Measured: the GPUs' share is NVML's count. Estimated: from the chart's watts."""
+    """Measured: NVML gave the GPUs' energy. Estimated: it comes from the chart's costs.energy."""
     gpu_types: list[str] | None = None
     """The GPUs' product names, where their nodes or NVML give them."""
     gpu_utilization_percent: float | None = None
-    """The mean over the time for which NVML was read. Absent if it never was."""
+    """Mean GPU utilization while NVML was sampled. Absent if it never was."""
     gpu_sampled_seconds: float | None = None
-    """That time, in seconds of GPUs."""
+    """The GPU-seconds that those samples cover."""
     pools: dict[str, "PoolShare"] | None = None
-    """Of a batch: how much of the total is its share of each verifier pool, by the pool's name."""
+    """A batch's share of each verifier pool, by the pool's name. The total includes these."""
     metered_at: datetime | None = None
     """Pods that are still running are counted up to this time."""
 
 
 class PoolShare(Split):
     gpu_utilization_percent: float | None = None
-    """The pool's mean while it served this batch, where NVML gives it."""
+    """The pool's mean GPU utilization while it served this batch, if NVML gives it."""
 
 
 Usage.model_rebuild()
@@ -124,9 +124,9 @@ UncheckedUsage = Annotated[
 
 
 class SpendLimit(Model):
-    """Whichever is reached first ends the spending."""
+    """Spending stops when either limit is reached."""
 
     cost: Annotated[float, Field(ge=0)] | None = None
-    """In the rate card's currency, with tax."""
+    """The most that may be spent, in the rate card's currency, with tax."""
     gpu_hours: Annotated[float, Field(ge=0)] | None = None
-    """Hours of whole GPUs."""
+    """The most GPU hours that may be used."""

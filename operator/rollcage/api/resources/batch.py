@@ -58,7 +58,7 @@ class Task(Workload):
     id: TaskId
     """Any text, unique in the batch. The sandbox sees it as $ROLLCAGE_TASK_ID."""
     resources: TaskResources | None = None
-    """What its sandboxes are given."""
+    """CPU, memory, disk and GPUs for each of its sandboxes."""
     budget_seconds: Seconds | None = None
     """How long its policy may run."""
 
@@ -75,9 +75,9 @@ class TaskSource(Model):
     config_map: ObjectName | None = None
     """A ConfigMap in the same namespace."""
     key: Annotated[str, Field(min_length=1, max_length=253)] | None = None
-    """Its key that holds the lines."""
+    """The ConfigMap's key that holds the tasks."""
     store: Annotated[str, Field(max_length=512, pattern=_STORE_KEY)] | None = None
-    """A file of 64 MiB at most in the results store, as FOLDER/NAME below the namespace's."""
+    """A file in the namespace's part of the results store, as FOLDER/NAME. 64 MiB at most."""
 
     @model_validator(mode="after")
     def _is_one_place(self) -> Self:
@@ -137,17 +137,17 @@ class BatchSpec(Model):
     stage: Annotated[str, Field(min_length=1, max_length=64)] | None = None
     """The part of the run that pays for it, such as debug, screening or final."""
     evaluation: bool | None = None
-    """Its episodes have the same seeds at every step, and stay out of the training curves."""
+    """Marks an evaluation: it has the same seeds at every step, and is in no training curve."""
     seed: Seed = 0
     """Each episode's seed is derived from this, `step`, its task's id and its rollout."""
     rollouts_per_task: Annotated[int, Field(ge=1, le=4096)] = 1
     """Episodes for each task. Its group is whole when this many are trainable."""
     spare_rollouts_per_task: Annotated[int, Field(ge=0, le=4096)] | None = None
-    """Start this many more for each task. Once its group is whole, or no longer can be, the rest
-    end as Cancelled/Straggler. This favours short episodes."""
+    """Extra rollouts for each task. Once a task's group is whole, or can no longer become whole,
+    its unfinished episodes end as Cancelled/Straggler. This favours short episodes."""
     min_tasks: Annotated[int, Field(ge=1, le=MAX_TASKS)] | None = None
     """Once this many groups are whole, the other episodes end as Cancelled/Straggler. So do those
-    of a group that no longer can be."""
+    of a group that can no longer become whole."""
     deadline_seconds: Seconds | None = None
     """This long after the batch began or was released, its unfinished episodes end as
     Cancelled/Straggler. It can be changed until then."""
@@ -179,13 +179,13 @@ class BatchSpec(Model):
     `resources` and `reward` are merged with the template's, key by key. Its other fields replace
     the template's."""
     tasks_from: TaskSource | None = None
-    """Instead of `tasks`, for more than fit in an object. It is read once."""
+    """Instead of `tasks`, for a list that is too large for the object. It is read once."""
     template: SandboxSpec = SandboxSpec()
     """The spec of each episode: an EpisodeSandbox's, without `taskId`, `rollout` and `seed`."""
 
     @property
     def width(self) -> int:
-        """Episodes for each task, spares included."""
+        """Episodes for each task, extra rollouts included."""
         return self.rollouts_per_task + (self.spare_rollouts_per_task or 0)
 
     @property
@@ -240,9 +240,9 @@ class Totals(Model):
     trainable: int = 0
     """Episodes whose verdict may be trained on."""
     rewarded: int = 0
-    """Trainable episodes that have a number."""
+    """Trainable episodes that have a reward."""
     mean_reward: float | None = None
-    """The mean over those. Other episodes are left out, not counted as 0."""
+    """The mean reward of the rewarded episodes. Other episodes are left out, not counted as 0."""
     outcomes: dict[str, int] = {}
     """Episodes by outcome."""
     preemptions: int = 0
@@ -255,7 +255,7 @@ class DeletedEpisodes(Totals):
     indexes: str = ""
     """Their indexes, as ranges: 1,4-6."""
     trainable_indexes: str = ""
-    """Those of them that were trainable."""
+    """The indexes of those that were trainable, as ranges."""
     usage: UncheckedUsage | None = None
     """What they used."""
 
@@ -264,7 +264,7 @@ class GroupCounts(Model):
     whole: int = 0
     """Tasks that have `rolloutsPerTask` trainable episodes."""
     unfillable: int = 0
-    """Tasks that no longer can."""
+    """Tasks that can no longer reach that many."""
 
 
 class BatchStatus(Totals):
@@ -273,30 +273,30 @@ class BatchStatus(Totals):
     phase: BatchPhase = BatchPhase.PENDING
     """Finished once every episode has a verdict. Failed if the spec cannot be run."""
     episodes: int = 0
-    """Tasks x rolloutsPerTask, spares included."""
+    """All episodes of the batch: tasks x rolloutsPerTask, plus the extra rollouts."""
     ready: int = 0
     """Held episodes whose sandboxes are set up."""
     created: int = 0
-    """Episodes with a lower index have been created, and never will be again."""
+    """How many episodes have been created, in index order. A deleted one is not created again."""
     deleted: DeletedEpisodes | None = None
     """The share of the totals that comes from episodes deleted before the batch finished."""
     usage: Usage | None = None
     """What its episodes used, and its share of the verifier pools that served them."""
     after_verdicts: UncheckedUsage | None = None
-    """The part of `usage` that no episode has: pods' time from their verdicts to their deletion,
-    while they are read and stored. It can grow until the batch is Stored."""
+    """What pods used between their episode's verdict and their deletion, while results were stored.
+    It is in the batch's `usage` and in no episode's. It can grow until the batch is Stored."""
     groups: GroupCounts | None = None
-    """How the tasks' groups stand."""
+    """How many of the tasks' groups are whole, and how many cannot be."""
     cut: str | None = None
     """Why the batch stopped waiting for its episodes: `minTasks` or `deadlineSeconds`."""
     task_list: str | None = None
-    """Where the results store keeps what `tasksFrom` held."""
+    """The results store's key for its copy of the tasks from `tasksFrom`."""
     started_at: datetime | None = None
     """When the batch began, or was released."""
     finished_at: datetime | None = None
     """When the batch finished. Its totals do not change after that."""
     conditions: Conditions = []
-    """Complete: there is nothing more to wait for. Stored: the results store has it all.
+    """Complete: the batch has finished or failed. Stored: all its results are in the store.
     SpendLimitReached: its own limit, its stage's or its run's has stopped it."""
 
 

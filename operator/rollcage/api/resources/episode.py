@@ -63,15 +63,15 @@ class Attempt(Model):
     address: str | None = None
     """The pod's IP address."""
     nonce: str | None = None
-    """Gives the pod's token, together with the namespace's key. No secret by itself."""
+    """The pod's token is derived from this and the namespace's key. It is not a secret."""
     pool: str | None = None
-    """The SandboxPool that had the pod warm."""
+    """The SandboxPool from which the pod was claimed, if it was a warm pod."""
     image_digest: str | None = None
     """The task's image, as the node resolved it."""
     created_at: datetime | None = None
     """When the pod was created."""
     replaced_at: datetime | None = None
-    """When this attempt's last held pod was given up."""
+    """When this attempt's held pod was last replaced."""
     ready_at: datetime | None = None
     """When the pod was set up, if it was then held."""
     started_at: datetime | None = None
@@ -87,15 +87,15 @@ class Attempt(Model):
     resumed_seconds: float | None = None
     """How much of the budget had been spent at that checkpoint."""
     afresh: bool | None = None
-    """No checkpoint could be restored, so it starts without one, in another pod."""
+    """No checkpoint could be restored, so the attempt starts from scratch in a new pod."""
     lost_seconds: float | None = None
-    """If it was disrupted: its time since the policy started, less what a checkpoint saved."""
+    """If it was disrupted: the policy's running time, less what a checkpoint saved."""
     exit_code: int | None = None
     """The policy's exit status."""
     over_budget: bool | None = None
     """Whether the policy was stopped at the end of its budget."""
     submission_stored: bool | None = None
-    """What is to be scored is in the results store, so the pod has been let go."""
+    """The submission is in the results store, so the pod is no longer needed for scoring."""
     grader_preemptions: int | None = None
     """Pods for `reward.fresh` that the cluster took away."""
     outcome: Outcome | None = None
@@ -111,16 +111,16 @@ class Attempt(Model):
 
 
 class EpisodeStatus(Model):
-    """Where the episode stands, and its verdict."""
+    """The episode's progress and its verdict."""
 
     phase: EpisodePhase = EpisodePhase.PENDING
-    """Where the current attempt stands."""
+    """The phase of the current attempt."""
     outcome: Outcome | None = None
     """The verdict, once Finished. It never changes."""
     reason: str | None = None
     """The verdict's cause, or what a Pending episode waits for, in one word."""
     message: str | None = None
-    """The same in a sentence."""
+    """The reason, in a sentence."""
     reward: float | None = None
     """Present only if the episode is trainable."""
     rewards: dict[str, float] | None = None
@@ -128,18 +128,18 @@ class EpisodeStatus(Model):
     tests: NamedTests | None = None
     """How the tests went, if the grader ran pytest or unittest, or has `mustPass` or `report`."""
     trainable: bool | None = None
-    """Whether the verdict is the policy's own doing, and may be trained on."""
+    """Whether the policy caused the outcome, so that the episode may be trained on."""
     preemptions: int = 0
     """Pods that the cluster took away."""
     restarts: int = 0
     """Attempts after the first."""
     replacements: int = 0
-    """Pods given up before a policy ran in them, such as held ones that were lost or grew too old.
+    """Pods replaced before a policy ran in them, such as held ones that were lost or grew too old.
     They are neither attempts nor preemptions."""
     attempts: list[Attempt] = []
     """One entry for each pod, oldest first."""
     usage: UncheckedUsage | None = None
-    """What its pods and graders used, each from when it has ended. It has a batch's fields."""
+    """What its pods and graders used, added as each ends. The fields are as in a batch's."""
     conditions: Conditions = []
     """Ready: a sandbox is up. Complete: there is a verdict. Stored, if it is in no batch: the
     results store has it."""

@@ -12,7 +12,7 @@ StageName = Annotated[str, Field(min_length=1, max_length=64)]
 
 class Stage(Model):
     spend_limit: SpendLimit | None = None
-    """For the run's batches that have this `stage`, together."""
+    """The limit for all of the run's batches that have this `stage`, together."""
 
 
 class RunSpec(Model):
@@ -23,7 +23,7 @@ class RunSpec(Model):
     run: Annotated[str, Field(min_length=1, max_length=256)] | None = None
     """The `run` of its batches. This object's name if omitted."""
     spend_limit: SpendLimit | None = None
-    """For all its batches together. Once it is reached, their unfinished episodes end as
+    """The limit for all its batches together. Once it is reached, their unfinished episodes end as
     Cancelled/SpendLimit, and so do those of new batches."""
     stages: Annotated[dict[StageName, Stage], Field(max_length=64)] | None = None
     """Limits by a batch's `stage`."""
@@ -35,18 +35,18 @@ class CountedBatch(Model):
     uid: str
     """Its UID."""
     spent: Amounts
-    """How much of the run's spending is its own."""
+    """What it has added to the run's spending so far."""
 
 
 class RunStatus(Model):
-    """What the run has spent, with the batches that have been deleted."""
+    """What the run has spent, including batches that have been deleted."""
 
     spent: Amounts | None = None
-    """By all its batches. Those that are still running may have spent more."""
+    """The total of all its batches. Those that are still running may have spent more."""
     stages: dict[str, Amounts] | None = None
-    """The same, by `stage`."""
+    """The total of each `stage`."""
     currency: str | None = None
-    """Of every cost. Absent with no rate card."""
+    """The currency of the costs. Absent if there is no rate card."""
     batches: int = 0
     """Batches that have been counted."""
     counted: list[CountedBatch] | None = None

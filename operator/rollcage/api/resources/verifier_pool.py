@@ -91,26 +91,26 @@ class PoolSpec(Model):
     """Runs before each Exclusive job. If it fails or hangs, that GPU is taken out for a while and
     the job runs on another. nvidia-smi if omitted, unless `allowCpu` is set."""
     start_timeout_seconds: Seconds = 900
-    """How long a job's sandbox may take to get a node and its image, once its turn has come. The
-    health check may take a tenth of it."""
+    """How long a job's sandbox may take to get a node and its image, once it leaves the queue. The
+    health check may take a tenth of this."""
     job_timeout_seconds: Seconds = 60
     """The longest that an Exclusive job may run."""
     resources: PoolResources = PoolResources()
-    """What each replica or job is given."""
+    """CPU, memory and GPUs for each replica or job."""
     allow_cpu: bool = False
     """Serve on the CPU when no GPU answers. Otherwise such a replica never becomes ready."""
     min_replicas: Replicas = 1
-    """The pool never has fewer replicas, or warm sandboxes for jobs. With 0 it can sleep."""
+    """The fewest replicas, or warm pods for jobs. With 0, an idle pool scales to zero."""
     max_replicas: Annotated[int, Field(ge=1, le=1000)] | None = None
-    """The pool never has more, nor runs more jobs at once. If omitted, `minReplicas` or 1."""
+    """The most replicas, or jobs at once. If omitted, `minReplicas` or 1."""
     autoscale: bool = True
-    """Follow demand. Set it to false for an HPA or KEDA, which set `replicas`."""
+    """Scale with demand. Set it to false for an HPA or KEDA, which set `replicas`."""
     replicas: Replicas = 0
     """What `kubectl scale` sets. The pool has at least this many, within its bounds."""
     requests_per_replica: Annotated[int, Field(ge=1)] = 32
-    """Add a replica for each time that this many requests wait."""
+    """The autoscaler aims for one replica for this many waiting requests."""
     idle_seconds: Seconds = 300
-    """How long demand must stay lower before a replica goes."""
+    """How long demand must stay lower before a replica is removed."""
     runtime_class_name: ObjectName | None = None
     """For Rollcage's engines, a class that GPUs need, such as `nvidia`. For an image of your own,
     the isolation to run under: the chart's default for sandboxes if omitted."""
@@ -139,22 +139,22 @@ class PoolSpec(Model):
 
 class Tally(Model):
     uid: str
-    """A replica's pod, or a job."""
+    """The UID of a replica's pod, or of a job."""
     preemptions: int = 0
-    """How many of the pool's are its own."""
+    """What it has added to the pool's `preemptions`."""
     restarts: int = 0
-    """The same."""
+    """What it has added to the pool's `restarts`."""
     ended: bool = False
-    """It is counted for good, and may go."""
+    """It has ended and its counts are final, so it may be deleted."""
 
 
 class Share(Model):
     batch_uid: str
-    """A batch that has not finished."""
+    """The UID of an unfinished batch."""
     fraction: float = 0
-    """Its part of what the replicas use from `usage.meteredAt` on."""
+    """The batch's share of what the replicas use after the pool's `usage.meteredAt`."""
     usage: UncheckedUsage
-    """Its part until then."""
+    """The batch's share of what they used before that time."""
 
 
 class PoolStatus(Model):
@@ -163,7 +163,7 @@ class PoolStatus(Model):
     replicas: int = 0
     """Pods that exist: replicas, or sandboxes with a job or ready for one."""
     ready_replicas: int = 0
-    """Those that are up."""
+    """Pods that are ready."""
     selector: str | None = None
     """Selects the replicas, for an HPA."""
     endpoint: str | None = None
@@ -177,18 +177,18 @@ class PoolStatus(Model):
     restarts: int = 0
     """Times that a replica or a job began again, after a preemption or a failure."""
     counted: list[Tally] = []
-    """What is in those two totals, of all that still exists."""
+    """What each existing replica or job has added to `preemptions` and `restarts`."""
     gpus: list[Gpu] = []
     """The replicas' GPUs, at most 30 s ago."""
     usage: Usage | None = None
-    """What its replicas, or its jobs and their warm sandboxes, have used."""
+    """What its replicas, or its jobs and their warm pods, have used."""
     job_usage: UncheckedUsage | None = None
-    """That of an Exclusive pool, without its warm sandboxes."""
+    """What an Exclusive pool's jobs have used, without its warm pods."""
     shares: list[Share] | None = None
-    """How much of it the unfinished batches pay for."""
+    """Each unfinished batch's share of `usage`."""
     conditions: Conditions = []
-    """Ready: the pool can score, or will wake to; if not, its message says why. GpuMetrics: NVML
-    answers in the replicas."""
+    """Ready: the pool can score, or will scale up from zero to do so; if not, its message says why.
+    GpuMetrics: NVML answers in the replicas."""
 
 
 class GPUVerifierPool(Resource):

@@ -1,4 +1,4 @@
-"""SandboxPool: warm spare pods for one template."""
+"""SandboxPool: warm pods for one template."""
 
 from typing import Annotated, ClassVar, Self
 
@@ -10,17 +10,17 @@ from rollcage.api.usage import Usage
 
 
 class WarmPoolSpec(Model):
-    """What to keep warm. A change to the template rolls the spares."""
+    """What to keep warm. A change to the template replaces the warm pods."""
 
     model_config = with_rules(rule("has(self.template.image)", "is required", "template.image"))
 
     replicas: Annotated[int, Field(ge=0, le=10_000)] = 1
-    """How many spares to keep."""
+    """How many warm pods to keep."""
     max_starting: Annotated[int, Field(ge=1, le=10_000)] = 16
-    """The most spares that start at once."""
+    """The most warm pods that start at once."""
     template: SandboxSpec
     """An EpisodeSandbox's spec. Any episode in the namespace whose pod would be the same claims a
-    spare, and then gets its own `env`, `files` and `setup`."""
+    warm pod, and then gets its own `env`, `files` and `setup`."""
 
     @model_validator(mode="after")
     def _has_image(self) -> Self:
@@ -30,16 +30,16 @@ class WarmPoolSpec(Model):
 
 
 class WarmPoolStatus(Model):
-    """How many spares there are."""
+    """How many warm pods there are."""
 
     replicas: int = 0
-    """Spares that exist, ready or not."""
+    """Warm pods that exist, ready or not."""
     ready: int = 0
-    """Spares that an episode could claim now."""
+    """Warm pods that an episode could claim now."""
     claimed: int = 0
     """Pods from this pool that episodes are using."""
     usage: Usage | None = None
-    """What its spares used until they were claimed."""
+    """What its warm pods used until they were claimed."""
     conditions: Conditions = []
     """Ready: the pool is full. If it is not, its message says why."""
 

@@ -38,10 +38,10 @@ class VerifierReward(Model):
 
 class Fresh(Model):
     carry: Annotated[Globs, Field(min_length=1)]
-    """Paths or globs in which the policy's changes count: 64 MiB of them at most. ** crosses
-    folders."""
+    """Paths or globs where the policy's changes are copied to the grader's sandbox: 64 MiB at most.
+    ** crosses folders."""
     exclude: Globs | None = None
-    """What to leave behind. A glob with no / matches at any depth, as conftest.py does."""
+    """Paths that are not copied. A glob with no / matches at any depth, as conftest.py does."""
     pool: ObjectName | None = None
     """A GPUVerifierPool with mode Exclusive: the grader is a job there, with a GPU to itself."""
 
@@ -100,7 +100,7 @@ class Reward(Model):
     """Leave the policy's background processes running for the grader. Those of `setup` always
     are."""
     fresh: Fresh | None = None
-    """Run the grader in a new sandbox of the same spec, which gets nothing else of the policy's."""
+    """Run the grader in a new sandbox of the same spec, with only the changes in `carry`."""
     verifier: VerifierReward | None = None
     """Score a file on a GPUVerifierPool instead."""
 

@@ -68,19 +68,19 @@ class Workload(Model):
     """The policy. The episode is scored when it ends, whatever its exit status. If omitted, a
     trainer drives the sandbox through the SDK."""
     reward: Reward | None = None
-    """How the episode is scored. Without it, an episode is Completed with no number."""
+    """How the episode is scored. Without it, an episode is Completed with no reward."""
     solution: Argv | None = None
     """A policy that solves the task. Only `rollcage check` runs it."""
     metadata: FreeForm | None = None
     """Anything that the policy should know, such as the problem statement: `box.metadata` in the
     SDK, and the JSON file at $ROLLCAGE_METADATA_FILE in the sandbox."""
     start_from: StartFrom | None = None
-    """A fork: before `files` and `setup`, it gets those of another episode's checkpoint."""
+    """Forks another episode: its checkpoint is restored before `files` and `setup`."""
 
 
 class SandboxSpec(Workload):
     runtime_class_name: ObjectName | None = None
-    """The isolation to run under. The chart's default (gvisor) if omitted; there is no
+    """The RuntimeClass to run under. The chart's default (gvisor) if omitted; there is no
     fall-back."""
     entrypoint: bool | None = None
     """Run the image's own ENTRYPOINT and CMD, as PID 1. The sandbox lives as long as they do."""
@@ -91,7 +91,7 @@ class SandboxSpec(Workload):
     checkpoint: Checkpoint | None = None
     """What to save as the policy goes, so that a restart resumes instead of beginning again."""
     resources: Resources = Resources()
-    """What the sandbox is given."""
+    """CPU, memory, disk and GPUs for the sandbox."""
     network: Network | None = None
     """What the sandbox can reach. Nothing, if omitted."""
     budget_seconds: Seconds = 600

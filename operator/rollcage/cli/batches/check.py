@@ -1,8 +1,8 @@
 """Test tasks before training: with no policy, with their solutions, and with stock cheats.
 
-It takes what `run` takes, and passes over what only shapes a training step: rollouts, spares,
-min-tasks, deadline, run, step and stage. Exits with 5 if a task is unsound, and otherwise with
-3 if the cluster kept one from being checked.
+It takes what `run` takes, and ignores what only shapes a training step: --rollouts, --spares,
+--min-tasks, --deadline, --run, --step and --stage. Exits with 5 if a task is unsound, and
+otherwise with 3 if the cluster kept one from being checked.
 """
 
 import base64

@@ -61,7 +61,7 @@ def _read(
     budget: Annotated[int | None, duration("For each policy: 90s, 10m, 1h30m.", _OVERRIDES)] = None,
     rollouts: Annotated[int | None, _instead("For each task.", min=1)] = None,
     spares: Annotated[
-        int | None, _instead("More for each task; the slowest are cut.", min=0)
+        int | None, _instead("Extra rollouts for each task; the slowest are cut.", min=0)
     ] = None,
     min_tasks: Annotated[
         int | None, _instead("End once this many groups are whole.", min=1)
