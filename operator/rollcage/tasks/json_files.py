@@ -10,8 +10,8 @@ from rollcage.api.base import Json
 from rollcage.tasks.columns import is_id
 from rollcage.tasks.source import Record, Source
 
-_SPACE = re.compile(r"\s*")
-_SPACE_OR_COMMA = re.compile(r"[\s,]*")
+_NOT_SPACE = re.compile(r"\S")
+_VALUE_START = re.compile(r"[^\s,]")
 _WRAPPERS = ("tasks", "data")
 
 
@@ -28,64 +28,33 @@ def wrapped(value: Any) -> list[Any] | None:
     return None
 
 
-class _Scanner:
-    """Goes value by value, so that each has its line."""
-
-    def __init__(self, source: Source, text: str) -> None:
-        self._source, self._text = source, text
-        self._decoder = json.JSONDecoder(object_pairs_hook=without_repeats)
-        self._position, self._line = 0, 1
-
-    @property
-    def place(self) -> str:
-        return f"line {self._line}"
-
-    def peek(self, skipping: re.Pattern[str] = _SPACE) -> str:
-        if skipped := skipping.match(self._text, self._position):
-            self._move_to(skipped.end())
-        return self._text[self._position : self._position + 1]
-
-    def step(self) -> None:
-        self._move_to(self._position + 1)
-
-    def record(self) -> Record:
-        place = self.place
-        try:
-            value, end = self._decoder.raw_decode(self._text, self._position)
-        except json.JSONDecodeError as error:
-            where = f"line {error.lineno}, column {error.colno}"
-            raise self._source.error(place, f"not JSON: {error.msg} ({where})") from None
-        except (ValueError, RecursionError) as error:
-            raise self._source.error(place, str(error)) from None
-        self._move_to(end)
-        return Record(place, value)
-
-    def _move_to(self, position: int) -> None:
-        self._line += self._text.count("\n", self._position, position)
-        self._position = position
-
-
 def records(source: Source, text: str) -> Iterator[Record]:
-    scanner, is_first = _Scanner(source, text), True
-    while start := scanner.peek(_SPACE_OR_COMMA):
-        if start == "[":
-            yield from _items(source, scanner)
+    """Decodes one value at a time, in a list or not, so that each has its line."""
+    decoder = json.JSONDecoder(object_pairs_hook=without_repeats)
+    start, end, line, open_list = 0, 0, 1, None
+    while found := _VALUE_START.search(text, end):
+        line += text.count("\n", start, found.start())
+        start, place, is_first = found.start(), f"line {line}", end == 0
+        if not open_list and found[0] == "[":
+            open_list, end = place, start + 1
+        elif open_list and found[0] == "]":
+            if more := _NOT_SPACE.search(text, start + 1):
+                line += text.count("\n", start, more.start())
+                cause = "more follows the list. Each task must be an object."
+                raise source.error(f"line {line}", cause)
+            return
         else:
-            record = scanner.record()
-            if is_first and not scanner.peek() and (items := wrapped(record.values)) is not None:
+            try:
+                value, end = decoder.raw_decode(text, start)
+            except json.JSONDecodeError as error:
+                where = f"line {error.lineno}, column {error.colno}"
+                raise source.error(place, f"not JSON: {error.msg} ({where})") from None
+            except (ValueError, RecursionError) as error:
+                raise source.error(place, str(error)) from None
+            is_whole_file = is_first and not _NOT_SPACE.search(text, end)
+            if is_whole_file and (items := wrapped(value)) is not None:
                 yield from (Record(f"item {n}", item) for n, item in enumerate(items, 1))
             else:
-                yield record
-        is_first = False
-        if start == "[" and scanner.peek():
-            raise source.error(scanner.place, "more follows the list. Each task must be an object.")
-
-
-def _items(source: Source, scanner: _Scanner) -> Iterator[Record]:
-    opened = scanner.place
-    scanner.step()
-    while (start := scanner.peek(_SPACE_OR_COMMA)) != "]":
-        if not start:
-            raise source.error(opened, "this list is never closed. Was the file cut short?")
-        yield scanner.record()
-    scanner.step()
+                yield Record(place, value)
+    if open_list:
+        raise source.error(open_list, "this list is never closed. Was the file cut short?")

@@ -7,7 +7,7 @@ from pydantic.alias_generators import to_snake
 
 from rollcage.api.base import Json
 from rollcage.errors import InvalidSpec
-from rollcage.tasks import swe_bench
+from rollcage.tasks.swe_bench import tasks as swe_bench
 
 # From a row to the fields that it decides, and defaults for others.
 _PRESETS: dict[str, Callable[[Json], tuple[Json, Json]]] = {"swe-bench": swe_bench.task}
