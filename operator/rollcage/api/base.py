@@ -91,8 +91,10 @@ def unchanged(*fields: str) -> list[Json]:
     ]
 
 
-def explain(error: ValidationError, prefix: str = "") -> str:
-    """One line a problem, each starting with the field's path."""
+def explain(error: Exception, prefix: str = "") -> str:
+    """A ValidationError as one line a problem, each starting with the field's path."""
+    if not isinstance(error, ValidationError):
+        return str(error)
     lines = []
     for problem in error.errors()[:_SHOWN_PROBLEMS]:
         steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in problem["loc"])

@@ -41,6 +41,7 @@ def batch(
     rollouts: int = ROLLOUTS,
     act: Callable[[int, int], Act] = demo_act,
     budget_seconds: int = 30,
+    run: str = "demo",
 ) -> Json:
     scripts = files("rollcage.demos.sandbox_scripts")
     return {
@@ -48,7 +49,7 @@ def batch(
         "kind": "RolloutBatch",
         "metadata": {"generateName": "humaneval-"},
         "spec": {
-            "run": "demo",
+            "run": run,
             "rolloutsPerTask": rollouts,
             "tasks": [
                 _task(problem, [act(index, rollout) for rollout in range(rollouts)])

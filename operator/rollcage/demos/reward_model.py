@@ -32,7 +32,7 @@ def pool(gpus: int) -> Json:
     }
 
 
-def batch() -> Json:
+def batch(run: str = "demo") -> Json:
     tasks = [
         {"id": question, "files": {f"/work/{n}": text(question, n) for n in range(len(answers))}}
         for question, answers in _ANSWERS.items()
@@ -42,7 +42,7 @@ def batch() -> Json:
         "kind": "RolloutBatch",
         "metadata": {"generateName": "reward-model-"},
         "spec": {
-            "run": "demo",
+            "run": run,
             "rolloutsPerTask": 2,
             "tasks": tasks,
             "template": {

@@ -15,7 +15,7 @@ from rollcage.kube.cache import key_of
 from rollcage.kube.client import Kube
 from rollcage.results.follow import is_complete
 from rollcage.rules.pods.sandbox_pod import contained
-from rollcage.views.fields import condition
+from rollcage.views.fields import holds
 from rollcage.views.pods import Pod
 
 _LABEL = f"{names.GROUP}/doctor"
@@ -115,7 +115,7 @@ async def check_network_policy(
 
 
 def _is_ready(pod: Json) -> bool:
-    return condition(pod, "Ready").get("status") == "True"
+    return holds(pod, "Ready")
 
 
 def _canary(

@@ -6,6 +6,7 @@ import json
 import math
 import re
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 from pydantic.alias_generators import to_camel
@@ -89,13 +90,13 @@ def as_test_ids(name: str, value: Any) -> list[str]:
 def converted(field: Field, value: Any) -> Any:
     """What is not converted here is left for the model to accept or refuse."""
     if field[0] == "metadata":
-        return _present(value if field[1:] else _parsed(value))
+        return present(value if field[1:] else _parsed(value))
     if field == ("reward", "mustPass"):
         return as_test_ids("reward.mustPass", value)
     if is_text(field):
-        is_file = isinstance(value, dict) and set(_present(value)) - {"mode"} in _FILE_FORMS
+        is_file = isinstance(value, dict) and set(present(value)) - {"mode"} in _FILE_FORMS
         if field[-2] == "files" and (is_file or isinstance(value, bytes)):
-            return _present(value)
+            return present(value)
         return as_text(value)
     if field == ID:
         return _id(value)
@@ -103,8 +104,10 @@ def converted(field: Field, value: Any) -> Any:
         return _parsed(value)
     if field[-1] in COMMAND_FIELDS:
         argv = _parsed(value)
-        return list(map(as_text, argv)) if isinstance(argv, list) else _for_shell(value)
-    value = _present(_parsed(value) if field[-1] in _STRUCTURED else value)
+        if isinstance(argv, list):
+            return list(map(as_text, argv))
+        return for_shell(value) if isinstance(value, str) else value
+    value = present(_parsed(value) if field[-1] in _STRUCTURED else value)
     if isinstance(value, dict) and field[-1] in (*_KEYED, "reward"):
         value = {key: converted((*field, key), item) for key, item in value.items()}
         return {key: item for key, item in value.items() if item is not None}
@@ -128,10 +131,6 @@ def _id(value: Any) -> Any:
     return value if isinstance(value, dict | list | bool) else as_text(value)
 
 
-def _for_shell(command: Any) -> Any:
-    return for_shell(command) if isinstance(command, str) else command
-
-
 def _parsed(value: Any) -> Any:
     """A list or an object in a cell: JSON, or Python's own form, which pandas writes."""
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
@@ -144,8 +143,8 @@ def _parsed(value: Any) -> Any:
     return value
 
 
-def _present(value: Any) -> Any:
-    """Parquet gives each row every key that any row has, with null for those that it lacks."""
+def present(value: Any, is_missing: Callable[[Any], bool] = is_absent) -> Any:
+    """Drops keys with no value, at any depth. Parquet gives each row every key that any row has."""
     if isinstance(value, dict):
-        return {key: _present(item) for key, item in value.items() if not is_absent(item)}
-    return list(map(_present, value)) if isinstance(value, list) else value
+        return {k: present(item, is_missing) for k, item in value.items() if not is_missing(item)}
+    return [present(item, is_missing) for item in value] if isinstance(value, list) else value

@@ -9,8 +9,6 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from rollcage.api.base import MAX_OBJECT_BYTES, Json, explain
 from rollcage.api.resources.batch import MAX_TASKS, Task
 from rollcage.tasks import csv_files, json_files, parquet_files, presets, yaml_files
@@ -77,8 +75,7 @@ def _tasks(
             given = known.task(record.values) if known else {}
             task = _checked(presets.merged(given, columns.task(record, number)))
         except (ValueError, RecursionError) as error:
-            cause = explain(error) if isinstance(error, ValidationError) else str(error)
-            raise source.error(record.place, cause) from None
+            raise source.error(record.place, explain(error)) from None
         if task["id"] in places:
             cause = f"the id {task['id']!r} is also that of {places[task['id']]}."
             raise source.error(record.place, cause)

@@ -13,7 +13,7 @@ from rollcage.api.names import API_VERSION
 from rollcage.api.resources.crd import RESOURCES
 from rollcage.cli import output
 from rollcage.errors import RollcageError
-from rollcage.tasks import yaml_files
+from rollcage.tasks import fields, yaml_files
 from rollcage.tasks.source import Source
 
 _KINDS = (*RESOURCES, "ConfigMap", "Secret")
@@ -47,7 +47,7 @@ def bare_batch(name: str, change: Callable[[list[Json]], bool]) -> list[Json]:
     try:
         return [_check(batch)]
     except ValueError as error:
-        raise RollcageError(f"The batch is not valid:\n{_problem(error)}") from None
+        raise RollcageError(f"The batch is not valid:\n{explain(error)}") from None
 
 
 def show(documents: list[Json], form: str) -> None:
@@ -74,11 +74,7 @@ def _refusal(source: Source, text: str, number: int, error: Exception, note: str
         where = f"{source.label}, line {yaml_files.line_of(node, path)},"
     except RollcageError:  # JSON that is not YAML
         where = source.label
-    return RollcageError(f"{where} is not valid{note}:\n{_problem(error)}")
-
-
-def _problem(error: Exception) -> str:
-    return explain(error) if isinstance(error, ValidationError) else str(error)
+    return RollcageError(f"{where} is not valid{note}:\n{explain(error)}")
 
 
 def _tidy(document: Any) -> Json:
@@ -88,7 +84,7 @@ def _tidy(document: Any) -> Json:
         expected = alike[0] if alike else f"one of {', '.join(_KINDS)}"
         hint = ". A file of tasks goes after --tasks." if kind is None else ""
         raise ValueError(f"kind: expected {expected}, not {kind!r}{hint}")
-    wanted: Json = _without_nulls({k: value for k, value in document.items() if k != "status"})
+    wanted: Json = fields.present(document | {"status": None}, lambda value: value is None)
     for task in _tasks_of(wanted):
         if isinstance(task, dict) and type(task.get("id")) is int:
             task["id"] = str(task["id"])
@@ -120,9 +116,3 @@ def _check(document: Json) -> Json:
             "Move large files into the image or to `filesFrom`."
         )
     return checked
-
-
-def _without_nulls(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return [_without_nulls(item) for item in value] if isinstance(value, list) else value

@@ -62,10 +62,6 @@ def main(
     return 0 if as_expected else 1
 
 
-def _in_run(batch: Json, run_name: str) -> Json:
-    return batch | {"spec": batch["spec"] | {"run": run_name}}
-
-
 async def _humaneval(kube: Kube, run_name: str) -> bool:
     say(
         f"{humaneval.TASKS} HumanEval tasks x {humaneval.ROLLOUTS} rollouts, graded by their tests."
@@ -87,7 +83,7 @@ async def _humaneval(kube: Kube, run_name: str) -> bool:
                     urgent_pods.append(await kube.create(preemption.preemptor(pod)))
 
     try:
-        batch = await submit.apply(kube, _in_run(humaneval.batch(), run_name))
+        batch = await submit.apply(kube, humaneval.batch(run=run_name))
         rows = await submit.watch(kube, batch, preempt_once)
     finally:
         for obj in (*urgent_pods, urgent_class):
@@ -107,5 +103,5 @@ async def _reward_model(kube: Kube, run_name: str, has_gpus: bool) -> bool:
             raise RollcageError(in_words(reward_model.POOL, Object(pool)))
         await asyncio.sleep(0.5)
         pool = await kube.get(kinds.POOL, *key_of(pool)) or pool
-    batch = await submit.apply(kube, _in_run(reward_model.batch(), run_name))
+    batch = await submit.apply(kube, reward_model.batch(run_name))
     return all(row["trainable"] for row in await submit.watch(kube, batch))

@@ -1,11 +1,10 @@
 """Check that a cluster can run episodes, and contain them. Exits with 1 if a check fails."""
 
-import dataclasses
 from typing import Annotated
 
+from pydantic_core import to_jsonable_python
 from rich.text import Text
 
-from rollcage.api.base import Json
 from rollcage.cli import display, output
 from rollcage.cli.options import Output, duration
 from rollcage.cli.target import Cluster
@@ -28,14 +27,10 @@ async def main(
             if form == "table":
                 _show(finding)
             elif form == "jsonl":
-                output.show([_record(finding)], form)
+                output.show(to_jsonable_python([finding]), form)
     if form not in ("table", "jsonl"):
-        output.show(list(map(_record, findings)), form)
+        output.show(to_jsonable_python(findings), form)
     return int(any(finding.level is Level.FAILED for finding in findings))
-
-
-def _record(finding: Finding) -> Json:
-    return dataclasses.asdict(finding) | {"level": finding.level.value}
 
 
 def _show(finding: Finding) -> None:
