@@ -9,6 +9,7 @@ from rollcage.api.base import Model
 
 # Room for currencies with very small units.
 MAX_PRICE = 10**9
+_HOURS_A_MONTH = 730
 
 
 def _not_a_boolean(value: Any) -> Any:
@@ -53,6 +54,15 @@ class Offer(Model):
     """The price of one GiB of data transfer."""
     node_selector: dict[str, str] | None = None
     """For metering: the labels of the nodes that it prices. A plan ignores it."""
+
+    def charges(self, gpu: float, cpu: float, memory: float, disk: float) -> dict[str, float]:
+        """Before tax, for these hours of GPUs, cores, GiB of memory and GiB of disk."""
+        return {
+            "gpu": gpu * (self.gpu_hour or 0),
+            "cpu": cpu * self.cpu_hour,
+            "memory": memory * self.memory_gib_hour,
+            "storage": disk * self.storage_gib_month / _HOURS_A_MONTH,
+        }
 
     @model_validator(mode="after")
     def _prices_its_gpu(self) -> Self:

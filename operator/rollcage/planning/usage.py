@@ -9,7 +9,6 @@ from rollcage.planning.inputs import Inputs
 from rollcage.planning.reruns import time_factor
 
 _GIB = 2**30
-_HOURS_A_MONTH = 730
 # What the chart gives a verifier, counted for each of a pool's GPUs.
 _POOL_CORES, _POOL_GIB = 2, 16
 
@@ -63,11 +62,6 @@ def usage(inputs: Inputs, preemptions_per_hour: float) -> Usage:
 
 
 def charges(used: Usage, offer: Offer, tax_percent: float) -> dict[str, float]:
-    parts = {
-        "gpu": used.gpu_hours * (offer.gpu_hour or 0),
-        "cpu": used.cpu_hours * offer.cpu_hour,
-        "memory": used.memory_gib_hours * offer.memory_gib_hour,
-        "storage": used.storage_gib_hours * offer.storage_gib_month / _HOURS_A_MONTH,
-        "transfer": used.transfer_gib * offer.transfer_gib,
-    }
+    held = used.gpu_hours, used.cpu_hours, used.memory_gib_hours, used.storage_gib_hours
+    parts = offer.charges(*held) | {"transfer": used.transfer_gib * offer.transfer_gib}
     return parts | {"tax": sum(parts.values()) * tax_percent / 100}

@@ -9,7 +9,6 @@ from rollcage.api.settings import Settings
 from rollcage.api.usage import Rate
 from rollcage.views.pods import Footprint
 
-_HOURS_A_MONTH = 730
 _SPOT_LABELS = {
     "karpenter.sh/capacity-type": "spot",
     "eks.amazonaws.com/capacityType": "SPOT",
@@ -58,12 +57,7 @@ def tariff(
 
 
 def _hourly(held: Footprint, offer: Offer) -> float:
-    return (
-        held.gpus * (offer.gpu_hour or 0)
-        + held.cpu * offer.cpu_hour
-        + held.memory_gib * offer.memory_gib_hour
-        + held.disk_gib * offer.storage_gib_month / _HOURS_A_MONTH
-    )
+    return sum(offer.charges(held.gpus, held.cpu, held.memory_gib, held.disk_gib).values())
 
 
 def _offer_for(
