@@ -20,11 +20,18 @@ _RAN_TO_AN_END = (
 )
 
 
-class Span(Model):
+class Attempt(Model):
     created_at: AwareDatetime | None = None
+    ready_at: AwareDatetime | None = None
     started_at: AwareDatetime | None = None
     policy_ended_at: AwareDatetime | None = None
     ended_at: AwareDatetime | None = None
+    node: str | None = None
+    image_digest: str | None = None
+    outcome: str | None = None
+    reason: str | None = None
+    lost_seconds: float | None = None
+    resumed_seconds: float | None = None
 
     @property
     def seconds(self) -> float | None:
@@ -40,6 +47,8 @@ class Span(Model):
 
 
 class Row(Model):
+    """What a plan needs of a stored row. A report needs more, and extends it."""
+
     version: FormatVersion = 1
     run: str | None = None
     stage: str | None = None
@@ -52,7 +61,7 @@ class Row(Model):
     reason: str | None = None
     trainable: bool | None = None
     preemptions: Annotated[int, Field(ge=0, le=1000)] = 0
-    attempts: list[Span] = Field(default_factory=list)
+    attempts: list[Attempt] = Field(default_factory=list)
 
 
 def measure(rows: Iterable[Row]) -> dict[str, tuple[float, str]]:
@@ -98,4 +107,4 @@ def _count_steps(episodes: list[Row]) -> int:
 
 
 def _timed_attempts(row: Row) -> list[float]:
-    return [max(span.seconds, 0) for span in row.attempts if span.seconds is not None]
+    return [max(each.seconds, 0) for each in row.attempts if each.seconds is not None]

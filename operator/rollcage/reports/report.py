@@ -97,7 +97,7 @@ def _hardest_tasks(episodes: list[Episode], success_reward: float) -> list[Json]
 
 
 def _batch(batch: Batch, run: Run, spending: Spending, success_reward: float, most: int) -> Json:
-    spec, now = batch.summary.spec, run.read_at
+    spec, now = batch.spec, run.read_at
     return {
         "name": batch.name,
         "step": spec.step,
@@ -158,19 +158,19 @@ def _reliability(run: Run) -> Json:
 
 def _reproduce(run: Run) -> Json:
     attempts = [attempt for episode in episodes_of(run.batches) for attempt in episode.attempts]
-    usages, summaries = usages_of(run.batches), [batch.summary for batch in run.batches]
+    usages = usages_of(run.batches)
     return {
         "variant": next((entry.variant for entry in reversed(run.log) if entry.variant), None),
         "code_versions": _distinct(entry.code_version for entry in run.log),
         "trainer_seeds": _distinct(entry.seed for entry in run.log),
-        "batch_seeds": _distinct(batch.summary.spec.seed for batch in run.training),
-        "evaluation_seeds": _distinct(b.summary.spec.seed for b in run.batches if b.is_evaluation),
+        "batch_seeds": _distinct(batch.spec.seed for batch in run.training),
+        "evaluation_seeds": _distinct(b.spec.seed for b in run.batches if b.is_evaluation),
         "image_digests": _distinct(attempt.image_digest for attempt in attempts),
-        "sandboxes": _distinct(each.sandbox or None for each in summaries),
+        "sandboxes": _distinct(batch.sandbox or None for batch in run.batches),
         "nodes": sorted(_distinct(attempt.node for attempt in attempts)),
         "gpu_types": _distinct(name for usage in usages for name in usage.gpu_types or []),
         "trainer_hardware": _distinct(entry.hardware for entry in run.log),
-        "rollcage_versions": _distinct(each.rollcage_version for each in summaries),
+        "rollcage_versions": _distinct(batch.rollcage_version for batch in run.batches),
         "versions": {k: v for entry in run.log for k, v in (entry.versions or {}).items()},
         "rates": _distinct(rate.model_dump() for usage in usages for rate in usage.rates or []),
     }
@@ -187,8 +187,8 @@ def _notes(run: Run, counted: list[Episode], success_reward: float) -> Iterable[
     if withdrawn := sum(batch.is_withdrawn for batch in run.batches):
         batches = wording.count(withdrawn, "batch", "batches")
         yield f"Cancelled before any episode began, and counted only in the spending: {batches}."
-    finished = (batch for batch in run.batches if batch.summary.status.finished_at)
-    if missing := sum(max(b.summary.status.finished - len(b.episodes), 0) for b in finished):
+    finished = (batch for batch in run.batches if batch.status.finished_at)
+    if missing := sum(max(b.status.finished - len(b.episodes), 0) for b in finished):
         yield f"Episodes with no stored row, which count only in the spending: {missing:,}."
     if success_reward == 1 and any(not 0 <= (episode.score or 0) <= 1 for episode in counted):
         yield "Rewards go beyond 0 to 1, and 1 or more counts as a success: see --success-reward."

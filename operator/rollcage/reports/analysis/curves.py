@@ -66,7 +66,7 @@ class Curves:
         series: dict[str, list[Json]] = {}
         for stage, step, batches in self._by_step(evaluation=True):
             point = self._point(stage, step, batches)
-            size = sum(max(b.summary.status.episodes, len(b.episodes)) for b in batches)
+            size = sum(max(b.status.episodes, len(b.episodes)) for b in batches)
             if point["finished"] and point["rewarded"] >= max(size * _SCORED_SHARE, 1):
                 series.setdefault(EVALUATION, []).append(point | {"score": point["mean_reward"]})
         latest = {
@@ -85,9 +85,9 @@ class Curves:
 
     def _stage_of(self, entry: Entry) -> str | None:
         """The stage that was training, unless only an earlier one had come as far as its step."""
-        begun = (b.summary.spec for b in reversed(self._run.training) if b.created_at <= entry.at)
+        begun = (b.spec for b in reversed(self._run.training) if b.created_at <= entry.at)
         if (last := next(begun, None)) is None:  # a baseline, from before the first step
-            return next((batch.summary.spec.stage for batch in self._run.training), None)
+            return next((batch.spec.stage for batch in self._run.training), None)
         # A trainer may count the update that follows the last batch.
         if last.step is not None and (entry.step or 0) > last.step + 1:
             return self._spending.stage_at(entry) or last.stage
@@ -114,14 +114,14 @@ class Curves:
         groups: dict[tuple[str | None, int], list[Batch]] = defaultdict(list)
         trained, step, stage = -1, -1, None
         for batch in self._run.attempted:
-            given = batch.summary.spec.step
+            given = batch.spec.step
             if not batch.is_evaluation:
                 trained = trained + 1 if given is None else given
-                stage = batch.summary.spec.stage
+                stage = batch.spec.stage
             # One that is held has not begun.
             if batch.is_evaluation == evaluation and (batch.is_finished or _verdicts(batch)):
                 step = max(trained, step + 1) if given is None else given
-                groups[batch.summary.spec.stage or stage, step].append(batch)
+                groups[batch.spec.stage or stage, step].append(batch)
         return [(*key, batches) for key, batches in groups.items()]
 
     def _time_of(self, entry: Entry) -> datetime:
@@ -140,7 +140,7 @@ def _end(batches: list[Batch]) -> datetime:
 
 
 def _verdicts(batch: Batch) -> int:
-    return max(batch.summary.status.finished, sum(bool(e.outcome) for e in batch.episodes))
+    return max(batch.status.finished, sum(bool(e.outcome) for e in batch.episodes))
 
 
 def _training_episodes(batch: Batch) -> int:

@@ -86,7 +86,7 @@ class Spending:
         """Empty if nothing has a stage. An entry without one has that of its step."""
         groups: dict[str, list[Amounts]] = defaultdict(list)
         for batch in self._run.batches:
-            groups[batch.summary.spec.stage or ""] += [usage.total for usage in batch.usages]
+            groups[batch.spec.stage or ""] += [usage.total for usage in batch.usages]
         for entry in self.entries:
             groups[entry.stage or self.stage_at(entry) or ""].append(of_trainer(entry))
         return self._add_each(groups) if any(groups) else {}
@@ -147,7 +147,7 @@ class Spending:
         return notes
 
     def stage_at(self, entry: Entry) -> str | None:
-        earlier = (b.summary.spec for b in reversed(self._run.training) if b.created_at <= entry.at)
+        earlier = (b.spec for b in reversed(self._run.training) if b.created_at <= entry.at)
         return next((spec.stage for spec in earlier if entry.step in (None, spec.step)), None)
 
     def _add_each(self, groups: dict[str, list[Amounts]]) -> Json:

@@ -18,7 +18,7 @@ from rollcage.errors import RollcageError
 from rollcage.kube import kinds
 from rollcage.kube.client import Kube
 from rollcage.reports.data.log import Amount, Count, Entry
-from rollcage.reports.data.records import Batch, Episode, Journal, Run, Sample, Summary
+from rollcage.reports.data.records import Batch, Episode, Journal, Run, Sample
 from rollcage.results.rows import rows_of
 from rollcage.results.summaries import summary
 from rollcage.rules import store_keys
@@ -72,21 +72,21 @@ class Loader:
 
     async def evaluations(self, name: str) -> Run:
         """The run without its finished training episodes, which are slow to read."""
-        return await self._run(name, await self._live(), lambda s: bool(s.spec.evaluation))
+        return await self._run(name, await self._live(), lambda batch: batch.is_evaluation)
 
-    async def _run(self, name: str, live: list[Json], is_wanted: Callable[[Summary], bool]) -> Run:
+    async def _run(self, name: str, live: list[Json], is_wanted: Callable[[Batch], bool]) -> Run:
         own = {store_keys.folder_of(Object(b)): b for b in live if b["spec"].get("run") == name}
         # After the cluster, so that a batch that is deleted meanwhile is in one or the other.
         indexed = await self._documents(store_keys.run_index(name))
         found = [
-            _parsed(Summary, each, "a batch") for each in (*indexed, *map(summary, own.values()))
+            _parsed(Batch, each, "a batch") for each in (*indexed, *map(summary, own.values()))
         ]
 
-        def load(each: Summary) -> Awaitable[Batch]:
+        def load(each: Batch) -> Awaitable[Batch]:
             return self._batch(each, own.get(each.folder), is_wanted(each))
 
         batches = await _each(load, {each.folder: each for each in found}.values())
-        batches.sort(key=lambda batch: (batch.created_at, batch.summary.spec.step or 0, batch.name))
+        batches.sort(key=lambda batch: (batch.created_at, batch.spec.step or 0, batch.name))
         entries = await self._documents(store_keys.run_log(name))
         log = sorted((_parsed(Entry, each, "a log entry") for each in entries), key=lambda e: e.at)
         return Run(name, self._namespace, datetime.now(UTC), batches, log)
@@ -94,7 +94,7 @@ class Loader:
     async def _lone_batch(self, name: str, live: list[Json]) -> list[Batch]:
         for batch in live:
             if batch["metadata"]["name"] == name:
-                return [await self._batch(_parsed(Summary, summary(batch), name), batch)]
+                return [await self._batch(_parsed(Batch, summary(batch), name), batch)]
         if not (self._store and BATCH_NAME.fullmatch(name)):
             return []
         if not (rows := await self._store.records(name)):
@@ -110,9 +110,9 @@ class Loader:
                 known |= json.load(saved)
             except (ValueError, TypeError):
                 raise RollcageError(f"The stored batch.json of {name} is damaged.") from None
-        return [await self._batch(_parsed(Summary, known, name), None)]
+        return [await self._batch(_parsed(Batch, known, name), None)]
 
-    async def _batch(self, known: Summary, live: Json | None, is_wanted: bool = True) -> Batch:
+    async def _batch(self, known: Batch, live: Json | None, is_wanted: bool = True) -> Batch:
         status, rows = known.status, dict[str, Json]()
         if is_wanted or status.finished_at is None:
             if live and self._kube:
@@ -120,7 +120,7 @@ class Loader:
             if not live or len(rows) < status.created:
                 stored = await self._documents(store_keys.records(known.folder))
                 rows = {row.get("episode", ""): row for row in stored} | rows
-        what = f"an episode of {known.metadata.name}"
+        what = f"an episode of {known.name}"
         episodes = [_parsed(Episode, row, what) for row in rows.values()]
         usages = [status.usage] if status.usage else []
         if status.finished_at is None:
@@ -128,7 +128,7 @@ class Loader:
                 _parsed(Usage, row["usage"], what) for row in rows.values() if row.get("usage")
             ]
             usages = max(usages, theirs, key=lambda some: sum(u.total.pod_seconds for u in some))
-        return Batch(known, sorted(episodes, key=lambda e: e.index or 0), usages)
+        return known.replace(episodes=sorted(episodes, key=lambda e: e.index or 0), usages=usages)
 
     async def _sample(self, batches: list[Batch]) -> Sample:
         ran = [(b, e) for b in batches for e in b.episodes if e.outcome and e.started_at]
@@ -138,7 +138,7 @@ class Loader:
 
     async def _journal(self, batch: Batch, episode: Episode) -> Journal | None:
         """None if it is not known: what a `command` does inside its sandbox cannot be seen."""
-        key = store_keys.file(batch.summary.folder, episode.episode, store_keys.COMMANDS)
+        key = store_keys.file(batch.folder, episode.episode, store_keys.COMMANDS)
         if not (self._store and await self._store.save(key, saved := io.BytesIO())):
             return None
         try:

@@ -5,14 +5,14 @@ from datetime import datetime
 from functools import cached_property
 from typing import Annotated
 
-from pydantic import AfterValidator, AwareDatetime, Field
+from pydantic import AfterValidator, AliasPath, AwareDatetime, Field
 
 from rollcage.api.base import Json, Model
 from rollcage.api.rates import FormatVersion
 from rollcage.api.resources.batch import BatchStatus
 from rollcage.api.usage import Amounts, Usage
 from rollcage.api.verdicts import Reason
-from rollcage.planning import measured as plan_measured
+from rollcage.planning.measured import Row
 from rollcage.reports.data.log import Entry
 
 # A policy can write any finite reward. Sums and squares of these stay finite.
@@ -23,23 +23,13 @@ def _bounded(reward: float) -> float:
     return max(-_LARGEST_REWARD, min(reward, _LARGEST_REWARD))
 
 
-class Attempt(plan_measured.Span):
-    ready_at: AwareDatetime | None = None
-    node: str | None = None
-    image_digest: str | None = None
-    outcome: str | None = None
-    reason: str | None = None
-    lost_seconds: float | None = None
-    resumed_seconds: float | None = None
-
-
 class EpisodeUsage(Model):
     total: Amounts = Amounts()
     gpu_utilization_percent: float | None = None
     gpu_sampled_seconds: float | None = None
 
 
-class Episode(plan_measured.Row):
+class Episode(Row):
     index: int | None = None
     task: str
     rollout: int = 0
@@ -47,7 +37,6 @@ class Episode(plan_measured.Row):
     restarts: int = 0
     created_at: AwareDatetime
     finished_at: AwareDatetime | None = None
-    attempts: list[Attempt] = Field(default_factory=list)  # type: ignore[assignment]
     usage: EpisodeUsage | None = None
 
     @property
@@ -65,11 +54,6 @@ class Episode(plan_measured.Row):
         return (self.attempts[-1].ended_at if self.attempts else None) or self.finished_at
 
 
-class _Metadata(Model):
-    name: str
-    creation_timestamp: AwareDatetime
-
-
 class _Spec(Model):
     step: int | None = None
     stage: str | None = None
@@ -77,46 +61,32 @@ class _Spec(Model):
     seed: int = 0
 
 
-class Summary(Model):
-    """What results/summaries.py writes."""
+class Batch(Model):
+    """The record that results/summaries.py writes, and the episodes that were read for it."""
 
     version: FormatVersion = 1
     rollcage_version: str | None = None
     folder: str
-    metadata: _Metadata
+    name: str = Field(validation_alias=AliasPath("metadata", "name"))
+    created_at: AwareDatetime = Field(validation_alias=AliasPath("metadata", "creationTimestamp"))
     spec: _Spec = _Spec()
     sandbox: Json = Field(default_factory=dict)
+    # In each sandbox.
+    gpus: int = Field(default=0, validation_alias=AliasPath("sandbox", "resources", "gpu"))
     status: BatchStatus = BatchStatus()
 
-
-@dataclass
-class Batch:
-    summary: Summary
-    episodes: list[Episode]
+    episodes: list[Episode] = Field(default_factory=list)
     # The batch's own, or its episodes' if its end is not known.
-    usages: list[Usage]
-
-    @property
-    def name(self) -> str:
-        return self.summary.metadata.name
+    usages: list[Usage] = Field(default_factory=list)
 
     @property
     def is_evaluation(self) -> bool:
-        return bool(self.summary.spec.evaluation)
-
-    @property
-    def gpus(self) -> int:
-        """The number of GPUs in each sandbox."""
-        return int(self.summary.sandbox.get("resources", {}).get("gpu", 0))
-
-    @property
-    def created_at(self) -> datetime:
-        return self.summary.metadata.creation_timestamp
+        return bool(self.spec.evaluation)
 
     @cached_property
     def is_finished(self) -> bool:
         """Also true just after the last verdict, before the status says so."""
-        status, verdicts = self.summary.status, sum(bool(e.outcome) for e in self.episodes)
+        status, verdicts = self.status, sum(bool(e.outcome) for e in self.episodes)
         return status.finished_at is not None or 0 < status.episodes <= verdicts
 
     @cached_property
@@ -130,7 +100,7 @@ class Batch:
     def ended_at(self) -> datetime:
         """The time of its last verdict so far."""
         ends = [end for episode in self.episodes if (end := episode.ended_at)]
-        return max(ends, default=self.summary.status.finished_at or self.created_at)
+        return max(ends, default=self.status.finished_at or self.created_at)
 
 
 @dataclass(frozen=True)
