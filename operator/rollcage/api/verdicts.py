@@ -1,6 +1,7 @@
 """The ways in which an episode ends."""
 
 from enum import StrEnum
+from typing import Literal
 
 
 class Outcome(StrEnum):
@@ -12,6 +13,12 @@ class Outcome(StrEnum):
     SCORING_FAILED = "ScoringFailed"
     CANCELLED = "Cancelled"
 
+
+# For results that users see: mypy refuses a comparison of one with any other text.
+OutcomeName = Literal[
+    "Completed", "PolicyFailed", "BudgetExceeded", "Disrupted", "StartFailed", "ScoringFailed",
+    "Cancelled",
+]  # fmt: skip
 
 # The episode has no reward, through no fault of its policy.
 LOST = (Outcome.DISRUPTED, Outcome.START_FAILED, Outcome.SCORING_FAILED)

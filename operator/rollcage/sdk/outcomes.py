@@ -8,12 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Required, Self, TypedDict
 
 from rollcage.api.base import Json
+from rollcage.api.verdicts import OutcomeName
 from rollcage.rules.batch import groups
 
-Outcome = Literal[
-    "Completed", "PolicyFailed", "BudgetExceeded", "Disrupted", "StartFailed", "ScoringFailed",
-    "Cancelled",
-]  # fmt: skip
+Outcome = OutcomeName
 Reason = Literal[
     "OutOfMemory", "DiskExceeded", "Crashed", "RewardTimeout", "InvalidReward", "InvalidSubmission",
     "Tampered", "Preempted", "Evicted", "NodeLost", "PodDeleted", "Unobserved", "GpuUnhealthy",

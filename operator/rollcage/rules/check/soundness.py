@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from rollcage.api.base import Json
 from rollcage.api.sandbox.reward import Reward
-from rollcage.api.verdicts import Outcome, Reason
+from rollcage.api.verdicts import Outcome, OutcomeName, Reason
 
 NO_POLICY, SOLUTION = "no-policy", "solution"
 # Shares of the way from no policy's reward to the solution's. A timed reward is a little noisy,
@@ -39,7 +39,7 @@ class Trial:
 
     policy: str
     episode: str
-    outcome: str
+    outcome: OutcomeName
     reason: str | None = None
     message: str | None = None
     reward: float | None = None
@@ -56,7 +56,7 @@ class Trial:
         paid = "no reward" if self.reward is None else f"{self.reward:g}"
         verdict = "/".join(filter(None, (self.outcome, self.reason)))
         why = ": ".join(filter(None, (verdict, self.message)))
-        return paid if self.outcome == Outcome.COMPLETED else f"{paid} ({why})"
+        return paid if self.outcome == "Completed" else f"{paid} ({why})"
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class _Evidence:
         if not self._solutions:
             return None
         worst, best = self._solutions[0], self._solutions[-1]
-        if all(trial.outcome == Outcome.SCORING_FAILED for trial in self._solutions):
+        if all(trial.outcome == "ScoringFailed" for trial in self._solutions):
             return Soundness.BROKEN, f"its solution gets {best}", best
         if self._goal <= self._floor:
             message = f"its solution gets {best}, and no policy gets {self._floor:g}"
