@@ -4,7 +4,6 @@ It is settled before the policy starts, so no submission can make a sound task l
 the policy may have been asked to write, or an earlier step to build, is never counted.
 """
 
-import difflib
 import posixpath
 import re
 from collections.abc import Mapping
@@ -14,14 +13,14 @@ from rollcage.api.agent import Need
 from rollcage.api.sandbox.commands import SHELL
 from rollcage.api.sandbox.reward import Fresh
 from rollcage.rules.grading import command_words
-from rollcage.rules.grading.command_words import Words, unwrapped
+from rollcage.rules.grading.command_words import Words, pytests_tests, unittests_tests, unwrapped
+from rollcage.rules.grading.grader_files import FOR_GRADING, GraderFiles
 from rollcage.rules.grading.shell_lines import Step, Weight, looks_malformed, steps_of
 
 _SHELLS = frozenset({SHELL, "sh", "bash", "dash", "ash"})
 _PYTHON = re.compile(r"python[0-9.]*")
 _PYTEST = re.compile(r"py\.?test(-[0-9.]+)?")
 _INTERPRETERS = re.compile(r"python[0-9.]*|(ba|da|a|z)?sh|node|ruby|perl|php|Rscript|source|\.")
-_FOR_GRADING = re.compile("test|grad|check|verif|judge|eval|score|reward", re.IGNORECASE)
 _MAKE_NO_FILE = {
     *("cd", "pushd", "popd", "pwd", "set", "unset", "shopt", "ulimit", "umask", "trap", "alias"),
     *("true", "false", ":", "test", "[", "exit", "return", "break", "continue", "kill", "wait"),
@@ -40,8 +39,6 @@ _CHANGES_PROGRAMS = re.compile(r"install|activate|\bPATH=|^(source|\.|eval|alias
 _MAX_SCRIPT_BYTES = 64 << 10
 _MAX_STEPS = 300
 _MAX_NESTING = 4
-# Two letters swapped in a name of five.
-_NEAR_MISS = 0.8
 
 
 @dataclass
@@ -74,20 +71,17 @@ def survey(
     argv: list[str], files: Mapping[str, bytes], workdir: str, fresh: Fresh | None
 ) -> Survey:
     """`files` are the grader's, by their absolute paths."""
-    reader = _Reader(files, workdir, fresh, " ".join(argv))
+    reader = _Reader(GraderFiles(files, workdir, fresh, " ".join(argv)))
     reader.read(Step(tuple(argv), " ".join(argv), Weight.DECIDES), 0)
     return reader.found
 
 
 class _Reader:
-    def __init__(
-        self, files: Mapping[str, bytes], workdir: str, fresh: Fresh | None, command: str
-    ) -> None:
-        self.found = Survey()
-        self._files, self._workdir, self._fresh = files, workdir, fresh
-        self._command = command
-        self._all_text = b"\n".join([command.encode(errors="replace"), *files.values()])
-        self._folder: str | None = workdir
+    """Follows the grader's steps in order, and notes what each needs."""
+
+    def __init__(self, files: GraderFiles) -> None:
+        self.found, self._files = Survey(), files
+        self._folder: str | None = files.workdir
         self._scripts = ""
         self._earlier = ""  # the steps so far
         self._may_have_built = self._may_have_installed = False
@@ -106,8 +100,8 @@ class _Reader:
 
     def _read_command(self, program: str, arguments: Words, step: Step, nesting: int) -> None:
         name = posixpath.basename(program)
-        is_given_tests = any(self._holds_tests(self._path(each)) for each in arguments)
-        is_test = is_given_tests or bool(_FOR_GRADING.search(step.text))
+        is_given_tests = any(self._files.has_any_at(self._path(each)) for each in arguments)
+        is_test = is_given_tests or bool(FOR_GRADING.search(step.text))
         is_test = is_test and "--version" not in arguments
         matters = step.weight is Weight.DECIDES or (step.weight is Weight.RUNS and is_test)
         module = command_words.value_of("-m", arguments) if _PYTHON.fullmatch(name) else None
@@ -125,11 +119,7 @@ class _Reader:
             self.found.runners.add("unittest" if module == "unittest" else "pytest")
             self.found.test_runs.append(step.weight)
             given = arguments[arguments.index(module) + 1 :] if module else arguments
-            read = (
-                command_words.unittests_tests
-                if module == "unittest"
-                else command_words.pytests_tests
-            )
+            read = unittests_tests if module == "unittest" else pytests_tests
             for test in read(given) if matters else ():
                 self._need_test(test)
         elif name in _SHELLS and (line := command_words.line_for_shell(arguments)):
@@ -141,8 +131,8 @@ class _Reader:
             self.found.programs.update([script] if script.endswith("/activate") else [])
             if matters:
                 self._need_path("script", script, is_test=False)
-            if name in _SHELLS | {"source", "."} and script in self._files:
-                self._read_script(self._text_of(script), step, nesting)
+            if name in _SHELLS | {"source", "."} and script in self._files.paths:
+                self._read_script(self._files.text_of(script), step, nesting)
         if _PYTHON.fullmatch(name):
             self.found.runners.add("python")
         if module and matters and (is_given_tests or module == "pytest"):
@@ -152,8 +142,8 @@ class _Reader:
         self, program: str, step: Step, matters: bool, is_given_tests: bool, nesting: int
     ) -> None:
         is_bare = "/" not in program
-        path = self._own_program(program) if is_bare else self._path(program)
-        if path and path in self._files:
+        path = self._files.program(program) if is_bare else self._path(program)
+        if path and path in self._files.paths:
             self._read_own_program(path, step, matters, nesting)
             return
         self.found.programs.update([program] if is_bare else filter(None, [path]))
@@ -165,14 +155,14 @@ class _Reader:
             self._need_path("program", path, is_test=bool(is_tool), is_program=True)
         elif not self._may_have_installed and not self._is_function(program):
             # Only a shell looks for its programs once the policy has had its turn.
-            is_out_of_reach = self._fresh is not None and is_given_tests
+            is_out_of_reach = self._files.fresh is not None and is_given_tests
             now = nesting == 0 or (is_out_of_reach and not self._may_have_built)
             problem = f"the grader's program {program!r} is not on PATH"
             self.found.needs.append(Need(program=program, now=now, problem=problem))
 
     def _read_own_program(self, path: str, step: Step, matters: bool, nesting: int) -> None:
         self.found.executed.add(path)
-        text = self._text_of(path)
+        text = self._files.text_of(path)
         first_line = text.partition("\n")[0]
         if first_line.startswith("#!"):
             interpreter = re.split("[ \t]+", first_line[2:].strip(" \t"))
@@ -193,7 +183,7 @@ class _Reader:
             if _PYTHON.fullmatch(posixpath.basename(program)):
                 self.found.runners.add("python")
             elif posixpath.basename(program) in _SHELLS:
-                self._read_script(self._text_of(script), Step((), "", weight), nesting)
+                self._read_script(self._files.text_of(script), Step((), "", weight), nesting)
 
     def _read_script(self, script: str, within: Step, nesting: int) -> None:
         if nesting < _MAX_NESTING and len(self._scripts) + len(script) <= _MAX_SCRIPT_BYTES:
@@ -220,7 +210,7 @@ class _Reader:
     def _need_test(self, test: str) -> None:
         file, *names = test.partition("[")[0].split("::")
         self._need_path("test path", path := self._path(file), is_test=True)
-        text = self._text_of(path) if path and path in self._files else None
+        text = self._files.text_of(path) if path and path in self._files.paths else None
         if (
             text
             and "import *" not in text
@@ -230,10 +220,12 @@ class _Reader:
             self.found.problem = f"{path} has no test {names[0]}, which the grader runs"
 
     def _need_module(self, python: str, module: str) -> None:
-        is_own = any(re.search(rf"/{re.escape(module)}(\.py$|/)", path) for path in self._files)
-        is_elsewhere = self._folder != self._workdir and module != "pytest"
+        is_own = any(
+            re.search(rf"/{re.escape(module)}(\.py$|/)", path) for path in self._files.paths
+        )
+        is_elsewhere = self._folder != self._files.workdir and module != "pytest"
         if not (
-            is_own or is_elsewhere or self._may_have_installed or b"PYTHONPATH" in self._all_text
+            is_own or is_elsewhere or self._may_have_installed or self._files.mentions("PYTHONPATH")
         ):
             problem = f"{python} has no module {module!r}, which the grader runs"
             self.found.needs.append(Need(module=module, python=python, problem=problem))
@@ -241,13 +233,15 @@ class _Reader:
     def _need_path(
         self, what: str, path: str | None, is_test: bool, is_program: bool = False
     ) -> None:
-        if not path or path in self._files or self._holds_tests(path) or self._was_named(path):
+        if not path or self._files.has_any_at(path) or self._was_named(path):
             return
-        is_out_of_reach = self._fresh is not None and not self._is_carried(path)
-        now = is_out_of_reach and not self._may_have_built
-        if not now and not self._is_meant_for_grading(path, is_test, is_out_of_reach):
+        now = self._files.is_out_of_reach(path) and not self._may_have_built
+        if not now and not self._files.is_meant_for_grading(path, is_test):
             return
-        if self._may_have_built and (is_program or self._is_mentioned_twice(path)):
+        # A second mention may be the patch that brings it.
+        if self._may_have_built and (
+            is_program or self._files.mentions(posixpath.basename(path)) > 1
+        ):
             return
         problem = f"the grader's {what} {path} does not exist"
         if is_program:
@@ -256,56 +250,15 @@ class _Reader:
             need = Need(path=path, problem=problem)
         self.found.needs.append(need.replace(now=now))
 
-    def _is_meant_for_grading(self, path: str, is_test: bool, is_out_of_reach: bool) -> bool:
-        """If it is missing, then the task lacks it, and it is not the policy's missing answer."""
-        is_test = is_test or bool(_FOR_GRADING.search(path))
-        is_in_workplace = not is_out_of_reach and (
-            self._fresh is not None or f"{path}/".startswith(self._workdir.rstrip("/") + "/")
-        )
-        is_beside_tests = posixpath.dirname(path) in map(posixpath.dirname, self._files)
-        if not is_in_workplace and (is_test or is_beside_tests):
-            return True
-        # The grader has tests that it never names, so this was meant to be them.
-        unnamed = self._unnamed_tests()
-        names = {name for each in unnamed for name in each.split("/")[-2:]}
-        is_near = difflib.get_close_matches(posixpath.basename(path), names, cutoff=_NEAR_MISS)
-        return bool(unnamed and (is_test or is_near))
-
-    def _unnamed_tests(self) -> list[str]:
-        tests = [path for path in self._files if _FOR_GRADING.search(posixpath.basename(path))]
-        words = map(posixpath.normpath, re.findall(r"[\w./-]+", self._command))
-        ends = tuple(f"/{word.strip('/')}" for word in words if word.strip("/."))
-        is_named = any(p.endswith(ends) or posixpath.dirname(p).endswith(ends) for p in tests)
-        return [] if is_named else tests
-
-    def _is_carried(self, path: str) -> bool:
-        """Or holds something that is."""
-        carry = [posixpath.join(self._workdir, g) for g in self._fresh.carry] if self._fresh else []
-        starts = (re.split(r"[*?\[]", posixpath.normpath(glob))[0] for glob in carry)
-        return any(f"{path}/".startswith(start) or start.startswith(f"{path}/") for start in starts)
-
     def _path(self, word: str | None) -> str | None:
         if not word or not (word.startswith("/") or self._folder):
             return None
         return posixpath.normpath(posixpath.join(self._folder or "", word))
 
-    def _holds_tests(self, path: str | None) -> bool:
-        return bool(path) and any(f"{each}/".startswith(f"{path}/") for each in self._files)
-
-    def _own_program(self, name: str) -> str | None:
-        return next((path for path in self._files if path.endswith(f"bin/{name}")), None)
-
-    def _text_of(self, path: str) -> str:
-        return self._files[path].decode(errors="replace")
-
     def _was_named(self, path: str) -> bool:
         """An earlier step has made it, or has looked whether it is there."""
         name = re.escape(posixpath.basename(path))
         return bool(re.search(rf"(?<![\w.-]){name}(?![\w.-])", self._earlier))
-
-    def _is_mentioned_twice(self, path: str) -> bool:
-        """As by the patch that brings it."""
-        return self._all_text.count(posixpath.basename(path).encode(errors="replace")) > 1
 
     def _is_function(self, name: str) -> bool:
         return bool(
