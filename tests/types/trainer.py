@@ -75,6 +75,8 @@ def blocking_mistakes(client: Client, box: Sandbox) -> None:
     client.batch([{"id": "t", "reward": {"comand": "t"}}])  # type: ignore[dict-item]
     client.batch(["t"]).run(policy, on_error="skip")  # type: ignore[arg-type]
     client.check(["t"], repeat=2)  # type: ignore[call-arg]
+    trial = client.check(["t"]).tasks[0].trials[0]
+    print(trial.outcome == "Passed")  # type: ignore[comparison-overlap]
     client.steps([["t"]], hold=True)  # type: ignore[call-arg]
     client.stream(["t"], policy)  # type: ignore[call-arg]
     client.stream(["t"], in_flight=1, min_tasks=1)  # type: ignore[call-arg]

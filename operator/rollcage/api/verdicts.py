@@ -69,3 +69,8 @@ class Reason(StrEnum):
 
 # The cluster took the pod away. Each such attempt counts in `preemptions`.
 PREEMPTIONS = frozenset({Reason.PREEMPTED, Reason.EVICTED, Reason.NODE_LOST, Reason.POD_DELETED})
+
+
+def verdict_name(outcome: str | None, reason: str | None) -> str:
+    """Such as Cancelled/Straggler. Empty for an unfinished episode that waits for nothing."""
+    return "/".join(filter(None, (outcome, reason)))

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from rollcage.api.base import Json
-from rollcage.api.verdicts import LOST, Outcome
+from rollcage.api.verdicts import LOST, Outcome, verdict_name
 from rollcage.planning.measured import measure
 from rollcage.reports import wording
 from rollcage.reports.analysis import bottleneck, curves, idle_gpus, stopping, timelines
@@ -135,7 +135,7 @@ def _throughput(run: Run, seconds: float) -> Json:
 def _reliability(run: Run) -> Json:
     finished = [episode for episode in episodes_of(run.attempted) if episode.outcome]
     attempts = [attempt for episode in finished for attempt in episode.attempts]
-    verdicts = Counter("/".join(filter(None, (e.outcome, e.reason))) for e in finished)
+    verdicts = Counter(verdict_name(e.outcome, e.reason) for e in finished)
 
     def rate(*outcomes: Outcome) -> float | None:
         return ratio(sum(episode.outcome in outcomes for episode in finished), len(finished))

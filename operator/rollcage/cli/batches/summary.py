@@ -10,7 +10,7 @@ from rich.text import Text
 
 from rollcage.api.base import Json
 from rollcage.api.usage import Amounts, Part, Usage
-from rollcage.api.verdicts import Outcome
+from rollcage.api.verdicts import Outcome, verdict_name
 from rollcage.cli.display import number, plain, table
 from rollcage.rules import endings
 from rollcage.rules.batch.groups import cut_report
@@ -59,7 +59,7 @@ def _reward(reward: float | None) -> Text:
 
 def _notes(row: Json) -> Iterator[str]:
     if row["outcome"] != Outcome.COMPLETED:
-        verdict = "/".join(filter(None, (row["outcome"], row["reason"])))
+        verdict = verdict_name(row["outcome"], row["reason"])
         yield verdict if row["trainable"] else f"{verdict}, left out"
     if row["restarts"] and row["outcome"] != Outcome.DISRUPTED:
         then = " and scored" if row["trainable"] else ""

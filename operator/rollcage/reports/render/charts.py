@@ -7,6 +7,7 @@ from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 from rollcage.api.base import Json
+from rollcage.api.verdicts import verdict_name
 from rollcage.reports import wording
 from rollcage.reports.render.markup import tag
 
@@ -108,7 +109,7 @@ def timeline(batch: Json, across: int) -> Element:
 
     def bar(index: int, episode: Json) -> Element:
         top, thick = 2 + index * row, row * 0.78
-        verdict = "/".join(filter(None, (episode["outcome"], episode["reason"]))) or "unfinished"
+        verdict = verdict_name(episode["outcome"], episode["reason"]) or "unfinished"
         reward = (
             "" if episode["reward"] is None else f", reward {wording.number(episode['reward'])}"
         )

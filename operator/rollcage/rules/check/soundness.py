@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from rollcage.api.base import Json
 from rollcage.api.sandbox.reward import Reward
-from rollcage.api.verdicts import Outcome, OutcomeName, Reason
+from rollcage.api.verdicts import Outcome, OutcomeName, Reason, verdict_name
 
 NO_POLICY, SOLUTION = "no-policy", "solution"
 # Shares of the way from no policy's reward to the solution's. A timed reward is a little noisy,
@@ -54,8 +54,7 @@ class Trial:
 
     def __str__(self) -> str:
         paid = "no reward" if self.reward is None else f"{self.reward:g}"
-        verdict = "/".join(filter(None, (self.outcome, self.reason)))
-        why = ": ".join(filter(None, (verdict, self.message)))
+        why = ": ".join(filter(None, (verdict_name(self.outcome, self.reason), self.message)))
         return paid if self.outcome == "Completed" else f"{paid} ({why})"
 
 
