@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 from rollcage.api.base import Json
-from rollcage.api.rates import RateCard
-from rollcage.planning import offers as plan_offers
+from rollcage.api.rates import Offer, RateCard
 from rollcage.planning.inputs import Inputs
-from rollcage.planning.offers import Terms
+from rollcage.planning.offers import candidates, choose, cost_on, describe, preemptions_on
 from rollcage.planning.reruns import disrupted_share, time_factor
 from rollcage.planning.usage import paid_steps, pool_gpus, round_up, shared_pool_gpus, usage
 
@@ -18,10 +17,11 @@ _FREE = 1e-12
 
 
 def make(inputs: Inputs, card: RateCard | None = None) -> Json:
-    found = plan_offers.candidates(inputs, card)
-    terms = plan_offers.choose(inputs, found, card)
-    used, cost = terms.usage(inputs), terms.cost(inputs)
-    exposure = terms.preemptions_per_hour * inputs.hours
+    offers = candidates(inputs, card)
+    offer = choose(inputs, offers, card)
+    rate = preemptions_on(offer, inputs, card)
+    used, exposure = usage(inputs, rate), rate * inputs.hours
+    cost = cost_on(offer, inputs, card) if offer else None
     return {
         "version": FORMAT_VERSION,
         "gpu_hours": used.gpu_hours,
@@ -29,26 +29,26 @@ def make(inputs: Inputs, card: RateCard | None = None) -> Json:
         "cost": cost,
         "currency": card.currency if card else None,
         "tax_percent": card.tax_percent if card else None,
-        "offer": terms.offer.name if terms.offer else None,
+        "offer": offer.name if offer else None,
         "pool_gpus": pool_gpus(inputs),
         "usage": asdict(used),
         "reruns": {
-            "preemptions_per_hour": terms.preemptions_per_hour,
+            "preemptions_per_hour": rate,
             "time_factor": time_factor(exposure),
             "gpu_hours": used.gpu_hours - usage(inputs, 0).gpu_hours,
             "disrupted_share": disrupted_share(exposure, inputs.max_restarts),
         },
-        "offers": plan_offers.compare(inputs, found, card),
-        "layouts": _layouts(inputs, terms),
+        "offers": [describe(each, inputs, offers, card) for each in offers],
+        "layouts": _layouts(inputs, offer, card),
         "trainer": _trainer(inputs, time_factor(exposure)),
         "stages": _stages(inputs, used.gpu_hours, cost),
-        "notes": list(_notes(inputs, terms)),
+        "notes": list(_notes(inputs, offer)),
     }
 
 
-def _notes(inputs: Inputs, terms: Terms) -> Iterator[str]:
+def _notes(inputs: Inputs, offer: Offer | None) -> Iterator[str]:
     """Warnings about totals that could mislead."""
-    if not (offer := terms.offer):
+    if not offer:
         if inputs.budget:
             yield "With no price, --budget cannot be turned into steps."
         return
@@ -58,7 +58,7 @@ def _notes(inputs: Inputs, terms: Terms) -> Iterator[str]:
         yield "CPU time has no price here, so CPU sandboxes look cheaper than they are."
 
 
-def _layouts(inputs: Inputs, terms: Terms) -> Json | None:
+def _layouts(inputs: Inputs, offer: Offer | None, card: RateCard | None) -> Json | None:
     if not (pool := shared_pool_gpus(inputs)):
         return None
     layouts = {
@@ -68,8 +68,8 @@ def _layouts(inputs: Inputs, terms: Terms) -> Json | None:
     return {
         name: {
             "gpus": each.at_once * each.gpus + pool_gpus(each),
-            "gpu_hours": terms.usage(each).gpu_hours,
-            "cost": terms.cost(each),
+            "gpu_hours": usage(each, preemptions_on(offer, each, card)).gpu_hours,
+            "cost": cost_on(offer, each, card) if offer else None,
         }
         for name, each in layouts.items()
     }

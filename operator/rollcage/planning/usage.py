@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from rollcage.api.quantities import amount
-from rollcage.api.rates import Offer
+from rollcage.api.rates import Offer, RateCard
 from rollcage.planning.inputs import Inputs
 from rollcage.planning.reruns import time_factor
 
@@ -61,7 +61,8 @@ def usage(inputs: Inputs, preemptions_per_hour: float) -> Usage:
     )
 
 
-def charges(used: Usage, offer: Offer, tax_percent: float) -> dict[str, float]:
+def charges(used: Usage, offer: Offer, card: RateCard | None = None) -> dict[str, float]:
+    """By what is charged for. The tax is the card's."""
     held = used.gpu_hours, used.cpu_hours, used.memory_gib_hours, used.storage_gib_hours
     parts = offer.charges(*held) | {"transfer": used.transfer_gib * offer.transfer_gib}
-    return parts | {"tax": sum(parts.values()) * tax_percent / 100}
+    return parts | {"tax": sum(parts.values()) * (card.tax_percent if card else 0) / 100}
