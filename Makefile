@@ -30,6 +30,7 @@ lint: tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/pytest -q tests/types
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/python scripts/generate.py --check
 	unformatted=$$(gofmt -l agent) && ! echo "$$unformatted" | grep .
