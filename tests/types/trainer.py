@@ -64,6 +64,7 @@ def correct(client: Client, result: Result) -> None:
 
 
 def blocking_mistakes(client: Client, box: Sandbox) -> None:
+    Client("team", kubconfig="config")  # type: ignore[call-arg]
     client.sandbox(imgae="i")  # type: ignore[call-arg]
     client.sandbox(rollouts_per_task=2)  # type: ignore[call-arg]
     client.sandbox(budget_seconds="600")  # type: ignore[arg-type]
@@ -89,6 +90,7 @@ def blocking_mistakes(client: Client, box: Sandbox) -> None:
 
 
 async def async_mistakes(client: AsyncClient, box: AsyncSandbox) -> None:
+    AsyncClient("team", route="air")  # type: ignore[arg-type]
     await client.sandbox(imgae="i")  # type: ignore[call-arg]
     await client.sandbox(budget_seconds="600")  # type: ignore[arg-type]
     await client.sandbox(reward={"comand": "pytest"})  # type: ignore[arg-type]

@@ -14,11 +14,10 @@ from collections.abc import (
     Iterator,
     Sequence,
 )
-from pathlib import Path
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
 from rollcage.errors import InvalidSpec, RollcageError
-from rollcage.sdk._internal.connection import Route
+from rollcage.sdk._internal.connection import Options
 from rollcage.sdk.client import AsyncClient
 from rollcage.sdk.options import StreamOptions, Task
 from rollcage.sdk.outcomes import Group, Output, StreamGroup
@@ -265,33 +264,15 @@ def _yielding_steps(
     return call
 
 
-class Client(_Closing[AsyncClient]):
+class Client(Options, _Closing[AsyncClient]):
     """Starts sandboxes and batches in one namespace. Use it with `with`, from any thread.
 
     It takes the same arguments as AsyncClient, which it runs on a thread of its own.
     """
 
-    def __init__(
-        self,
-        namespace: str | None = None,
-        *,
-        kubeconfig: str | Path | None = None,
-        context: str | None = None,
-        route: Route = "auto",
-        gateway_url: str | None = None,
-        lease_seconds: int = 60,
-        patience_seconds: float = 180,
-    ) -> None:
-        inner = AsyncClient(
-            namespace,
-            kubeconfig=kubeconfig,
-            context=context,
-            route=route,
-            gateway_url=gateway_url,
-            lease_seconds=lease_seconds,
-            patience_seconds=patience_seconds,
-        )
-        super().__init__(_Loop(), inner)
+    def __post_init__(self) -> None:
+        inner = AsyncClient(**vars(self))  # first, so that a wrong argument leaves no thread
+        _Closing.__init__(self, _Loop(), inner)
 
     sandbox = _wrapping(AsyncClient.sandbox, Sandbox)
     attach = _wrapping(AsyncClient.attach, Sandbox)

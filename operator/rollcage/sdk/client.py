@@ -19,8 +19,8 @@ from rollcage.kube.credentials import Credentials
 from rollcage.results import task_lists
 from rollcage.rules.check.trials import DEFAULT_REPEATS, TrialBatch
 from rollcage.sdk._internal import specs
-from rollcage.sdk._internal.connection import Connection, Options, Route
-from rollcage.sdk._internal.opening import Opening
+from rollcage.sdk._internal.connection import Connection, Options
+from rollcage.sdk._internal.opening import Closing, Opening
 from rollcage.sdk.errors import SandboxLost
 from rollcage.sdk.options import BatchOptions, EpisodeOptions, StreamOptions, Task
 from rollcage.sdk.sandbox.attempt import Attempt, last_attempt, loss_of, verdict_as_loss
@@ -39,7 +39,7 @@ logger = logging.getLogger(__name__)
 _CHECK_NAME_CHARACTERS = 32
 
 
-class AsyncClient:
+class AsyncClient(Options, Closing):
     """Starts sandboxes and batches in one namespace. Use it with `async with`.
 
     It logs in with a kubeconfig, or with its pod's service account. What it started is cancelled
@@ -47,20 +47,8 @@ class AsyncClient:
     `patience_seconds` while nothing answers it.
     """
 
-    def __init__(
-        self,
-        namespace: str | None = None,
-        *,
-        kubeconfig: str | Path | None = None,
-        context: str | None = None,
-        route: Route = "auto",
-        gateway_url: str | None = None,
-        lease_seconds: int = 60,
-        patience_seconds: float = 180,
-    ) -> None:
-        self._options = Options(
-            namespace, kubeconfig, context, route, gateway_url, lease_seconds, patience_seconds
-        )
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self._connection: Connection | None = None
         self._connecting = asyncio.Lock()
         self._runs: dict[str, AsyncRun] = {}
@@ -68,9 +56,6 @@ class AsyncClient:
     async def __aenter__(self) -> Self:
         await self._connect()
         return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()
 
     async def close(self) -> None:
         """Cancels whatever this client started and has not finished, unless it is detached."""
@@ -234,7 +219,7 @@ class AsyncClient:
             connection = await self._connect()
             batch = await connection.create(kinds.BATCH, name, fitted, detached, metadata)
             if task_list:
-                await task_lists.upload(connection.kube, task_list, self._options.gateway_url)
+                await task_lists.upload(connection.kube, task_list, self.gateway_url)
             return AsyncStep(connection, batch, spec, self.run(spec.run) if spec.run else None)
 
         return Opening(start())
@@ -242,9 +227,8 @@ class AsyncClient:
     async def _connect(self) -> Connection:
         async with self._connecting:
             if self._connection is None:
-                path = self._options.kubeconfig
-                login = await Credentials.load(Path(path) if path else None, self._options.context)
-                self._connection = Connection(self._options, login)
+                path = Path(self.kubeconfig) if self.kubeconfig else None
+                self._connection = Connection(self, await Credentials.load(path, self.context))
         if self._connection.is_closed:
             raise RollcageError("The client is closed.")
         return self._connection

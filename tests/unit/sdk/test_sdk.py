@@ -1,6 +1,7 @@
 """What the SDK decides with no cluster."""
 
 import pickle
+import threading
 
 import pytest
 
@@ -52,11 +53,22 @@ def test_a_mistake_is_named_before_any_request(call, cause):
     ],
 )
 async def test_the_route_follows_from_where_the_client_runs(in_pod, namespace, options, is_direct):
-    given = {"route": "auto", "gateway_url": None, "lease_seconds": 60, "patience_seconds": 1}
     credentials = Credentials("own", None, None if in_pod else "a kubeconfig")
-    connection = Connection(Options(namespace, None, None, **given | options), credentials)
+    connection = Connection(Options(namespace, **options), credentials)
     assert connection.is_direct is is_direct
     await connection.close()
+
+
+@pytest.mark.parametrize("kind", [rollcage.Client, rollcage.AsyncClient])
+def test_both_clients_check_their_arguments_at_once(kind):
+    threads = threading.active_count()
+    with pytest.raises(rollcage.InvalidSpec, match="route: 'air'"):
+        kind(route="air")
+    with pytest.raises(rollcage.InvalidSpec, match="lease_seconds"):
+        kind("team", lease_seconds=1)
+    with pytest.raises(TypeError, match="positional"):
+        kind("team", "kubeconfig")
+    assert threading.active_count() <= threads
 
 
 def test_a_loss_can_cross_processes():

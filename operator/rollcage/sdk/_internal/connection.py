@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 import os
 import secrets
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from dataclasses import dataclass, replace
+import socket
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -22,10 +23,11 @@ from rollcage.kube.cache import Cache, Listener, key_of
 from rollcage.kube.client import ApiError, Kube, Unavailable
 from rollcage.kube.credentials import Credentials
 from rollcage.kube.kinds import Kind
+from rollcage.kube.lease import renewed
 from rollcage.kube.mirror import Mirror
 from rollcage.results.remote import RemoteStore
 from rollcage.rules.pods.pod_template import merge
-from rollcage.sdk._internal.heartbeat import Heartbeat, lease_manifest
+from rollcage.sdk._internal.heartbeat import Heartbeat
 from rollcage.views.fields import annotation, controller_of, label
 
 T = TypeVar("T")
@@ -37,26 +39,27 @@ _CLOSING_SECONDS = 10
 _WATCH_CHECK_SECONDS = 5
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Options:
-    """The client's arguments, validated."""
+    """The arguments of Client and AsyncClient, as they were given."""
 
-    namespace: str | None
-    kubeconfig: str | Path | None
-    context: str | None
-    route: Route
-    gateway_url: str | None
-    lease_seconds: int
-    patience_seconds: float
+    namespace: str | None = None
+    _: KW_ONLY
+    kubeconfig: str | Path | None = None
+    context: str | None = None
+    route: Route = "auto"
+    gateway_url: str | None = None
+    lease_seconds: int = 60
+    patience_seconds: float = 180
 
     def __post_init__(self) -> None:
-        if self.chosen_route not in ("auto", "direct", "gateway"):
-            raise InvalidSpec(f"route: {self.chosen_route!r} is not auto, direct or gateway")
+        if self._chosen_route not in ("auto", "direct", "gateway"):
+            raise InvalidSpec(f"route: {self._chosen_route!r} is not auto, direct or gateway")
         if not isinstance(self.lease_seconds, int) or self.lease_seconds < _MIN_LEASE_SECONDS:
             raise InvalidSpec(f"lease_seconds: a whole number, {_MIN_LEASE_SECONDS} at least")
 
     @property
-    def chosen_route(self) -> str:
+    def _chosen_route(self) -> str:
         if self.route != "auto":
             return self.route
         if self.gateway_url or os.environ.get(GATEWAY_VARIABLE):
@@ -73,7 +76,7 @@ class Connection:
         self.namespace = self.kube.namespace = options.namespace or credentials.namespace
         # NetworkPolicy lets pods of the same namespace reach sandboxes, and no others.
         is_neighbour = credentials.in_pod and credentials.namespace == self.namespace
-        route = options.chosen_route
+        route = options._chosen_route
         self.is_direct = route == "direct" or (route == "auto" and is_neighbour)
         self.episodes: Cache[Json] = Cache(dict, batch=_batch_uid)
         self.episodes.listeners.append(self._tell_subscribers)
@@ -122,8 +125,9 @@ class Connection:
         give_up_at = monotonic() + self.options.patience_seconds
         while True:
             try:
-                with _translated():
-                    return await request()
+                return await request()
+            except ApiError as error:
+                raise _translated(error) from error
             except Unavailable as error:
                 # A server that never answered is more likely a wrong address than an outage.
                 if monotonic() > give_up_at or not self.kube.has_answered:
@@ -143,9 +147,7 @@ class Connection:
             "labels": {names.CLIENT_LABEL: self.id},
             "annotations": {} if detached else {names.LEASE_ANNOTATION: await self._lease()},
         }
-        manifest: Json = {"apiVersion": kind.api_version, "kind": kind.name}
-        manifest |= {"metadata": merge(metadata, more)}
-        obj = await self._create_once(manifest | {"spec": spec})
+        obj = await self._create_once(kind, merge(metadata, more), spec)
         if not detached:
             self.owned[obj["metadata"]["uid"]] = obj
         return obj
@@ -278,23 +280,25 @@ class Connection:
         async with self._setting_up:
             if not (self._heartbeat and self._heartbeat.is_alive):
                 name = f"{self._lease_prefix}-{secrets.token_hex(2)}"
-                manifest = lease_manifest(self.namespace, name, self.options.lease_seconds)
-                self._heartbeat = Heartbeat(
-                    self.kube.credentials, await self._create_once(manifest)
-                )
+                labels = {names.ROLE_LABEL: names.CLIENT_ROLE}
+                metadata = {"name": name, "namespace": self.namespace, "labels": labels}
+                spec = renewed(f"{socket.gethostname()}:{os.getpid()}", self.options.lease_seconds)
+                lease = await self._create_once(kinds.LEASE, metadata, spec)
+                self._heartbeat = Heartbeat(self.kube.credentials, lease)
             return key_of(self._heartbeat.lease)[1]
 
-    async def _create_once(self, manifest: Json) -> Json:
+    async def _create_once(self, kind: Kind, metadata: Json, spec: Json) -> Json:
+        identity = {"apiVersion": kind.api_version, "kind": kind.name}
         tries = 0
 
         async def create() -> Json:
             nonlocal tries
             tries += 1
             if tries > 1:  # the answer to an earlier try was lost
-                found = await self.kube.get(kinds.BY_NAME[manifest["kind"]], *key_of(manifest))
-                if found and found["metadata"].get("labels") == manifest["metadata"]["labels"]:
+                found = await self.kube.get(kind, self.namespace, metadata["name"])
+                if found and found["metadata"].get("labels") == metadata["labels"]:
                     return found
-            return await self.kube.create(manifest)
+            return await self.kube.create(identity | {"metadata": metadata, "spec": spec})
 
         return await self.api(create)
 
@@ -314,13 +318,9 @@ def _batch_uid(episode: Json) -> str:
     return str(controller_of(episode, kinds.BATCH.name).get("uid", ""))
 
 
-@contextlib.contextmanager
-def _translated() -> Iterator[None]:
-    try:
-        yield
-    except ApiError as error:
-        if error.status in (401, 403):
-            raise AccessDenied(f"{error}. The SDK needs the chart's trainer role.") from error
-        if error.status == 404 and not error.reason:
-            raise RollcageError("Rollcage is not installed in this cluster.") from error
-        raise InvalidSpec(str(error)) from error
+def _translated(error: ApiError) -> RollcageError:
+    if error.status in (401, 403):
+        return AccessDenied(f"{error}. The SDK needs the chart's trainer role.")
+    if error.status == 404 and not error.reason:
+        return RollcageError("Rollcage is not installed in this cluster.")
+    return InvalidSpec(str(error))

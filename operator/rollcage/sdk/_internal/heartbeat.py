@@ -2,15 +2,11 @@
 
 import asyncio
 import logging
-import os
-import socket
 import threading
 
-from rollcage.api import names
 from rollcage.api.base import Json
 from rollcage.clock import monotonic
 from rollcage.errors import RollcageError
-from rollcage.kube import kinds
 from rollcage.kube.client import ApiError, Kube
 from rollcage.kube.credentials import Credentials
 from rollcage.kube.lease import renewed
@@ -19,16 +15,6 @@ logger = logging.getLogger(__name__)
 
 _RENEWALS_IN_A_TERM = 6
 _RETRY_SECONDS = 1
-
-
-def lease_manifest(namespace: str, name: str, seconds: int) -> Json:
-    labels = {names.ROLE_LABEL: names.CLIENT_ROLE}
-    return {
-        "apiVersion": kinds.LEASE.api_version,
-        "kind": kinds.LEASE.name,
-        "metadata": {"name": name, "namespace": namespace, "labels": labels},
-        "spec": renewed(f"{socket.gethostname()}:{os.getpid()}", seconds),
-    }
 
 
 class Heartbeat:

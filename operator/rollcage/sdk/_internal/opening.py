@@ -1,17 +1,28 @@
-"""Something to `await`, or to enter with `async with`, which also closes it."""
+"""How the SDK's objects are opened and closed."""
 
 from collections.abc import Coroutine, Generator
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 
-class Closable(Protocol):
-    async def close(self) -> None: ...
+class Closing:
+    """Leaving an `async with` block closes it."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        raise NotImplementedError
 
 
-C = TypeVar("C", bound=Closable)
+C = TypeVar("C", bound=Closing)
 
 
 class Opening(Generic[C]):
+    """Something to `await`, or to enter with `async with`, which also closes it."""
+
     def __init__(self, opening: Coroutine[Any, Any, C]) -> None:
         self._opening = opening
 

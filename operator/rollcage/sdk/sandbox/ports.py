@@ -9,6 +9,7 @@ import aiohttp
 
 from rollcage.agent_client.link import CHUNK_BYTES
 from rollcage.errors import RollcageError
+from rollcage.sdk._internal.opening import Closing
 from rollcage.sdk.sandbox.attempt import Attempt
 
 logger = logging.getLogger(__name__)
@@ -16,7 +17,7 @@ logger = logging.getLogger(__name__)
 _HALF_CLOSE = "eof"
 
 
-class AsyncTunnel:
+class AsyncTunnel(Closing):
     """A local port that leads to a sandbox's. It drops connections if nothing listens there."""
 
     host = "127.0.0.1"

@@ -19,7 +19,7 @@ from rollcage.api import names
 from rollcage.api.agent import POLICY
 from rollcage.errors import InvalidSpec
 from rollcage.results.rows import row
-from rollcage.sdk._internal.opening import Opening
+from rollcage.sdk._internal.opening import Closing, Opening
 from rollcage.sdk.errors import SandboxLost
 from rollcage.sdk.options import StartFrom
 from rollcage.sdk.outcomes import ExecResult, Result
@@ -75,7 +75,7 @@ class SandboxInfo:
         return f"<{type(self).__name__} {self.name}, attempt {self.attempt}>"
 
 
-class AsyncSandbox(SandboxInfo):
+class AsyncSandbox(Closing, SandboxInfo):
     """A running sandbox. Once it is gone, its calls raise SandboxLost."""
 
     @classmethod
@@ -84,12 +84,6 @@ class AsyncSandbox(SandboxInfo):
         saved = await saved_state(attempt)
         state, transcript = states.decode(saved) if saved else (None, [])
         return cls(attempt, state, transcript)
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()
 
     async def exec(self, command: Command, **options: Unpack[ExecOptions]) -> ExecResult:
         """Runs a string in the shell, or a list of arguments, until its own process ends."""

@@ -6,7 +6,7 @@ import logging
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from functools import partial
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from rollcage.api.base import Json
 from rollcage.api.resources.batch import BatchPhase, BatchSpec
@@ -18,6 +18,7 @@ from rollcage.rules.batch.episodes import episode_name
 from rollcage.rules.batch.groups import TaskCut, cut_report
 from rollcage.rules.usage.spend_limits import BATCH_SCOPE
 from rollcage.sdk._internal.connection import Connection
+from rollcage.sdk._internal.opening import Closing
 from rollcage.sdk.outcomes import Group, Result
 from rollcage.sdk.training.group_queue import GroupQueue, WaitTimes
 from rollcage.sdk.training.rollout import AsyncPolicy, roll_out
@@ -34,7 +35,7 @@ OnError = Literal["raise", "mask"]
 _POLL_SECONDS = 5
 
 
-class AsyncStep(WaitTimes):
+class AsyncStep(Closing, WaitTimes):
     """One training step's batch. `run` drives its episodes, and yields a group for each task."""
 
     def __init__(
@@ -57,12 +58,6 @@ class AsyncStep(WaitTimes):
         self._stop_keeping = connection.subscribe(self._uid, self._keep)
         for episode in connection.episodes.where("batch", self._uid):
             self._keep(None, episode)
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()
 
     async def ready(self) -> None:
         """Waits until every sandbox that may start has been set up, or logs why it was not."""

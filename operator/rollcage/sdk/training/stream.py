@@ -3,11 +3,12 @@
 import asyncio
 import itertools
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable
-from typing import Any, Self
+from typing import Any
 
 from rollcage.errors import InvalidSpec, RollcageError
 from rollcage.rules.batch.groups import TaskCut
 from rollcage.sdk._internal import specs
+from rollcage.sdk._internal.opening import Closing
 from rollcage.sdk.options import Task
 from rollcage.sdk.outcomes import StreamGroup
 from rollcage.sdk.training.group_queue import GroupQueue, WaitTimes
@@ -21,7 +22,7 @@ _NOT_FOR_A_STREAM = {"name", "hold", "detached", "min_tasks", "parallelism", "sp
 _END: Any = object()
 
 
-class AsyncStream(WaitTimes):
+class AsyncStream(Closing, WaitTimes):
     """Yields groups as they finish, and starts new tasks as they do. Iterate over it once."""
 
     def __init__(
@@ -56,12 +57,6 @@ class AsyncStream(WaitTimes):
         self._feeding: asyncio.Task[None] | None = None
         self._stopped: RollcageError | None = None
         self._logged = self.step, 0.0, 0.0
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()
 
     async def __aiter__(self) -> AsyncIterator[StreamGroup]:
         if self._feeding:
