@@ -14,6 +14,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, generate_latest
 from rollcage import __version__
 from rollcage.agent_client.link import new_session
 from rollcage.api.settings import Settings
+from rollcage.concurrency import first_done, running
 from rollcage.controllers.runtime import kopf_watches, metrics
 from rollcage.controllers.runtime.cluster import Cluster
 from rollcage.controllers.runtime.process import lease_for
@@ -39,7 +40,7 @@ async def run(settings: Settings, host: str, port: int) -> NoReturn:
         _stop_on_signals(stopping)
         logger.info("standing by", extra={"version": __version__})
         leading = asyncio.create_task(_lead(lease, Cluster(kube, settings), http, stopping))
-        await _first([leading, asyncio.create_task(stopping.wait())])
+        await first_done([leading, asyncio.create_task(stopping.wait())])
         failed = leading.done()
         if failed and (error := leading.exception()):
             logger.error("the operator failed", exc_info=error)
@@ -57,13 +58,9 @@ async def _lead(
     logger.info("leading")
     metrics.LEADER.set(1)
     work = _work(lease, cluster, http, stopping)
-    tasks = [asyncio.create_task(lease.hold()), asyncio.create_task(work)]
-    try:
-        await (await _first(tasks))
+    with running(lease.hold(), work) as tasks:
+        await (await first_done(tasks))
         logger.error("the lease was lost")
-    finally:
-        for task in tasks:
-            task.cancel()
 
 
 async def _work(
@@ -85,15 +82,10 @@ async def _work(
 
 
 async def _fail_with(watchers: list[asyncio.Task[Any]]) -> None:
-    ended = await _first(watchers)
+    ended = await first_done(watchers)
     raise RuntimeError(f"the watch {ended.get_name()} has ended") from (
         None if ended.cancelled() else ended.exception()
     )
-
-
-async def _first(tasks: list[asyncio.Task[Any]]) -> asyncio.Task[Any]:
-    done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    return done.pop()
 
 
 def _stop_on_signals(stopping: asyncio.Event) -> None:

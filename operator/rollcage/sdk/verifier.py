@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import overload
 
 from rollcage.agent_client import tokens
@@ -13,6 +14,7 @@ from rollcage.agent_client.link import Link, Refused
 from rollcage.api import names
 from rollcage.api.base import Json
 from rollcage.clock import monotonic
+from rollcage.concurrency import map_limited
 from rollcage.errors import InvalidSpec, RollcageError, Unreachable
 from rollcage.kube import kinds
 from rollcage.rules.pools.verifier_pool import in_words
@@ -53,21 +55,10 @@ class AsyncVerifier:
             return (await self._classify({"input": text}, wait))[0]
         if text and not isinstance(text[0], str):
             return (await self._classify({"messages": list(text)}, wait))[0]
-        parts = (
-            text[n : n + _TEXTS_IN_A_REQUEST] for n in range(0, len(text), _TEXTS_IN_A_REQUEST)
-        )
-        turns = asyncio.Semaphore(_REQUESTS_AT_ONCE)
-
-        async def in_turn(part: Sequence[object]) -> list[float]:
-            async with turns:  # or the last parts would spend their `wait` behind the first
-                return await self._classify({"input": list(part)}, wait)
-
-        calls = [asyncio.create_task(in_turn(part)) for part in parts]
-        try:
-            answers = await asyncio.gather(*calls)
-        finally:
-            for call in calls:
-                call.cancel()
+        size = _TEXTS_IN_A_REQUEST
+        parts = ({"input": list(text[n : n + size])} for n in range(0, len(text), size))
+        # A few at a time, or the last parts would spend their `wait` behind the first.
+        answers = await map_limited(partial(self._classify, wait=wait), parts, _REQUESTS_AT_ONCE)
         return [score for answer in answers for score in answer]
 
     async def _classify(self, request: Json, wait: float) -> list[float]:

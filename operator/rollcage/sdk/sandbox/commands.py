@@ -6,13 +6,14 @@ import io
 import math
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
-from typing import IO, TypedDict
+from typing import IO, TypedDict, cast
 
 from pydantic import ValidationError
 
 from rollcage.agent_client.agent import Agent, Stream
 from rollcage.api.agent import CommandReport, CommandSpec
 from rollcage.api.base import explain
+from rollcage.concurrency import first_done, running
 from rollcage.errors import InvalidSpec
 from rollcage.sdk.outcomes import ExecResult, Output
 from rollcage.sdk.sandbox.attempt import Attempt
@@ -115,18 +116,14 @@ class Execution:
             await agent.stop(self._id)
 
     async def _follow(self, agent: Agent) -> CommandReport:
+        follow = agent.follow(self._id, self._spec, self._keep)
         if self._stdin is None:
-            return await agent.follow(self._id, self._spec, self._keep)
-        following = asyncio.create_task(agent.follow(self._id, self._spec, self._keep))
-        feeding = asyncio.create_task(self._feed(agent, self._stdin))
-        try:
-            await asyncio.wait([following, feeding], return_when=asyncio.FIRST_COMPLETED)
+            return await follow
+        with running(follow, self._feed(agent, self._stdin)) as (following, feeding):
+            await first_done([following, feeding])
             if feeding.done():
                 feeding.result()
-            return await following
-        finally:
-            following.cancel()
-            feeding.cancel()
+            return cast(CommandReport, await following)
 
     async def _feed(self, agent: Agent, stdin: IO[bytes]) -> None:
         offset = 0

@@ -8,6 +8,7 @@ from typing import Self
 import aiohttp
 
 from rollcage.agent_client.link import CHUNK_BYTES
+from rollcage.concurrency import running
 from rollcage.errors import RollcageError
 from rollcage.sdk._internal.opening import Closing
 from rollcage.sdk.sandbox.attempt import Attempt
@@ -57,11 +58,8 @@ class AsyncTunnel(Closing):
                 link = agent.link
                 url = link.base / "ports" / str(self._remote_port)
                 async with link.session.ws_connect(url, **await link.options()) as socket:
-                    sending = asyncio.create_task(_send(reader, socket))
-                    try:
+                    with running(_send(reader, socket)):
                         await _receive(socket, writer)
-                    finally:
-                        sending.cancel()
         except (aiohttp.ClientError, OSError, RollcageError) as error:
             logger.info("a connection to port %d ended: %s", self._remote_port, error)
 

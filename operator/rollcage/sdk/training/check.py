@@ -1,6 +1,5 @@
 """Runs the trials of a check, and holds what they found."""
 
-import asyncio
 import json
 import os
 from collections.abc import Awaitable, Callable
@@ -10,6 +9,7 @@ from pathlib import Path
 from rollcage.api.base import Json
 from rollcage.api.resources.batch import BatchSpec
 from rollcage.clock import monotonic
+from rollcage.concurrency import map_limited
 from rollcage.errors import InvalidSpec
 from rollcage.rules.check.soundness import TaskCheck, Trial
 from rollcage.rules.check.trials import TrialBatch, Trials
@@ -77,23 +77,17 @@ async def _run_all(
     if not batches:
         return
     sizes = [batch.spec.episodes for batch in batches]
-    # Batches run side by side only as far as they stay within the parallelism together.
-    lanes = asyncio.Semaphore(max(trials.parallelism // max(sizes), 1))
     progress.add(0, total := sum(sizes))
 
     async def run(batch: TrialBatch) -> None:
-        async with lanes, await start(batch) as step:
+        async with await start(batch) as step:
             async for group in step.run():
                 for result in group.results:
                     trials.record(group.task, _trial(batch.policy, result))
                 progress.add(len(group.results), total)
 
-    try:
-        async with asyncio.TaskGroup() as running:
-            for batch in batches:
-                running.create_task(run(batch))
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None
+    # Batches run side by side only as far as they stay within the parallelism together.
+    await map_limited(run, batches, max(trials.parallelism // max(sizes), 1))
 
 
 def _trial(policy: str, result: Result) -> Trial:

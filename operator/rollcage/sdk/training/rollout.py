@@ -8,6 +8,7 @@ from typing import Any
 
 from rollcage.api.base import Json
 from rollcage.api.verdicts import Reason
+from rollcage.concurrency import running
 from rollcage.results.rows import row
 from rollcage.sdk._internal.connection import Connection
 from rollcage.sdk.errors import SandboxLost
@@ -77,11 +78,8 @@ async def _run_until_lost(attempt: Attempt, box: AsyncSandbox, policy: AsyncPoli
 
     try:
         async with asyncio.timeout(None) as limit:
-            watching = asyncio.create_task(cut_short())
-            try:
+            with running(cut_short()):
                 return await policy(box)
-            finally:
-                watching.cancel()
     except asyncio.CancelledError as error:
         if (task := asyncio.current_task()) and task.cancelling():
             raise

@@ -12,6 +12,7 @@ from rollcage.api.base import Json
 from rollcage.api.resources.batch import BatchPhase, BatchSpec
 from rollcage.api.resources.episode import EpisodePhase
 from rollcage.api.verdicts import Outcome, Reason
+from rollcage.concurrency import first_done, running
 from rollcage.errors import InvalidSpec, RollcageError, Unreachable
 from rollcage.kube import kinds
 from rollcage.rules.batch.episodes import episode_name
@@ -55,21 +56,17 @@ class AsyncStep(Closing, WaitTimes):
         self._shared_limit: asyncio.Task[str | None] | None = None
         # From the start, since a TTL can take finished episodes away before `run` is called.
         self._latest: dict[str, Json] = {}
-        self._stop_keeping = connection.subscribe(self._uid, self._keep)
+        self._started: set[str] = set()
+        self._has_started = asyncio.Event()
+        self._unsubscribe = connection.subscribe(self._uid, self._keep)
         for episode in connection.episodes.where("batch", self._uid):
             self._keep(None, episode)
 
     async def ready(self) -> None:
         """Waits until every sandbox that may start has been set up, or logs why it was not."""
-        waiting = asyncio.create_task(self._until_started())
-        ending = asyncio.create_task(self._until_over())
-        try:
-            done, _ = await asyncio.wait([waiting, ending], return_when=asyncio.FIRST_COMPLETED)
-            done.pop().result()
-        finally:
-            waiting.cancel()
-            ending.cancel()
-        statuses = (episode["status"] for episode in self._episodes())
+        with running(self._has_started.wait(), self._until_over()) as waits:
+            (await first_done(waits)).result()
+        statuses = (episode["status"] for episode in self._latest.values())
         if failed := [s for s in statuses if s.get("outcome") == Outcome.START_FAILED]:
             cause = f"{failed[0].get('reason')}: {failed[0].get('message')!r}"
             logger.warning("%s: %d failed to start. The first: %s", self.name, len(failed), cause)
@@ -137,7 +134,7 @@ class AsyncStep(Closing, WaitTimes):
             await self._connection.patch(self._batch, {"spec": {"hold": False}})
             self._is_held = False
         unsubscribe = self._connection.subscribe(self._uid, on_episode)
-        for episode in self._episodes():
+        for episode in self._latest.values():
             on_episode(None, episode)
         helpers = [asyncio.create_task(w) for w in (end_unseen_episodes(), self._mark_under_way())]
         try:
@@ -194,12 +191,18 @@ class AsyncStep(Closing, WaitTimes):
         if policy is None and driven and not self._spec.template.command:
             raise InvalidSpec(f"the task {driven[0].id!r} has no command, so `run` needs a policy")
 
-    def _episodes(self) -> list[Json]:
-        return list(self._latest.values())
+    def _stop_keeping(self) -> None:
+        self._unsubscribe()
+        self._has_started.set()  # or `ready` would wait for news that no longer comes
 
-    def _keep(self, _: Json | None, new: Json | None) -> None:
+    def _keep(self, old: Json | None, new: Json | None) -> None:
+        uid = (new or old or {})["metadata"]["uid"]
+        is_pending = new and new["status"]["phase"] == EpisodePhase.PENDING
+        (self._started.discard if is_pending else self._started.add)(uid)
+        wanted = min(self._spec.episodes, self._spec.parallelism or self._spec.episodes)
+        (self._has_started.set if len(self._started) >= wanted else self._has_started.clear)()
         if new:
-            self._latest[new["metadata"]["uid"]] = new
+            self._latest[uid] = new
             if new["status"].get("reason") == Reason.SPEND_LIMIT and not self._shared_limit:
                 # Read now: by the trainer's next step, the TTL may have deleted the batch.
                 self._shared_limit = self._connection.spawn(self._read_shared_limit(new["status"]))
@@ -216,27 +219,8 @@ class AsyncStep(Closing, WaitTimes):
         return batch if batch and batch["metadata"]["uid"] == self._uid else None
 
     async def _mark_under_way(self) -> None:
-        await self._until_started()
+        await self._has_started.wait()
         self.is_under_way.set()
-
-    async def _until_started(self) -> None:
-        wanted = min(self._spec.episodes, self._spec.parallelism or self._spec.episodes)
-        started: set[str] = set()
-        done = asyncio.Event()
-
-        def on_episode(old: Json | None, new: Json | None) -> None:
-            uid = (new or old or {})["metadata"]["uid"]
-            is_pending = new and new["status"]["phase"] == EpisodePhase.PENDING
-            (started.discard if is_pending else started.add)(uid)
-            (done.set if len(started) >= wanted else done.clear)()
-
-        unsubscribe = self._connection.subscribe(self._uid, on_episode)
-        try:
-            for episode in self._episodes():
-                on_episode(None, episode)
-            await done.wait()
-        finally:
-            unsubscribe()
 
     async def _until_over(self) -> None:
         """Returns once the batch has finished or is gone, and the cache has all that it left."""
@@ -244,7 +228,7 @@ class AsyncStep(Closing, WaitTimes):
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             waited += _POLL_SECONDS
-            if len(self._episodes()) == self._spec.episodes:
+            if len(self._latest) == self._spec.episodes:
                 continue
             if (batch := await self._read_batch()) is None:
                 return None
