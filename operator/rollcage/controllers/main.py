@@ -9,7 +9,8 @@ from typing import Any, NoReturn
 
 import aiohttp
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, generate_latest
+from prometheus_client import REGISTRY
+from prometheus_client.aiohttp import make_aiohttp_handler
 
 from rollcage import __version__
 from rollcage.agent_client.link import new_session
@@ -103,9 +104,7 @@ async def _serve_probes(lease: Lease, host: str, port: int) -> None:
             return web.Response(text="ok")
         return web.Response(status=503, text="the lease has not been read yet")
 
-    async def scrape(_: web.Request) -> web.Response:
-        return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_LATEST})
-
+    scrape = make_aiohttp_handler()
     app = web.Application()
     app.add_routes(
         [web.get("/healthz", alive), web.get("/readyz", ready), web.get("/metrics", scrape)]

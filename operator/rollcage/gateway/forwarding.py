@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 
 import aiohttp
 from aiohttp import WSMsgType, web
@@ -15,12 +14,12 @@ from rollcage.api.base import Json
 from rollcage.gateway import answers
 from rollcage.kube.cache import Cache
 from rollcage.rules.pools import verifier_pool
+from rollcage.verifier.client import post, read_refusal
 from rollcage.views.fields import annotation
 
 Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
 _PASSED_ON = (TOKEN_HEADER, DURING_HEADER, "Content-Length")
-_SCORING_SECONDS = 120
 _PING_SECONDS = 30
 
 
@@ -54,27 +53,16 @@ class Forwarder:
         token_hash = annotation(service, names.TOKEN_HASH_ANNOTATION) if service else None
         if not service or not answers.has_token(request, token_hash):
             return answers.unauthorized()
+        url = URL.build(scheme="http", host=service["spec"]["clusterIP"], port=names.VERIFIER_PORT)
         try:
-            host = service["spec"]["clusterIP"]
-            async with self._session.post(
-                URL.build(scheme="http", host=host, port=names.VERIFIER_PORT, path="/classify"),
-                data=await request.read(),
-                # A Service balances connections, not requests.
-                headers={"Content-Type": "application/json", "Connection": "close"},
-                timeout=aiohttp.ClientTimeout(sock_connect=5, sock_read=_SCORING_SECONDS),
-                allow_redirects=False,
-            ) as reply:
-                body = await reply.read()
+            status, body = await post(self._session, str(url), await request.read())
         except (aiohttp.ClientError, TimeoutError) as error:
             return answers.not_now(f"no replica answers: {error!r}")
-        if reply.status == 200:
+        if status == 200:
             return web.Response(body=body, headers=answers.ANSWER)
-        message = body.decode(errors="replace")
-        with contextlib.suppress(ValueError, LookupError, TypeError):
-            message = json.loads(body)["error"]["message"]
-        if reply.status in (400, 413, 422):
-            return answers.refuse(reply.status, "InputRefused", message)
-        return answers.not_now(message)
+        if status in (400, 413, 422):
+            return answers.refuse(status, "InputRefused", read_refusal(body))
+        return answers.not_now(read_refusal(body))
 
     async def _relay(
         self, request: web.Request, url: URL, headers: dict[str, str]

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import math
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
@@ -19,6 +18,7 @@ from rollcage.errors import InvalidSpec, RollcageError, Unreachable
 from rollcage.kube import kinds
 from rollcage.rules.pools.verifier_pool import in_words
 from rollcage.sdk._internal.connection import Connection
+from rollcage.verifier.client import read_scores
 from rollcage.views.objects import Object
 
 Messages = Sequence[Mapping[str, str]]
@@ -66,19 +66,16 @@ class AsyncVerifier:
         body = json.dumps(request | {"use_activation": False}).encode()
         waking = (await self._connection()).spawn(self._keep_awake())
         try:
-            rows = json.loads(await link.fetch("POST", "classify", body=body))["data"]
-            scores = [float(row["probs"][-1]) for row in rows]
+            scores = read_scores(await link.fetch("POST", "classify", body=body))
         except Refused as refused:
             raise InvalidSpec(f"the pool {self.name} refused the input: {refused}") from None
         except Unreachable as error:
             self._link, pool = None, await (await self._connection()).get(kinds.POOL, self.name)
             state = in_words(self.name, Object(pool) if pool else None)
             raise Unreachable(f"{state}. {error}") from None
-        except (ValueError, LookupError, TypeError):
-            scores = [math.nan]
         finally:
             waking.cancel()
-        if not all(map(math.isfinite, scores)):
+        if scores is None:
             raise RollcageError(f"the pool {self.name} gave a score that is not a finite number")
         return scores
 

@@ -39,16 +39,16 @@ async def score(
         async with asyncio.timeout(seconds):
             while True:
                 try:
-                    status, body = await _post(session, endpoint, request)
+                    status, body = await post(session, endpoint, request)
                     if status == 200:
-                        return _read_score(body)
+                        return _ending(body)
                     if status in (400, 413):
-                        message = f"the verifier refused the input: {_read_refusal(body)}"
+                        message = f"the verifier refused the input: {read_refusal(body)}"
                         # vLLM and others also say 400 of what is wrong with the pool itself.
-                        status, body = await _post(session, endpoint, _faultless_like(request))
+                        status, body = await post(session, endpoint, _faultless_like(request))
                         if status == 200:
                             return policy_failed(Reason.INVALID_SUBMISSION, message)
-                    problem = f"it answered {status}: {_read_refusal(body)}"
+                    problem = f"it answered {status}: {read_refusal(body)}"
                     if status in (400, 422):  # it cannot do what the spec asks, whatever the input
                         return scoring_failed(Reason.VERIFIER_UNAVAILABLE, problem)
                 except aiohttp.ClientError as error:
@@ -68,7 +68,7 @@ def _faultless_like(request: bytes) -> bytes:
     return request_for(json.dumps(chat).encode(), InputFormat.MESSAGES)
 
 
-async def _post(session: aiohttp.ClientSession, endpoint: str, request: bytes) -> tuple[int, bytes]:
+async def post(session: aiohttp.ClientSession, endpoint: str, request: bytes) -> tuple[int, bytes]:
     async with session.post(
         f"{endpoint}/classify",
         data=request,
@@ -81,17 +81,22 @@ async def _post(session: aiohttp.ClientSession, endpoint: str, request: bytes) -
         return response.status, await response.read()
 
 
-def _read_score(body: bytes) -> Ending:
+def read_scores(body: bytes) -> list[float] | None:
+    """None unless the answer has scores, and each is a finite number."""
     try:
-        value = float(json.loads(body)["data"][0]["probs"][-1])
+        scores = [float(row["probs"][-1]) for row in json.loads(body)["data"]]
     except (ValueError, LookupError, TypeError):
-        value = math.nan
-    if math.isfinite(value):
-        return Ending(Outcome.COMPLETED, score=value)
+        return None
+    return scores if scores and all(map(math.isfinite, scores)) else None
+
+
+def _ending(body: bytes) -> Ending:
+    if scores := read_scores(body):
+        return Ending(Outcome.COMPLETED, score=scores[0])
     return scoring_failed(Reason.INVALID_SCORE, "the verifier's score is not a finite number")
 
 
-def _read_refusal(body: bytes) -> str:
+def read_refusal(body: bytes) -> str:
     try:
         return str(json.loads(body)["error"]["message"])
     except (ValueError, LookupError, TypeError):

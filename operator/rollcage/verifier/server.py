@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client.aiohttp import make_aiohttp_handler
 from pydantic import ValidationError
 
 from rollcage.api.base import explain
@@ -33,8 +33,8 @@ class _Service:
         self._engine, self._gpus = engine, gpus
         self._queued, self._served, self._is_draining = 0, 0, False
         self._request_ended = asyncio.Event()
-        self._metrics = Metrics(lambda: self._queued, gpus)
-        self.batcher = Batcher(engine, self._metrics.count_batch)
+        self.metrics = Metrics(lambda: self._queued, gpus)
+        self.batcher = Batcher(engine, self.metrics.count_batch)
         # A huge text must not stall the event loop.
         self.tokenizing = ThreadPoolExecutor(max_workers=1)
 
@@ -50,7 +50,7 @@ class _Service:
             finally:
                 self._queued -= 1
                 self._request_ended.set()
-        self._metrics.requests.labels(response.status).inc()
+        self.metrics.requests.labels(response.status).inc()
         return response
 
     async def health(self, _: web.Request) -> web.Response:
@@ -61,10 +61,6 @@ class _Service:
     async def status(self, _: web.Request) -> web.Response:
         counts = {"queued": self._queued, "served": self._served}
         return web.json_response(counts | self._gpus().to_json())
-
-    async def metrics(self, _: web.Request) -> web.Response:
-        body = generate_latest(self._metrics.registry)
-        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def drain(self) -> None:
         """aiohttp's own shutdown has a time limit, and drops bodies that are still arriving."""
@@ -115,7 +111,7 @@ async def listening(
     app.router.add_post("/classify", service.classify)
     app.router.add_get("/health", service.health)
     app.router.add_get("/status", service.status)
-    app.router.add_get("/metrics", service.metrics)
+    app.router.add_get("/metrics", make_aiohttp_handler(service.metrics.registry))
     # Cancelling the handler of a caller that left takes its texts out of the queue.
     runner = web.AppRunner(app, handler_cancellation=True, access_log=None)
     await runner.setup()

@@ -4,7 +4,8 @@ import asyncio
 from pathlib import Path
 
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client import CollectorRegistry
+from prometheus_client.aiohttp import make_aiohttp_handler
 
 from rollcage.api import names
 from rollcage.gpus.assignments import Assignments
@@ -25,11 +26,7 @@ async def run(node: str, namespaces: list[str], checkpoint: Path, host: str, por
         "labelSelector": f"{names.ROLE_LABEL}={names.SANDBOX_ROLE}",
         "fieldSelector": f"spec.nodeName={node}",
     }
-
-    async def scrape(_: web.Request) -> web.Response:
-        body = generate_latest(registry)
-        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
-
+    scrape = make_aiohttp_handler(registry)
     with Sampler(Nvml().read) as sampler:
         registry.register(GpuCollector(sampler.latest))
         registry.register(Assignments(checkpoint, pods.all))
