@@ -12,5 +12,8 @@ if TYPE_CHECKING:
 def __getattr__(name: str) -> Any:
     """The SDK is loaded on first use, so that `rollcage --help` does not wait for it."""
     if name == "__all__" or name[0].isupper():
-        return getattr(importlib.import_module("rollcage.sdk.public"), name)
+        public = importlib.import_module("rollcage.sdk.public")
+        if name == "__all__":
+            return [each for each in dir(public) if each[0].isupper()]
+        return getattr(public, name)
     raise AttributeError(f"module 'rollcage' has no attribute {name!r}")

@@ -4,6 +4,7 @@ A lost connection proves nothing about the sandbox. Whoever watches the pod deci
 """
 
 import asyncio
+import io
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -76,12 +77,8 @@ async def copy_body(response: aiohttp.ClientResponse, into: IO[bytes], limit: in
 
 
 async def read_body(response: aiohttp.ClientResponse, limit: int = _MAX_REPLY_BYTES) -> bytes:
-    body = bytearray()
-    async for chunk in response.content.iter_any():
-        body += chunk
-        if len(body) > limit:
-            raise Refused("TooLarge", f"larger than {limit} bytes")
-    return bytes(body)
+    await copy_body(response, body := io.BytesIO(), limit)
+    return body.getvalue()
 
 
 def refusal(body: bytes, otherwise: str) -> Refused:

@@ -21,7 +21,7 @@ from rollcage.sdk._internal.connection import Options
 from rollcage.sdk.client import AsyncClient
 from rollcage.sdk.options import StreamOptions, Task
 from rollcage.sdk.outcomes import Group, Output, StreamGroup
-from rollcage.sdk.sandbox.commands import AsyncProcess, ExecOptions
+from rollcage.sdk.sandbox.commands import AsyncProcess
 from rollcage.sdk.sandbox.ports import AsyncTunnel
 from rollcage.sdk.sandbox.sandbox import AsyncSandbox, SandboxInfo
 from rollcage.sdk.sandbox.shell import AsyncShell
@@ -126,6 +126,18 @@ def _wrapping(
     return call
 
 
+def _making(
+    method: Callable[Concatenate[A, P], T], wrap: Callable[[_Loop, T], W]
+) -> Callable[Concatenate[_Wrapper[A], P], W]:
+    """The same, for a method that returns at once."""
+
+    @functools.wraps(method)
+    def call(self: _Wrapper[A], /, *args: P.args, **kwargs: P.kwargs) -> W:
+        return wrap(self._loop, method(self._inner, *args, **kwargs))
+
+    return call
+
+
 class Process(_Wrapper[AsyncProcess]):
     """A command that is running. Iterate over it for its output, as that comes."""
 
@@ -170,10 +182,7 @@ class Sandbox(_Closing[AsyncSandbox], SandboxInfo):
     cancel = _blocking(AsyncSandbox.cancel)
     start = _wrapping(AsyncSandbox.start, Process)
     forward = _wrapping(AsyncSandbox.forward, Tunnel)
-
-    def shell(self, **options: Unpack[ExecOptions]) -> Shell:
-        """A session in bash, or in sh if there is none. The options are its commands' defaults."""
-        return Shell(self._loop, self._inner.shell(**options))
+    shell = _making(AsyncSandbox.shell, Shell)
 
 
 Policy = Callable[[Sandbox], Any]
@@ -253,15 +262,9 @@ class Run(_Wrapper[AsyncRun]):
     advice = _blocking(AsyncRun.advice)
 
 
-def _yielding_steps(
-    method: Callable[Concatenate[A, P], AsyncIterator[AsyncStep]],
-) -> Callable[Concatenate[_Wrapper[A], P], Generator[Step]]:
-    @functools.wraps(method)
-    def call(self: _Wrapper[A], /, *args: P.args, **kwargs: P.kwargs) -> Generator[Step]:
-        for step in self._loop.iterate(method(self._inner, *args, **kwargs)):
-            yield Step(self._loop, step)
-
-    return call
+def _each_step(loop: _Loop, steps: AsyncIterator[AsyncStep]) -> Generator[Step]:
+    for step in loop.iterate(steps):
+        yield Step(loop, step)
 
 
 class Client(Options, _Closing[AsyncClient]):
@@ -278,7 +281,9 @@ class Client(Options, _Closing[AsyncClient]):
     attach = _wrapping(AsyncClient.attach, Sandbox)
     batch = _wrapping(AsyncClient.batch, Step)
     check = _blocking(AsyncClient.check)
-    steps = _yielding_steps(AsyncClient.steps)
+    steps = _making(AsyncClient.steps, _each_step)
+    verifier = _making(AsyncClient.verifier, Verifier)
+    run = _making(AsyncClient.run, Run)
 
     def stream(
         self,
@@ -299,14 +304,6 @@ class Client(Options, _Closing[AsyncClient]):
             tasks, threaded, in_flight=in_flight, max_waiting=max_waiting, on_error=on_error, **spec
         )
         return Stream(self._loop, inner)
-
-    def verifier(self, name: str) -> Verifier:
-        """Scores texts on the GPUVerifierPool of this name."""
-        return Verifier(self._loop, self._inner.verifier(name))
-
-    def run(self, name: str) -> Run:
-        """The log and the advice of the batches whose `run` is this name."""
-        return Run(self._loop, self._inner.run(name))
 
     def close(self) -> None:
         """Cancels whatever this client started and has not finished, unless it is detached."""

@@ -1,73 +1,59 @@
 """All that `import rollcage` offers. Every other module is private."""
 
-from rollcage.errors import AccessDenied, InvalidSpec, RollcageError, Unreachable
-from rollcage.reports.analysis.stopping import Advice
-from rollcage.rules.batch.groups import TaskCut
-from rollcage.rules.check.soundness import Soundness, TaskCheck, Trial
-from rollcage.sdk.blocking import (
-    Client,
-    Process,
-    Run,
-    Sandbox,
-    Shell,
-    Step,
-    Stream,
-    Tunnel,
-    Verifier,
-)
-from rollcage.sdk.client import AsyncClient
-from rollcage.sdk.errors import (
-    FileNotFound,
-    IsADirectory,
-    LimitExceeded,
-    NotADirectory,
-    PermissionDenied,
-    SandboxError,
-    SandboxLost,
-    StartFailed,
-    UnsafeArchive,
-)
-from rollcage.sdk.options import (
-    BatchOptions,
-    CheckpointSpec,
-    EpisodeOptions,
-    NetworkSpec,
-    ResourcesSpec,
-    RewardSpec,
-    SandboxOptions,
-    StartFrom,
-    StreamOptions,
-    TaskSpec,
-)
-from rollcage.sdk.outcomes import (
-    AttemptStatus,
-    ExecResult,
-    GraderTests,
-    Group,
-    Outcome,
-    Output,
-    Reason,
-    Result,
-    StreamGroup,
-)
-from rollcage.sdk.sandbox.commands import AsyncProcess, ExecOptions
-from rollcage.sdk.sandbox.ports import AsyncTunnel
-from rollcage.sdk.sandbox.sandbox import AsyncSandbox
-from rollcage.sdk.sandbox.shell import AsyncShell
-from rollcage.sdk.training.check import CheckReport
-from rollcage.sdk.training.run import AsyncRun
-from rollcage.sdk.training.step import AsyncStep
-from rollcage.sdk.training.stream import AsyncStream
-from rollcage.sdk.verifier import AsyncVerifier
-
-__all__ = [
-    "AccessDenied", "Advice", "AsyncClient", "AsyncProcess", "AsyncRun", "AsyncSandbox",
-    "AsyncShell", "AsyncStep", "AsyncStream", "AsyncTunnel", "AsyncVerifier", "AttemptStatus",
-    "BatchOptions", "CheckReport", "CheckpointSpec", "Client", "EpisodeOptions", "ExecOptions",
-    "ExecResult", "FileNotFound", "GraderTests", "Group", "InvalidSpec", "IsADirectory",
-    "LimitExceeded", "NetworkSpec", "NotADirectory", "Outcome", "Output", "PermissionDenied",
-    "Process", "Reason", "ResourcesSpec", "Result", "RewardSpec", "RollcageError", "Run", "Sandbox",
-    "SandboxError", "SandboxLost", "SandboxOptions", "Shell", "Soundness", "StartFailed",
-    "StartFrom", "Step", "Stream", "StreamGroup", "StreamOptions", "TaskCheck", "TaskCut",
-    "TaskSpec", "Trial", "Tunnel", "Unreachable", "UnsafeArchive", "Verifier",
-]  # fmt: skip
+from rollcage.errors import AccessDenied as AccessDenied
+from rollcage.errors import InvalidSpec as InvalidSpec
+from rollcage.errors import RollcageError as RollcageError
+from rollcage.errors import Unreachable as Unreachable
+from rollcage.reports.analysis.stopping import Advice as Advice
+from rollcage.rules.batch.groups import TaskCut as TaskCut
+from rollcage.rules.check.soundness import Soundness as Soundness
+from rollcage.rules.check.soundness import TaskCheck as TaskCheck
+from rollcage.rules.check.soundness import Trial as Trial
+from rollcage.sdk.blocking import Client as Client
+from rollcage.sdk.blocking import Process as Process
+from rollcage.sdk.blocking import Run as Run
+from rollcage.sdk.blocking import Sandbox as Sandbox
+from rollcage.sdk.blocking import Shell as Shell
+from rollcage.sdk.blocking import Step as Step
+from rollcage.sdk.blocking import Stream as Stream
+from rollcage.sdk.blocking import Tunnel as Tunnel
+from rollcage.sdk.blocking import Verifier as Verifier
+from rollcage.sdk.client import AsyncClient as AsyncClient
+from rollcage.sdk.errors import FileNotFound as FileNotFound
+from rollcage.sdk.errors import IsADirectory as IsADirectory
+from rollcage.sdk.errors import LimitExceeded as LimitExceeded
+from rollcage.sdk.errors import NotADirectory as NotADirectory
+from rollcage.sdk.errors import PermissionDenied as PermissionDenied
+from rollcage.sdk.errors import SandboxError as SandboxError
+from rollcage.sdk.errors import SandboxLost as SandboxLost
+from rollcage.sdk.errors import StartFailed as StartFailed
+from rollcage.sdk.errors import UnsafeArchive as UnsafeArchive
+from rollcage.sdk.options import BatchOptions as BatchOptions
+from rollcage.sdk.options import CheckpointSpec as CheckpointSpec
+from rollcage.sdk.options import EpisodeOptions as EpisodeOptions
+from rollcage.sdk.options import NetworkSpec as NetworkSpec
+from rollcage.sdk.options import ResourcesSpec as ResourcesSpec
+from rollcage.sdk.options import RewardSpec as RewardSpec
+from rollcage.sdk.options import SandboxOptions as SandboxOptions
+from rollcage.sdk.options import StartFrom as StartFrom
+from rollcage.sdk.options import StreamOptions as StreamOptions
+from rollcage.sdk.options import TaskSpec as TaskSpec
+from rollcage.sdk.outcomes import AttemptStatus as AttemptStatus
+from rollcage.sdk.outcomes import ExecResult as ExecResult
+from rollcage.sdk.outcomes import GraderTests as GraderTests
+from rollcage.sdk.outcomes import Group as Group
+from rollcage.sdk.outcomes import Outcome as Outcome
+from rollcage.sdk.outcomes import Output as Output
+from rollcage.sdk.outcomes import Reason as Reason
+from rollcage.sdk.outcomes import Result as Result
+from rollcage.sdk.outcomes import StreamGroup as StreamGroup
+from rollcage.sdk.sandbox.commands import AsyncProcess as AsyncProcess
+from rollcage.sdk.sandbox.commands import ExecOptions as ExecOptions
+from rollcage.sdk.sandbox.ports import AsyncTunnel as AsyncTunnel
+from rollcage.sdk.sandbox.sandbox import AsyncSandbox as AsyncSandbox
+from rollcage.sdk.sandbox.shell import AsyncShell as AsyncShell
+from rollcage.sdk.training.check import CheckReport as CheckReport
+from rollcage.sdk.training.run import AsyncRun as AsyncRun
+from rollcage.sdk.training.step import AsyncStep as AsyncStep
+from rollcage.sdk.training.stream import AsyncStream as AsyncStream
+from rollcage.sdk.verifier import AsyncVerifier as AsyncVerifier

@@ -1,19 +1,18 @@
 """Turns the keyword arguments of sdk/options.py into validated specs."""
 
 import json
-from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
 
 from pydantic import ValidationError
 
-from rollcage.api.base import MAX_OBJECT_BYTES, Json, Model, explain
+from rollcage.api.base import MAX_OBJECT_BYTES, Json, explain
 from rollcage.api.resources.batch import BatchSpec
 from rollcage.api.resources.episode import EpisodeSpec
 from rollcage.api.sandbox.commands import COMMAND_FIELDS, for_shell
 from rollcage.errors import InvalidSpec
 from rollcage.sdk.options import Task
-
-M = TypeVar("M", bound=Model)
 
 # What a client creates would otherwise pile up. The results store keeps the results.
 _TTL = {"ttl_seconds_after_finished": 600}
@@ -22,7 +21,8 @@ _TTL = {"ttl_seconds_after_finished": 600}
 def episode_spec(fields: Mapping[str, Any]) -> EpisodeSpec:
     # Nobody would drive a second attempt: the caller holds a handle to the first.
     restarts = {} if fields.get("command") else {"max_restarts": 0}
-    spec = _checked(EpisodeSpec, _TTL | restarts | _with_shell(fields))
+    with validating():
+        spec = EpisodeSpec.model_validate(_TTL | restarts | _with_shell(fields))
     check_size(spec.to_json())
     return spec
 
@@ -31,7 +31,9 @@ def batch_spec(tasks: Iterable[Task], fields: Mapping[str, Any]) -> BatchSpec:
     own = {name: value for name, value in fields.items() if name in BatchSpec.model_fields}
     others = {name: value for name, value in fields.items() if name not in own}
     template = _with_shell({**(own.get("template") or {}), **others})
-    return _checked(BatchSpec, _TTL | own | {"tasks": task_list(tasks), "template": template})
+    given = _TTL | own | {"tasks": task_list(tasks), "template": template}
+    with validating():
+        return BatchSpec.model_validate(given)
 
 
 def task_list(tasks: Iterable[Task]) -> list[Json]:
@@ -62,11 +64,13 @@ def _with_shell(fields: Mapping[str, Any]) -> Json:
     return converted
 
 
-def _checked(model: type[M], fields: Json) -> M:
+@contextmanager
+def validating(argument: str = "") -> Iterator[None]:
+    """Raises a model's complaints as InvalidSpec. A template's fields are keywords to the user."""
     try:
-        return model.model_validate(fields)
+        yield
     except ValidationError as error:
-        raise InvalidSpec(explain(error).replace("template.", "")) from None
+        raise InvalidSpec(explain(error, argument).replace("template.", "")) from None
 
 
 def check_size(spec: Json) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 from collections.abc import AsyncIterator, Coroutine
 from typing import Any, NoReturn
 
@@ -62,7 +63,7 @@ class Attempt:
         self._outage_seconds = self._outage_noted_at = 0.0
         self._has_reported = False
         self._pod = last_attempt(episode)
-        self._loss: SandboxLost | None = None
+        self.loss: SandboxLost | None = None
         self._agent: Agent | None = None
         self._beginning = asyncio.Lock()
         self._calls: set[asyncio.Timeout] = set()
@@ -72,7 +73,7 @@ class Attempt:
     @contextlib.asynccontextmanager
     async def agent(self) -> AsyncIterator[Agent]:
         """The block is cut short with SandboxLost as soon as the sandbox is known to be gone."""
-        if self._loss:
+        if self.loss:
             self.raise_loss()
         self.calls_made += 1
         try:
@@ -118,21 +119,17 @@ class Attempt:
         """The policy's time is over. The verdict will say why."""
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self.is_gone.wait(), _VERDICT_SECONDS)
-        if self._loss:
+        if self.loss:
             self.raise_loss()
         raise SandboxLost(None, "Ended", "its budget is spent, or it is being scored")
 
     def raise_loss(self) -> NoReturn:
-        assert self._loss
-        loss = self._loss  # raised as a new one, with its own traceback
-        raise type(loss)(loss.outcome, loss.reason, loss.message, loss.result) from None
+        assert self.loss
+        raise copy.copy(self.loss) from None  # so that each has its own traceback
 
     def note_outage(self, since: float) -> None:
-        budget, before, now = (
-            self.episode["spec"]["budgetSeconds"],
-            self._outage_seconds,
-            monotonic(),
-        )
+        budget = self.episode["spec"]["budgetSeconds"]
+        before, now = self._outage_seconds, monotonic()
         self._outage_seconds += now - max(since, self._outage_noted_at)
         self._outage_noted_at = now
         if excused_overrun(budget, self._outage_seconds) and not excused_overrun(budget, before):
@@ -162,10 +159,10 @@ class Attempt:
     def _on_change(self, _: Json | None, new: Json | None) -> None:
         self.episode = new or self.episode
         if new is None and self.connection.is_closed:
-            self._loss = SandboxLost(None, "ClientClosed", "its client was closed")
+            self.loss = SandboxLost(None, "ClientClosed", "its client was closed")
         else:
-            self._loss = loss_of(new, self.nonce) if new else verdict_as_loss(self.episode)
-        if self._loss:
+            self.loss = loss_of(new, self.nonce) if new else verdict_as_loss(self.episode)
+        if self.loss:
             self._unsubscribe()
             self.is_gone.set()
             for call in self._calls:

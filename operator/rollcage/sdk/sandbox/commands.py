@@ -8,13 +8,11 @@ import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import IO, TypedDict, cast
 
-from pydantic import ValidationError
-
 from rollcage.agent_client.agent import Agent, Stream
 from rollcage.api.agent import CommandReport, CommandSpec
-from rollcage.api.base import explain
 from rollcage.concurrency import first_done, running
 from rollcage.errors import InvalidSpec
+from rollcage.sdk._internal.specs import validating
 from rollcage.sdk.outcomes import ExecResult, Output
 from rollcage.sdk.sandbox.attempt import Attempt
 
@@ -53,7 +51,7 @@ def command_spec(command: Command, options: ExecOptions) -> CommandSpec:
         raise InvalidSpec(f"output_limit: {limit} is not from 2 to {_MAX_OUTPUT_BYTES} bytes")
     if not isinstance(command, str) and (isinstance(command, bytes) or not command):
         raise InvalidSpec("a command is a string for the shell, or a list of arguments")
-    try:
+    with validating():
         return CommandSpec(
             # An empty script is a command too, and does nothing.
             script=_text(command or ":") if isinstance(command, str) else None,
@@ -66,8 +64,6 @@ def command_spec(command: Command, options: ExecOptions) -> CommandSpec:
             output_limit=limit,
             timeout_seconds=timeout or 0,
         )
-    except ValidationError as error:
-        raise InvalidSpec(explain(error)) from None
 
 
 def optional_text(value: object) -> str | None:

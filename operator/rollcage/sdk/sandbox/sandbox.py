@@ -209,12 +209,9 @@ class AsyncSandbox(Closing, SandboxInfo):
                 async with attempt.agent() as agent:
                     await agent.stop(POLICY)
         await attempt.connection.wait_for(attempt.is_gone)
-        try:
+        if not (attempt.loss and attempt.loss.result):
             attempt.raise_loss()
-        except SandboxLost as lost:
-            if lost.result is None:
-                raise
-            return lost.result
+        return attempt.loss.result
 
     async def cancel(self, message: str = "its trainer cancelled it") -> Result:
         """Ends the episode with no reward, unless it has a verdict already."""

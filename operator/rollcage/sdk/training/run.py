@@ -9,19 +9,18 @@ from collections.abc import Awaitable, Callable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from rollcage.agent_client.access import NothingHasRun
-from rollcage.api.base import explain
 from rollcage.errors import InvalidSpec, RollcageError
 from rollcage.reports.analysis.curves import Curves
 from rollcage.reports.analysis.spending import Spending
 from rollcage.reports.analysis.stopping import Advice, Rule, advise
 from rollcage.reports.data.loading import Loader
 from rollcage.reports.data.log import Entry, Name
-from rollcage.results.remote import RemoteStore
 from rollcage.rules import store_keys
 from rollcage.sdk._internal.connection import Connection
+from rollcage.sdk._internal.specs import validating
 
 logger = logging.getLogger(__name__)
 
@@ -33,10 +32,8 @@ class AsyncRun:
     """A training run's log, and advice on when to stop. `client.run` makes it."""
 
     def __init__(self, connect: Callable[[], Awaitable[Connection]], name: str) -> None:
-        try:
+        with validating("run"):
             self.name: str = TypeAdapter(Name).validate_python(name)
-        except ValidationError as error:
-            raise InvalidSpec(explain(error, "run")) from None
         self._connect = connect
         # By key, so that storing one twice is harmless.
         self._unstored: dict[str, bytes] = {}
@@ -104,14 +101,12 @@ class AsyncRun:
         It says stop after `patience` evaluations with no gain above `min_improvement` and their
         noise, or once one improvement takes more than `max_cost` or `max_gpu_hours`.
         """
-        try:
+        with validating():
             rule = Rule(**{name: value for name, value in locals().items() if name != "self"})
-        except ValidationError as error:
-            raise InvalidSpec(explain(error)) from None
         connection, store = await self._connect(), None
         with contextlib.suppress(NothingHasRun):
             await self._store_all()
-            store = await self._store()
+            store = await connection.store()
         loader = Loader(connection.namespace, store, connection.kube)
         run = await connection.api(lambda: loader.evaluations(self.name))
         if store is None:
@@ -129,10 +124,8 @@ class AsyncRun:
 
     async def _add(self, **fields: Any) -> None:
         """Returns at once. A trainer's GPUs must not wait for the store, nor stop with it."""
-        try:
+        with validating():
             entry = Entry.model_validate(fields | {"at": datetime.now(UTC)})
-        except ValidationError as error:
-            raise InvalidSpec(explain(error)) from None
         connection = await self._connect()
         key = store_keys.log_entry(self.name, entry.at, secrets.token_hex(4))
         self._unstored[key] = json.dumps(entry.to_json()).encode()
@@ -150,11 +143,8 @@ class AsyncRun:
                 await asyncio.sleep(_RETRY_SECONDS)
 
     async def _store_all(self) -> None:
-        store = await self._store()
+        store = await (await self._connect()).store()
         while self._unstored:
             key, content = next(iter(self._unstored.items()))
             await store.put(key, content)
             self._unstored.pop(key, None)
-
-    async def _store(self) -> RemoteStore:
-        return await (await self._connect()).store()
