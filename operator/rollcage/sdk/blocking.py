@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import dataclasses
 import functools
 import inspect
 import threading
@@ -274,7 +275,8 @@ class Client(Options, _Closing[AsyncClient]):
     """
 
     def __post_init__(self) -> None:
-        inner = AsyncClient(**vars(self))  # first, so that a wrong argument leaves no thread
+        given = {each.name: getattr(self, each.name) for each in dataclasses.fields(Options)}
+        inner = AsyncClient(**given)  # first, so that a wrong argument leaves no thread
         _Closing.__init__(self, _Loop(), inner)
 
     sandbox = _wrapping(AsyncClient.sandbox, Sandbox)
