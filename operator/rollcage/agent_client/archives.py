@@ -21,8 +21,14 @@ _ERROR_MARK = "ROLLCAGE.error"
 _DELETED, _MOVED = "ROLLCAGE.deleted", "ROLLCAGE.from"
 
 
+class _Spool(tempfile.SpooledTemporaryFile[bytes]):
+    def __del__(self) -> None:
+        """Its owner is often a task that is cancelled, so being left open is no mistake."""
+        self.close()
+
+
 def spool() -> IO[bytes]:
-    return tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)
+    return _Spool(_IN_MEMORY_BYTES)
 
 
 def pack(folder: Path, into: IO[bytes]) -> None:

@@ -54,6 +54,10 @@ class SandboxSettings(Model):
     network_policies: bool
     dns_peers: list[Json]
     capacity: CapacitySettings
+    # The rest are not chart values. Only `rollcage.testing` sets them, so as not to wait.
+    max_restart_pause_seconds: int = 60
+    # Two operators' clocks may differ by this much.
+    clock_slack_seconds: float = 5
 
 
 class VerifierResources(Model):

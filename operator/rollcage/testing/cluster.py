@@ -16,7 +16,6 @@ from rollcage.errors import RollcageError
 from rollcage.sdk._internal.connection import ROUTE_VARIABLE
 from rollcage.sdk.blocking import Client
 from rollcage.sdk.client import AsyncClient
-from rollcage.testing.overrides import operator_overrides
 from rollcage.testing.records import FakeSandbox
 from rollcage.testing.script import (
     Fault,
@@ -34,6 +33,9 @@ from rollcage.testing.server import Server, serve
 from rollcage.testing.simulator.api_server import merged
 from rollcage.testing.simulator.world import chart_settings
 
+# A restart has no pause, and a sandbox that says that its budget is spent is always believed.
+_NO_WAITING = {"sandbox": {"maxRestartPauseSeconds": 0, "clockSlackSeconds": 1e9}}
+
 
 class FakeCluster:
     """A cluster for one test. No command is ever run: the test scripts what each one does.
@@ -44,7 +46,7 @@ class FakeCluster:
 
     def __init__(self, *, values: Mapping[str, Any] | None = None) -> None:
         """`values` change those of the Helm chart, such as `costs.rateCard`."""
-        self._settings = chart_settings(dict(values or {}))
+        self._settings = chart_settings(merged(dict(values or {}), _NO_WAITING))
         self._script = Script()
         self._resources = contextlib.ExitStack()
         self._server: Server | None = None
@@ -54,7 +56,6 @@ class FakeCluster:
         if self._server:
             raise RollcageError("A FakeCluster can be entered only once.")
         with contextlib.ExitStack() as stack:
-            stack.enter_context(operator_overrides())
             self._server = stack.enter_context(serve(self._settings, self._script))
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="rollcage-fake-"))
             self._kubeconfig = Path(folder, "kubeconfig")

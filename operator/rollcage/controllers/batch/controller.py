@@ -134,16 +134,14 @@ class BatchController:
 
     async def _cannot_read(self, batch: Batch, status: BatchStatus, error: Exception) -> None:
         message = explain(error, "spec") if isinstance(error, ValidationError) else str(error)
-        age = self._cluster.now() - batch.created_at
+        age = (now := self._cluster.now()) - batch.created_at
         is_late = bool(status.task_list) or age.total_seconds() > _TASKS_WAIT_SECONDS
         is_missing = isinstance(error, task_lists.TasksMissing)
         if isinstance(error, ValidationError | InvalidSpec) or (is_missing and is_late):
-            await self._cluster.write_status(
-                batch, rules.refuse(status, message, self._cluster.now())
-            )
+            await self._cluster.write_status(batch, rules.refuse(status, message, now))
             self._events.emit(batch, "InvalidSpec", message, warning=True)
             return
-        if (waiting := rules.waiting_for_tasks(status, message, self._cluster.now())) != status:
+        if (waiting := rules.waiting_for_tasks(status, message, now)) != status:
             await self._cluster.write_status(batch, waiting)
         self.queue.add(batch.key, 1)
 

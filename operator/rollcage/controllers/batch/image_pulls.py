@@ -5,17 +5,14 @@ It is only a head start. An image that cannot be pulled fails the episodes that 
 
 from collections.abc import Callable
 
-from pydantic import ValidationError
-
 from rollcage.api import names
 from rollcage.api.sandbox.spec import Resources, SandboxSpec
 from rollcage.controllers.pods.images import NodeImages
-from rollcage.controllers.pods.launch import Launcher
+from rollcage.controllers.pods.launch import REFUSALS, Launcher
 from rollcage.controllers.runtime.cluster import Cluster
 from rollcage.controllers.runtime.events import Events
-from rollcage.kube.client import ApiError
 from rollcage.kube.queue import WorkQueue
-from rollcage.rules.endings import CannotStart, Ending
+from rollcage.rules.endings import Ending
 from rollcage.rules.pods import sandbox_pod
 from rollcage.rules.pods.images import upcoming
 from rollcage.rules.pods.pod_template import short_hash
@@ -73,7 +70,7 @@ class ImagePullController:
         for image in missing[: max(_PULLS_AT_ONCE - pulling, 0)]:
             try:
                 await self._pull(batch, image)
-            except (ApiError, CannotStart, ValidationError) as error:
+            except REFUSALS as error:
                 self._events.emit(batch, "PrePullFailed", str(error), warning=True)
             tried.add(image)
 

@@ -13,7 +13,7 @@ from rollcage.rules.episode.pods import may_release
 from rollcage.rules.pods.sandbox_pod import GRACE_SECONDS
 from rollcage.rules.usage import metering, pool_metering
 from rollcage.views.objects import Key
-from rollcage.views.pods import Node, Pod, health_of
+from rollcage.views.pods import Pod
 from rollcage.views.resources import Episode
 
 
@@ -29,8 +29,7 @@ class CleanUpController:
         self._cluster, self._uploader, self._jobs = cluster, uploader, jobs
         uploader.listeners.append(self.queue.add)
         cluster.episodes.listeners.append(self._on_episode)
-        cluster.pods.on_change(self._on_pod)
-        cluster.nodes.listeners.append(self._on_node)
+        cluster.on_pod_change(self.queue.add)
         cluster.batches.on_change(lambda batch: self._wake_stopped("batch", batch.key))
         cluster.warm_pools.on_change(lambda pool: self._wake_stopped("claimed", pool.key))
 
@@ -100,16 +99,7 @@ class CleanUpController:
         if episode.is_grader and not new:
             self.queue.add(episode.graded_key)
 
-    def _on_pod(self, pod: Pod) -> None:
-        if pod.label(names.EPISODE_LABEL):
-            self.queue.add(pod.labelled(names.EPISODE_LABEL))
-
-    def _on_node(self, old: Node | None, new: Node | None) -> None:
-        if old and health_of(old) != health_of(new):
-            for pod in self._cluster.pods.where("node", old.name):
-                self._on_pod(pod)
-
     def _wake_stopped(self, index: str, key: Key) -> None:
         for pod in self._cluster.pods.where(index, key):
             if pod.is_deleting and pod.has_finalizer():
-                self._on_pod(pod)
+                self.queue.add(pod.labelled(names.EPISODE_LABEL))

@@ -3,13 +3,16 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Coroutine
+from dataclasses import replace
 
+from rollcage.agent_client.agent import Agent
 from rollcage.agent_client.link import Refused
 from rollcage.api.agent import POLICY, REWARD, SETUP
 from rollcage.api.resources.episode import EpisodeStatus
 from rollcage.clock import monotonic
 from rollcage.controllers.stages.in_sandbox import Stages
 from rollcage.controllers.stages.progress import Progress
+from rollcage.errors import Unreachable
 from rollcage.rules.endings import Ending
 from rollcage.rules.episode.commands import StageResult
 from rollcage.rules.episode.state_machine import Step
@@ -81,9 +84,10 @@ class LiveAttempt:
 
     async def fetch_last_output(self) -> None:
         if self.stages and self._running:
-            with contextlib.suppress(TimeoutError, Refused):
+            agent = Agent(replace(self.stages.agent.link, patience=0))  # one try: it may be dead
+            with contextlib.suppress(TimeoutError, Refused, Unreachable):
                 async with asyncio.timeout(_LAST_OUTPUT_SECONDS):
-                    if report := await self.stages.agent.report(_COMMANDS[self._running[0]]):
+                    if report := await agent.report(_COMMANDS[self._running[0]]):
                         self.progress.output = report.output
 
     def stop(self) -> None:

@@ -13,7 +13,7 @@ from rollcage.rules.episode.state_machine import STEP_OF_PHASE, Observed, may_lo
 from rollcage.rules.pods.starting import is_free_to_start
 from rollcage.views.objects import Key
 from rollcage.views.others import Event
-from rollcage.views.pods import Node, NodeHealth, Pod, health_of
+from rollcage.views.pods import NodeHealth, Pod, health_of
 from rollcage.views.resources import Episode
 
 
@@ -24,8 +24,7 @@ class Observer:
         self, cluster: Cluster, owners: Owners, jobs: JobQueue, wake: Callable[[Key], None]
     ) -> None:
         self._cluster, self._owners, self._jobs, self._wake = cluster, owners, jobs, wake
-        cluster.pods.on_change(self._on_pod)
-        cluster.nodes.listeners.append(self._on_node)
+        cluster.on_pod_change(wake)
         cluster.warnings.on_change(self._on_warning)
 
     async def observe(self, episode: Episode, status: EpisodeStatus, live: LiveAttempt) -> Observed:
@@ -83,15 +82,6 @@ class Observer:
         candidates = (pod for pod in pods.where("episode", episode.key) if is_in_use(episode, pod))
         return min(candidates, key=lambda pod: (pod.created_at, pod.name), default=None)
 
-    def _on_pod(self, pod: Pod) -> None:
-        if pod.label(names.EPISODE_LABEL):
-            self._wake(pod.labelled(names.EPISODE_LABEL))
-
-    def _on_node(self, old: Node | None, new: Node | None) -> None:
-        if (node := new or old) and health_of(old) != health_of(new):
-            for pod in self._cluster.pods.where("node", node.name):
-                self._on_pod(pod)
-
     def _on_warning(self, event: Event) -> None:
         if pod := self._cluster.pods.get(event.subject_key):
-            self._on_pod(pod)
+            self._wake(pod.labelled(names.EPISODE_LABEL))

@@ -93,11 +93,8 @@ class StageRunner:
         return live.stages.score(deadlines.seconds_for_stalls(live.spec, sandbox, used))
 
     async def _stages(self, episode: Episode, pod: Pod, live: LiveAttempt) -> Stages:
-        cluster, namespaces, agent = (
-            self._cluster,
-            self._namespaces,
-            await self._namespaces.agent_in(pod),
-        )
+        cluster, namespaces = self._cluster, self._namespaces
+        agent = await namespaces.agent_in(pod)
         return Stages(
             agent=agent,
             namespace=episode.namespace,
@@ -110,6 +107,7 @@ class StageRunner:
             ),
             wake=partial(self._queue.add, episode.key),
             now=cluster.now,
+            clock_slack_seconds=cluster.settings.sandbox.clock_slack_seconds,
         )
 
     def _scoring(self, episode: Episode, live: LiveAttempt) -> Scoring:

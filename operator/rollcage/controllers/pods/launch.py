@@ -3,10 +3,13 @@
 import secrets
 from collections.abc import Sequence
 
+from pydantic import ValidationError
+
 from rollcage.agent_client import tokens
 from rollcage.api import names
-from rollcage.api.base import Json
+from rollcage.api.base import Json, explain
 from rollcage.api.sandbox.spec import SandboxSpec
+from rollcage.api.verdicts import Reason
 from rollcage.controllers.pods.images import NodeImages
 from rollcage.controllers.pods.pacing import Pacer
 from rollcage.controllers.results.secret_values import SecretValues
@@ -14,7 +17,7 @@ from rollcage.controllers.runtime.cluster import Cluster
 from rollcage.controllers.runtime.namespaces import Namespaces
 from rollcage.kube import kinds
 from rollcage.kube.client import UNTRACKED, ApiError
-from rollcage.rules.endings import CannotStart, Ending
+from rollcage.rules.endings import CannotStart, Ending, start_failed
 from rollcage.rules.pods import containment, deadlines, network, sandbox_pod
 from rollcage.rules.pods.sandbox_pod import Blueprint
 from rollcage.rules.pods.starting import Wait, judge_refusal
@@ -23,9 +26,16 @@ from rollcage.views.objects import Key, Object
 from rollcage.views.pods import Pod
 from rollcage.views.resources import Episode
 
+# What building and creating a pod may raise that is worth telling its owner.
+REFUSALS = (ValidationError, CannotStart, ApiError)
 
-def judge_error(error: ApiError) -> Wait | Ending:
+
+def why_refused(error: ValidationError | CannotStart | ApiError) -> Wait | Ending:
     """Raises what is only worth another try."""
+    if isinstance(error, ValidationError):
+        return start_failed(Reason.INVALID_SPEC, explain(error, "spec"))
+    if isinstance(error, CannotStart):
+        return error.ending
     if error.status not in (400, 403, 404, 422):
         raise error
     return judge_refusal(error.status, str(error))
@@ -70,10 +80,8 @@ class Launcher:
                 self._images.preferred_for(spec.image or ""),
             )
             pod = await self._cluster.pods.create_once(wanted)
-        except CannotStart as refusal:
-            return refusal.ending
-        except ApiError as error:
-            return judge_error(error)
+        except REFUSALS as error:
+            return why_refused(error)
         finally:
             if not is_paced:
                 self.withdraw(episode.key)

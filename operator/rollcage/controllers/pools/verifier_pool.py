@@ -9,16 +9,14 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TypeVar
 
-from pydantic import ValidationError
-
 from rollcage.agent_client import tokens
 from rollcage.api import names
-from rollcage.api.base import Json, explain
+from rollcage.api.base import Json
 from rollcage.api.gpus import ReplicaReport
 from rollcage.api.resources.verifier_pool import Mode, PoolSpec, PoolStatus, Tally
 from rollcage.api.verdicts import Reason
 from rollcage.clock import monotonic
-from rollcage.controllers.pods.launch import judge_error
+from rollcage.controllers.pods.launch import REFUSALS, why_refused
 from rollcage.controllers.pools import demand
 from rollcage.controllers.pools.jobs import JobQueue
 from rollcage.controllers.runtime.cluster import Cluster, Watched
@@ -27,7 +25,6 @@ from rollcage.controllers.runtime.namespaces import Namespaces
 from rollcage.controllers.usage.pool_meter import PoolMeter
 from rollcage.kube import kinds
 from rollcage.kube.cache import key_of
-from rollcage.kube.client import ApiError
 from rollcage.kube.queue import WorkQueue
 from rollcage.rules.conditions import with_condition
 from rollcage.rules.endings import CannotStart, Ending
@@ -112,20 +109,12 @@ class VerifierPoolController:
             spec = pool.read_spec()
             tend = self._tend_jobs if spec.mode is Mode.EXCLUSIVE else self._tend_replicas
             new, state = await tend(pool, spec, new)
-        except ValidationError as error:
-            state = Wait(Reason.INVALID_SPEC, explain(error, "spec"))
-        except CannotStart as refusal:
-            state = refusal.ending
-        except ApiError as error:
-            state = judge_error(error)
+        except REFUSALS as error:
+            state = why_refused(error)
         reason, message = str(state.reason), state.message or ""
-        is_ready = reason in _HEALTHY
-        new = new.replace(
-            conditions=with_condition(
-                new.conditions, "Ready", is_ready, reason, message, self._cluster.now()
-            )
-        )
-        await self._meter.store(pool, new)
+        is_ready, now = reason in _HEALTHY, self._cluster.now()
+        conditions = with_condition(new.conditions, "Ready", is_ready, reason, message, now)
+        await self._meter.store(pool, new.replace(conditions=conditions))
         if reason != pool.condition("Ready").reason:
             is_trouble = not is_ready and reason != rules.STARTING
             self._events.emit(pool, reason, message, warning=is_trouble)
@@ -171,9 +160,8 @@ class VerifierPoolController:
             selector=",".join(map("=".join, verifier_pod.labels(pool).items())),
             endpoint=rules.endpoint(*key),
         )
-        return _with_gpus(status, reports, memory, self._cluster.now()), rules.state_of(
-            pods, wanted
-        )
+        status = _with_gpus(status, reports, memory, self._cluster.now())
+        return status, rules.state_of(pods, wanted)
 
     async def _prepare_for_replicas(self, pool: VerifierPool, spec: PoolSpec) -> None:
         settings, namespaces = self._cluster.settings, self._namespaces
@@ -226,6 +214,7 @@ class VerifierPoolController:
     async def _apply(self, pool: VerifierPool, cache: Watched[T], wanted: Json) -> T:
         found = cache.get(key := key_of(wanted)) or await cache.create_once(wanted)
         if not found.is_owned_by(pool):
+            cache.drop(found.json)  # it may lack the label by which its deletion would be heard of
             raise CannotStart(
                 Reason.FORBIDDEN, f"the {cache.kind.name} {key[1]} is not this pool's"
             )

@@ -3,21 +3,16 @@
 import secrets
 from dataclasses import dataclass, field
 
-from pydantic import ValidationError
-
 from rollcage.api import names
-from rollcage.api.base import explain
 from rollcage.api.resources.warm_pool import WarmPoolSpec, WarmPoolStatus
-from rollcage.api.verdicts import Reason
 from rollcage.clock import monotonic
-from rollcage.controllers.pods.launch import Launcher, judge_error
+from rollcage.controllers.pods.launch import REFUSALS, Launcher, why_refused
 from rollcage.controllers.runtime import metrics
 from rollcage.controllers.runtime.cluster import Cluster
 from rollcage.controllers.usage.episode_meter import EpisodeMeter
 from rollcage.kube import kinds
-from rollcage.kube.client import ApiError
 from rollcage.kube.queue import WorkQueue
-from rollcage.rules.endings import CannotStart, Ending
+from rollcage.rules.endings import Ending
 from rollcage.rules.pods import deadlines
 from rollcage.rules.pods.sandbox_pod import Blueprint
 from rollcage.rules.pods.starting import Wait, shortages
@@ -85,22 +80,15 @@ class WarmPoolController:
         problem: Wait | Ending | None
         try:
             problem = await self._tend(pool, pool.read_spec())
-        except ValidationError as error:
-            problem = Wait(Reason.INVALID_SPEC, explain(error, "spec"))
-        except CannotStart as refusal:
-            problem = refusal.ending
-        except ApiError as error:
-            problem = judge_error(error)
+        except REFUSALS as error:
+            problem = why_refused(error)
         pods = [pod for pod in self._warm_pods(pool) if not pod.is_deleting]
         claimed = sum(not p.is_deleting for p in self._cluster.pods.where("claimed", key))
         new = rules.status_of(pool.status, pool.wanted, pods, claimed, problem, self._cluster.now())
         await self._store(pool, new)
 
     async def _store(self, pool: WarmPool, new: WarmPoolStatus) -> None:
-        pods = [
-            *self._warm_pods(pool),
-            *self._cluster.pods.where("claimed", pool.key),
-        ]
+        pods = [*self._warm_pods(pool), *self._cluster.pods.where("claimed", pool.key)]
         since, at, account = pool_metering.metered_at(pool), self._cluster.now(), Account()
         if new == pool.status and all(pool_metering.is_wait_counted(pod, since) for pod in pods):
             return

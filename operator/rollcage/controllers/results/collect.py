@@ -1,8 +1,10 @@
 """Reads what is to be kept, or graded elsewhere, out of a sandbox whose policy has ended."""
 
+from rollcage.controllers.runtime.threads import Threads
 import asyncio
 import json
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import IO
 
@@ -22,7 +24,7 @@ MAX_BYTES = 64 << 20
 FORMAT_VERSION = 1
 
 # Redacting a file takes twice its size in memory.
-_repacking = asyncio.Semaphore(2)
+_repacking = Threads(2)
 
 
 async def matching_files(
@@ -52,8 +54,7 @@ async def _copy(
     with archives.spool() as received:
         await agent.save_archive(received, MAX_BYTES, include=include, exclude=exclude, **choice)
         is_wanted = partial(globs.is_chosen, include=include, exclude=exclude)
-        async with _repacking:
-            return await asyncio.to_thread(repack, received, into, MAX_BYTES, is_wanted)
+        return await _repacking.run(partial(repack, received, into, MAX_BYTES, is_wanted))
 
 
 class Collection:

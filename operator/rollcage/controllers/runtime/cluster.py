@@ -118,6 +118,21 @@ class Cluster:
     def health_of_node(self, pod: Pod) -> NodeHealth:
         return health_of(self.nodes.get(("", pod.node))) if pod.node else NodeHealth()
 
+    def on_pod_change(self, wake: Callable[[Key], None]) -> None:
+        """Calls it with an episode's key, when one of its pods or that pod's node has changed."""
+
+        def on_pod(pod: Pod) -> None:
+            if pod.label(names.EPISODE_LABEL):
+                wake(pod.labelled(names.EPISODE_LABEL))
+
+        def on_node(old: Node | None, new: Node | None) -> None:
+            if (node := new or old) and health_of(old) != health_of(new):
+                for pod in self.pods.where("node", node.name):
+                    on_pod(pod)
+
+        self.pods.on_change(on_pod)
+        self.nodes.listeners.append(on_node)
+
     def remember(self, written: Json | None) -> None:
         if written:
             self.caches[kinds.BY_NAME[written["kind"]]].put(written)

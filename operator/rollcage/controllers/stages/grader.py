@@ -1,9 +1,11 @@
 """A grader in the sandbox where it runs: checked before the policy starts, and run after it."""
 
+from rollcage.controllers.runtime.threads import Threads
 import asyncio
 import posixpath
 import shlex
 import tarfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -21,7 +23,7 @@ from rollcage.rules.grading import evidence, grader_needs, rewards
 
 _RUNS_BY_ITSELF = (b"#!", b"\x7fELF")
 # The most tests that a run may have take about 100 MiB.
-_judging = asyncio.Semaphore(2)
+_judging = Threads(2)
 
 
 @dataclass(frozen=True)
@@ -83,8 +85,7 @@ class Grader:
             return rewards.judge(self.reward, graded)
 
         # Thousands of tests would hold up every other episode.
-        async with _judging:
-            return await asyncio.to_thread(judge)
+        return await _judging.run(judge)
 
     async def _reports(self, glob: str) -> list[bytes]:
         if not (archive := await collect.matching_files(self.agent, [glob])):

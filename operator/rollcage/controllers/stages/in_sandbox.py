@@ -49,6 +49,7 @@ class Stages:
     # Has the episode reconciled, because its progress has changed.
     wake: Callable[[], None]
     now: WallClock = utc_now
+    clock_slack_seconds: float = 0
 
     async def prepare(self, seconds: float) -> StageResult:
         try:
@@ -99,7 +100,8 @@ class Stages:
                 report = await self.agent.wait(POLICY, left, self._keep_output)
         except Refused as error:
             return StageResult(policy_failed(Reason.CRASHED, str(error)))
-        result = judge_policy(report, spec, (self.now() - budget_began_at).total_seconds())
+        seconds = (self.now() - budget_began_at).total_seconds() + self.clock_slack_seconds
+        result = judge_policy(report, spec, seconds)
         if result.exit_code == 0:
             await self.checkpoints.take_at_end()
         return result

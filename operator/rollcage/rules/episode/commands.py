@@ -11,8 +11,6 @@ from rollcage.api.verdicts import Outcome, Reason
 from rollcage.rules.endings import Ending, budget_exceeded, last_line, policy_failed, start_failed
 from rollcage.rules.episode.checkpoints import Resumed
 
-# Two operators' clocks may differ by this much.
-_CLOCK_SLACK_SECONDS = 5
 # To the agent, 0 is no limit.
 _LEAST_SECONDS = 0.001
 # The kernel's MAX_ARG_STRLEN, less the NUL. No spec is large enough to pass its limit on the sum.
@@ -75,10 +73,10 @@ def judge_setup(report: CommandReport) -> StageResult:
 
 
 def judge_policy(report: CommandReport, spec: SandboxSpec, seconds_seen: float) -> StageResult:
-    """`seconds_seen` is the time since the policy could first start, by the operator's clock."""
+    """`seconds_seen` is the longest that the policy can have run, by the operator's clock."""
     if report.start_error:
         return StageResult(policy_failed(Reason.CRASHED, report.start_error))
-    if report.timed_out and seconds_seen < spec.budget_seconds - _CLOCK_SLACK_SECONDS:
+    if report.timed_out and seconds_seen < spec.budget_seconds:
         message = "the sandbox reported an overrun before its budget had passed"
         return StageResult(policy_failed(Reason.CRASHED, message))
     if report.timed_out:

@@ -27,7 +27,6 @@ from rollcage.rules.pods.starting import Wait, judge_start
 from rollcage.views.pods import NodeHealth, Pod
 
 RESTARTING = "Restarting"
-_MAX_BACKOFF_SECONDS = 60
 _MAX_REPLACEMENT_BACKOFF_SECONDS = 8
 # Events drive nearly everything. These catch what only the passing of time changes.
 _STARTING_REVISIT_SECONDS = 15
@@ -219,7 +218,7 @@ class _Decision:
         if since := self.attempt.replaced_at:
             backoff = min(status.replacements - 1, _MAX_REPLACEMENT_BACKOFF_SECONDS)
         elif status.restarts and (since := status.attempts[-2].ended_at):
-            backoff = min(2 ** (status.restarts - 1), _MAX_BACKOFF_SECONDS)
+            backoff = min(2 ** (status.restarts - 1), self.limits.max_restart_pause_seconds)
         else:
             return 0
         return (since + timedelta(seconds=backoff) - self.seen.now).total_seconds()
