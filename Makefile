@@ -4,12 +4,13 @@ INSTALL := $(BIN)/pip install --quiet --constraint requirements/constraints.txt
 # Go, Helm and actionlint come with the local cluster's tools.
 export PATH := $(or $(ROLLCAGE_CACHE_DIR),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rollcage)/tools/bin:$(PATH)
 E2E := $(BIN)/pytest tests/e2e --durations=25
+COVERAGE := --cov=rollcage.rules --cov=rollcage.controllers --cov-branch --cov-report=json:build/coverage.json
 HEAD_START := $(if $(wildcard .venv),,prepare)
 export CGO_ENABLED := 0
 # The tests start Python hundreds of times, and it would compile its imports each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo prepare test checks tools lint unit e2e test-kind soak frameworks pythons chaos bench generate
+.PHONY: demo prepare test checks tools lint unit agent e2e test-kind soak frameworks pythons chaos bench generate
 
 demo:
 	@$(MAKE) --no-print-directory --jobs=2 .venv/demo-installed $(HEAD_START)
@@ -24,6 +25,7 @@ test:
 
 # No linter waits on a clock, so they can make do with the time that the rest leaves.
 checks: unit
+	$(MAKE) --jobs=1 agent
 	nice -n 19 $(MAKE) --jobs=1 lint
 
 lint: tools
@@ -39,8 +41,12 @@ lint: tools
 	actionlint
 
 unit: tools
+	$(BIN)/pytest -q --numprocesses=auto --dist=worksteal tests/unit $(COVERAGE)
+	$(BIN)/python scripts/branch_coverage.py build/coverage.json
+
+agent: tools
 	cd agent && go test ./...
-	$(BIN)/pytest -q tests/unit
+	$(BIN)/pytest -q --numprocesses=auto tests/graders
 
 e2e: .venv/dev-installed
 ifdef ARGS

@@ -1,10 +1,7 @@
 """Reads what is to be kept, or graded elsewhere, out of a sandbox whose policy has ended."""
 
-from rollcage.controllers.runtime.threads import Threads
-import asyncio
 import json
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import IO
 
@@ -15,6 +12,7 @@ from rollcage.api.agent import POLICY
 from rollcage.api.sandbox import globs
 from rollcage.api.sandbox.reward import Fresh
 from rollcage.api.verdicts import Outcome
+from rollcage.controllers.runtime.threads import Threads
 from rollcage.results.redaction import Redactor
 from rollcage.rules import store_keys
 from rollcage.views.resources import Episode

@@ -1,11 +1,8 @@
 """A grader in the sandbox where it runs: checked before the policy starts, and run after it."""
 
-from rollcage.controllers.runtime.threads import Threads
-import asyncio
 import posixpath
 import shlex
 import tarfile
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,6 +14,7 @@ from rollcage.api.sandbox.reward import Reward
 from rollcage.api.verdicts import Reason
 from rollcage.controllers.results import collect
 from rollcage.controllers.runtime.namespaces import Contents
+from rollcage.controllers.runtime.threads import Threads
 from rollcage.rules.endings import CannotStart, Ending
 from rollcage.rules.episode.commands import command_for
 from rollcage.rules.grading import evidence, grader_needs, rewards

@@ -34,7 +34,7 @@ class Driver:
 @pytest.fixture(scope="module")
 def compiled(tmp_path_factory):
     library = tmp_path_factory.mktemp("nvml") / "libnvidia-ml.so.1"
-    source = Path(__file__).parents[1] / "support/nvml.c"
+    source = Path(__file__).parents[2] / "support/nvml.c"
     subprocess.run(["gcc", "-shared", "-fPIC", "-o", library, source], check=True)
     return library
 
