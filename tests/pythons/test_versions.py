@@ -57,7 +57,7 @@ def install(folder, python, *packages):
 )
 def test_each_python(tmp_path, python, packages):
     env = os.environ | {"WITNESS_PYTHON": str(install(tmp_path / "e", python, *packages.split()))}
-    run = [sys.executable, "-m", "pytest", "-q", "--tb=line", "tests/unit/test_witness.py"]
+    run = [sys.executable, "-m", "pytest", "-q", "--tb=line", "tests/graders/test_witness.py"]
     assert subprocess.run(run, env=env).returncode == 0
 
 

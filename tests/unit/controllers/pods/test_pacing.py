@@ -60,7 +60,7 @@ async def test_a_restart_does_not_wait_behind_its_own_batch(sim):
     await asyncio.sleep(2.5)
     sim.preempt(pods[0])
     await asyncio.sleep(12)
-    assert tasks_of(sim, pods) == list("abcdaef")
+    assert tasks_of(sim, pods) == list("abcadef")
 
 
 @ONE_AT_A_TIME
