@@ -4,13 +4,13 @@ INSTALL := $(BIN)/pip install --quiet --constraint requirements/constraints.txt
 # Go, Helm and actionlint come with the local cluster's tools.
 export PATH := $(or $(ROLLCAGE_CACHE_DIR),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rollcage)/tools/bin:$(PATH)
 E2E := $(BIN)/pytest tests/e2e --durations=25
-COVERAGE := --cov=rollcage.rules --cov=rollcage.controllers --cov-branch --cov-report=json:build/coverage.json
+UNIT := $(BIN)/pytest -q --numprocesses=auto --dist=worksteal tests/unit
 HEAD_START := $(if $(wildcard .venv),,prepare)
 export CGO_ENABLED := 0
 # The tests start Python hundreds of times, and it would compile its imports each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo prepare test checks tools lint unit agent e2e test-kind soak frameworks pythons chaos bench generate
+.PHONY: demo prepare test checks tools lint unit coverage agent e2e test-kind soak frameworks pythons chaos bench generate
 
 demo:
 	@$(MAKE) --no-print-directory --jobs=2 .venv/demo-installed $(HEAD_START)
@@ -24,7 +24,7 @@ test:
 	$(MAKE) --jobs=3 $(HEAD_START) e2e checks
 
 # No linter waits on a clock, so they can make do with the time that the rest leaves.
-checks: unit
+checks: coverage
 	$(MAKE) --jobs=1 agent
 	nice -n 19 $(MAKE) --jobs=1 lint
 
@@ -41,7 +41,11 @@ lint: tools
 	actionlint
 
 unit: tools
-	$(BIN)/pytest -q --numprocesses=auto --dist=worksteal tests/unit $(COVERAGE)
+	$(UNIT)
+
+# The same tests, and about twice as slow.
+coverage: tools
+	$(UNIT) --cov=rollcage.rules --cov=rollcage.controllers --cov-branch --cov-report=json:build/coverage.json
 	$(BIN)/python scripts/branch_coverage.py build/coverage.json
 
 agent: tools

@@ -30,5 +30,5 @@ jobs:
       - name: Make room for torch's CUDA libraries
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /opt/ghc
       - run: go install github.com/rhysd/actionlint/cmd/actionlint@v1.7.12
-      - run: make --assume-old=tools .venv/dev-installed lint unit agent
+      - run: make --assume-old=tools .venv/dev-installed lint coverage agent
       - run: make test-kind

@@ -14,7 +14,7 @@ from tests.support import operator
 from tests.support.lab import Lab
 
 # `make e2e` runs two lanes side by side, and the disruptive tests alone. Whatever takes the GPUs or
-# lacks room would upset a pool of spares, so all of that is in this lane.
+# lacks room would upset a warm pool, so all of that is in this lane.
 SECOND_LANE = (
     "sandboxes",
     "warm",

@@ -88,11 +88,10 @@ def _listens(port):
 
 
 class _NoCheckpoints:
-    async def _nothing(self, unpack=None):
+    async def _nothing(self, *_, **__):
         pass
 
-    fork = has_begun_to_resume = resume = take_at_end = _nothing
-    being_taken = contextlib.nullcontext
+    fork = has_begun_to_resume = resume = keep_taking = take_at_end = _nothing
 
 
 @contextlib.asynccontextmanager

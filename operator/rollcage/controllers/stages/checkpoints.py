@@ -91,16 +91,6 @@ class Checkpoints:
             raise RestoreIncomplete(self._last_warning or "its checkpoint is gone")
         return self._forked
 
-    @contextlib.contextmanager
-    def being_taken(self, budget_began_at: datetime) -> Iterator[None]:
-        is_ours = self._saver and self._spec.command
-        taking = asyncio.create_task(self._keep_taking(budget_began_at)) if is_ours else None
-        try:
-            yield
-        finally:
-            if taking:
-                taking.cancel()
-
     async def take_at_end(self) -> None:
         if not (self._saver and self._spec.checkpoint and self._spec.checkpoint.at_end):
             return
@@ -112,8 +102,9 @@ class Checkpoints:
                     with await self._saver.snapshot(self._agent) as archive:
                         await self._saver.save_as(store, END, archive, b"")
 
-    async def _keep_taking(self, budget_began_at: datetime) -> None:
-        assert self._saver and self._spec.checkpoint
+    async def keep_taking(self, budget_began_at: datetime) -> None:
+        if not (self._saver and self._spec.checkpoint and self._spec.command):
+            return  # a trainer takes its own
         agent, was_told = self._agent.during(POLICY), False
         # Or the sandboxes of a dead node would keep all others from their turns.
         impatient = Agent(replace(agent.link, patience=_AGENT_SECONDS))

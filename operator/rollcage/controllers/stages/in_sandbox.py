@@ -20,6 +20,7 @@ from rollcage.api.sandbox.files import DEFAULT_MODE
 from rollcage.api.sandbox.reward import Reward
 from rollcage.api.verdicts import Reason
 from rollcage.clock import WallClock, utc_now
+from rollcage.concurrency import running
 from rollcage.controllers.runtime.namespaces import Contents, Namespaces
 from rollcage.controllers.stages.checkpoints import Checkpoints, RestoreIncomplete
 from rollcage.controllers.stages.grader import Grader
@@ -96,7 +97,7 @@ class Stages:
             self.progress.untouched, self.progress.policy_started = False, True
             self.wake()
             left = spec.budget_seconds - spent
-            with self.checkpoints.being_taken(budget_began_at):
+            with running(self.checkpoints.keep_taking(budget_began_at)):
                 report = await self.agent.wait(POLICY, left, self._keep_output)
         except Refused as error:
             return StageResult(policy_failed(Reason.CRASHED, str(error)))

@@ -17,6 +17,7 @@ from rollcage.api.resources.verifier_pool import Mode, PoolSpec
 from rollcage.api.sandbox.reward import Fresh, Reward, VerifierReward
 from rollcage.api.verdicts import Reason
 from rollcage.clock import monotonic
+from rollcage.concurrency import running
 from rollcage.controllers.results import collect
 from rollcage.controllers.runtime.cluster import Cluster
 from rollcage.controllers.runtime.namespaces import Namespaces
@@ -56,11 +57,11 @@ class Scoring:
             except Refused as error:
                 return StageResult(policy_failed(Reason.INVALID_SUBMISSION, str(error)))
         if reward.verifier:
-            with self.submission.being_stored(_QUICK_SCORE_SECONDS):
+            with running(self.submission.store(_QUICK_SCORE_SECONDS)):
                 return StageResult(await self._ask(reward.verifier))
         assert reward.fresh
         # At once: in a full cluster, the room that the policy's pod gives up is the grader's.
-        with self.submission.being_stored():
+        with running(self.submission.store()):
             return await self._grade(reward.fresh)
 
     async def _take(self, agent: Agent) -> IO[bytes]:

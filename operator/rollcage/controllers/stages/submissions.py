@@ -1,8 +1,7 @@
 """What an episode hands in to be scored elsewhere. Once it is in the store, its pod can go."""
 
 import asyncio
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import IO
 
@@ -40,19 +39,11 @@ class Submission:
                 await asyncio.sleep(_RETRY_SECONDS)
         return self.progress.submission
 
-    @contextlib.contextmanager
-    def being_stored(self, after_seconds: float = 0) -> Iterator[None]:
-        storing = asyncio.create_task(self._store(after_seconds))
-        try:
-            yield
-        finally:
-            storing.cancel()
-
     @property
     def _key(self) -> str:
         return store_keys.submission(self.episode, self.episode.restarts)
 
-    async def _store(self, after_seconds: float) -> None:
+    async def store(self, after_seconds: float = 0) -> None:
         await asyncio.sleep(after_seconds)
         while self.progress.submission and not self.progress.submission_stored:
             try:

@@ -1,11 +1,10 @@
 """Reads a run from the results store, and from the cluster what has not got there yet."""
 
-import asyncio
 import io
 import json
 import random
 import re
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from typing import IO, Protocol, TypeVar
 
@@ -14,6 +13,7 @@ from pydantic import ValidationError
 from rollcage.api import agent
 from rollcage.api.base import Json, Model, explain
 from rollcage.api.usage import Usage
+from rollcage.concurrency import map_limited
 from rollcage.errors import RollcageError
 from rollcage.kube import kinds
 from rollcage.kube.client import Kube
@@ -24,8 +24,6 @@ from rollcage.results.summaries import summary
 from rollcage.rules import store_keys
 from rollcage.views.objects import Object
 
-T = TypeVar("T")
-U = TypeVar("U")
 M = TypeVar("M", bound=Model)
 
 _READS_AT_ONCE = 8
@@ -85,7 +83,9 @@ class Loader:
         def load(each: Batch) -> Awaitable[Batch]:
             return self._batch(each, own.get(each.folder), is_wanted(each))
 
-        batches = await _each(load, {each.folder: each for each in found}.values())
+        batches = await map_limited(
+            load, {each.folder: each for each in found}.values(), _READS_AT_ONCE
+        )
         batches.sort(key=lambda batch: (batch.created_at, batch.spec.step or 0, batch.name))
         entries = await self._documents(store_keys.run_log(name))
         log = sorted((_parsed(Entry, each, "a log entry") for each in entries), key=lambda e: e.at)
@@ -133,7 +133,7 @@ class Loader:
     async def _sample(self, batches: list[Batch]) -> Sample:
         ran = [(b, e) for b in batches for e in b.episodes if e.outcome and e.started_at]
         drawn = random.Random(0).sample(ran, min(len(ran), _SAMPLED_EPISODES))
-        journals = await _each(lambda pair: self._journal(*pair), drawn)
+        journals = await map_limited(lambda pair: self._journal(*pair), drawn, _READS_AT_ONCE)
         return Sample([journal for journal in journals if journal], len(drawn), len(ran))
 
     async def _journal(self, batch: Batch, episode: Episode) -> Journal | None:
@@ -163,18 +163,3 @@ def _parsed(model: type[M], stored: Json, what: str) -> M:
         return model.from_stored(stored)
     except ValidationError as error:
         raise RollcageError(f"The record of {what} cannot be read:\n{explain(error)}") from None
-
-
-async def _each(read: Callable[[T], Awaitable[U]], items: Iterable[T]) -> list[U]:
-    room = asyncio.Semaphore(_READS_AT_ONCE)
-
-    async def one(item: T) -> U:
-        async with room:
-            return await read(item)
-
-    tasks = [asyncio.create_task(one(item)) for item in items]
-    try:
-        return await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()
