@@ -23,7 +23,7 @@ class Target:
 TARGETS = (
     Target("Release 128 held sandboxes", "release_runc_s", "plain_job_s", "s", "faster", 30),
     Target("Patch their last deadline", "deadlines_runc_s", None, "s", "under", 5),
-    Target("Claim 128 spares", "claims_s", "raw_claims_s", "s", "within", 1.5),
+    Target("Claim 128 warm pods", "claims_s", "raw_claims_s", "s", "within", 1.5),
     Target("Start 128 cold, runc", "cold_runc_s", "job_runc_s", "s", "within", 1.2),
     Target("Start 128 cold, gVisor", "cold_gvisor_s", "job_gvisor_s", "s", "within", 1.2),
     Target("One command, runc", "exec_runc_ms", "pod_exec_runc_ms", "ms", "faster", 20),
@@ -34,11 +34,11 @@ TARGETS = (
         *("waiting_with_prefetch_percent", "waiting_without_prefetch_percent", "%", "under", 5),
     ),
     Target(
-        "Speed-up by spares, independent lengths",
+        "Speed-up by extra rollouts, independent lengths",
         *("independent_speed_up", "independent_ideal", "times", "reaches", 0.9),
     ),
     Target(
-        "Speed-up by spares, lengths by task",
+        "Speed-up by extra rollouts, lengths by task",
         *("by_task_speed_up", "by_task_ideal", "times", "reaches", 0.9),
     ),
     Target("Work lost by resuming", "resume_lost_s", "restart_lost_s", "s", "within", 0.25),

@@ -10,6 +10,9 @@ import yaml
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
+from rollcage.api.verdicts import Reason
+from tests.support.sim import HANG_ONCE, simulated
+
 ROOT = next(path for path in Path(__file__).resolve().parents if (path / "docs").is_dir())
 FOLDERS = [
     "agent",
@@ -81,3 +84,16 @@ def test_the_tutorial_shows_the_manifest_that_it_applies():
     (shown,) = (token for token in tokens(ROOT / "docs/tutorial.md") if token.info == "yaml")
     applied = (ROOT / "manifests/batch.yaml").read_text()
     assert yaml.safe_load(shown.content) == yaml.safe_load(applied)
+
+
+def test_every_reason_is_in_the_manual():
+    page = (ROOT / "docs/reference/verdicts.md").read_text()
+    missing = [reason.value for reason in Reason if f"`{reason}`" not in page]
+    assert not missing, "add these to docs/reference/verdicts.md"
+
+
+@simulated
+async def test_the_test_that_contributors_are_shown(sim):
+    program = (ROOT / "CONTRIBUTING.md").read_text().partition("```py\n")[2].partition("```")[0]
+    exec(program, names := {"simulated": lambda test: test, "HANG_ONCE": HANG_ONCE})
+    await names["test_a_preempted_episode_restarts"](sim)

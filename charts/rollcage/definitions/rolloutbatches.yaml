@@ -1027,7 +1027,7 @@ spec:
               rule: '!has(self.tasks) || has(self.template.reward) && (has(self.template.reward.command)
                 || has(self.template.reward.verifier)) || self.tasks.all(t, has(t.reward) && (has(t.reward.command)
                 || has(t.reward.verifier)) || !has(t.reward) && !has(self.template.reward))'
-            - message: tasks x rolloutsPerTask, spares included, may be 100000 at most
+            - message: tasks x rolloutsPerTask, extra rollouts included, may be 100000 at most
               rule: '!has(self.tasks) || size(self.tasks) * (self.rolloutsPerTask + (has(self.spareRolloutsPerTask)
                 ? self.spareRolloutsPerTask : 0)) <= 100000'
             - fieldPath: .minTasks

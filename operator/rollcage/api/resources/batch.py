@@ -26,7 +26,7 @@ from rollcage.api.usage import SpendLimit, UncheckedUsage, Usage
 MAX_TASKS = 10_000
 MAX_EPISODES = 100_000
 MAX_TASK_LIST_BYTES = 64 << 20
-_TOO_MANY = f"tasks x rolloutsPerTask, spares included, may be {MAX_EPISODES} at most"
+_TOO_MANY = f"tasks x rolloutsPerTask, extra rollouts included, may be {MAX_EPISODES} at most"
 _ONE_LIST = "give one of tasks and tasksFrom"
 _ONE_SOURCE = "give configMap and key, or store"
 _STORE_KEY = "^[_a-z0-9][-a-z0-9.]*(/[a-z0-9][-a-z0-9.]*)+$"

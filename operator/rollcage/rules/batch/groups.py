@@ -17,7 +17,7 @@ class Tally:
     """One task's verdicts so far."""
 
     needed: int
-    spares: int
+    extra: int
     trainable: int
     untrainable: int
 
@@ -27,7 +27,7 @@ class Tally:
 
     @property
     def is_unfillable(self) -> bool:
-        return not self.is_whole and self.untrainable > self.spares
+        return not self.is_whole and self.untrainable > self.extra
 
     @property
     def why_cut(self) -> str | None:
@@ -59,17 +59,17 @@ def tally_of(batch: Batch, index: int, members: Iterable[Episode]) -> Tally:
     return tally(batch.rollouts_per_task, batch.extra_rollouts, own)
 
 
-def tally(needed: int, spares: int, verdicts: Iterable[bool]) -> Tally:
+def tally(needed: int, extra: int, verdicts: Iterable[bool]) -> Tally:
     listed = list(verdicts)
-    return Tally(needed, spares, sum(listed), len(listed) - sum(listed))
+    return Tally(needed, extra, sum(listed), len(listed) - sum(listed))
 
 
 def count(spec: BatchSpec, verdicts: Mapping[int, bool]) -> GroupCounts:
     by_task = defaultdict(list)
     for index, is_trainable in verdicts.items():
         by_task[index // spec.width].append(is_trainable)
-    spares = spec.spare_rollouts_per_task or 0
-    tallies = [tally(spec.rollouts_per_task, spares, each) for each in by_task.values()]
+    extra = spec.spare_rollouts_per_task or 0
+    tallies = [tally(spec.rollouts_per_task, extra, each) for each in by_task.values()]
     return GroupCounts(
         whole=sum(each.is_whole for each in tallies),
         unfillable=sum(each.is_unfillable for each in tallies),
