@@ -82,7 +82,7 @@ generate: tools
 	$(BIN)/python scripts/generate.py
 
 tools: .venv/dev-installed
-	$(BIN)/python -c 'from rollcage.local import tools; tools.install(print)'
+	$(BIN)/python -c 'from rollcage.local.provision import tools; tools.install(print)'
 
 .venv/demo-installed: pyproject.toml requirements/constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Rollcage needs Python 3.11 or newer: make PYTHON=python3.12")'

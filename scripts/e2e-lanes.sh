@@ -4,8 +4,8 @@ set -u
 second=$(mktemp -d)
 trap 'rm -rf "$second"' EXIT
 shared='not soak and not disruptive'
-# These leave the cores free, so they go first, while `make test` runs its checks.
-idle='test_operator.py or test_verifier.py'
+# This leaves the cores free, so it goes first, while `make test` runs its checks.
+idle=test_operator.py
 status=0
 
 "$@" -m 'disruptive and not soak' -k "$idle" || status=1

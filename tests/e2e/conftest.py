@@ -24,8 +24,8 @@ SECOND_LANE = (
     "fresh_grading",
     "stragglers",
     "checkpoints",
+    "contract",
 )
-# The first mostly waits, which leaves the cores to the verifier's image.
 ORDER = {"test_operator": -1, "test_watches": 1, "test_chaos": 2}
 
 

@@ -5,6 +5,7 @@ import pytest
 from tests.support.lab import command
 
 
+@pytest.mark.soak
 @pytest.mark.local
 @pytest.mark.disruptive
 async def test_a_short_chaos_run():

@@ -45,7 +45,8 @@ async def test_prometheus_scrapes_the_operator_and_every_query_is_sound(lab, scr
     # The label is the episode's namespace, and not the operator's.
     await scraping.wait_for(f'rollcage_episodes_total{{namespace="{lab.namespace}"}} == 1')
     await scraping.wait_for('rollcage_leader{job="rollcage-operator", node=~"node."} == 1')
-    documented = {metric.name for metric in catalogue()["The operator"]}
+    # In OpenMetrics, which Prometheus asks for, a counter's family is named without _total.
+    documented = {metric.name.removesuffix("_total") for metric in catalogue()["The operator"]}
     assert await served_by(scraping, "operator") == documented
 
     panels = monitoring.panel_queries(lab.namespace)

@@ -11,7 +11,6 @@ from rollcage.api import names
 from rollcage.controllers.runtime import kopf_watches
 from rollcage.controllers.runtime.cluster import Cluster
 from rollcage.kube import kinds
-from rollcage.kube.cache import key_of
 from rollcage.kube.client import Kube
 from rollcage.kube.credentials import Credentials
 from rollcage.local import layout
@@ -55,7 +54,7 @@ async def test_the_cache_catches_up_after_410_gone(lab, wire, watched, caplog):
         return await lab.create(service, {names.POOL_LABEL: "none"})
 
     def cached():
-        return [key_of(service)[1] for service in watched[kinds.SERVICE].all()]
+        return [service.name for service in watched.services.all()]
 
     caplog.set_level(logging.DEBUG, "kopf._cogs.clients.watching")
     old = await add_service("old")

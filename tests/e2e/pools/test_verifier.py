@@ -14,7 +14,8 @@ from rollcage.views.fields import condition, is_deleting
 from tests.support import faults, operator
 from tests.support.lab import POD_SECURITY, command, manifest, told, until
 
-pytestmark = pytest.mark.disruptive
+# Building its image, which has torch, takes minutes. test_pools.py has a pool in every CI run.
+pytestmark = [pytest.mark.disruptive, pytest.mark.soak]
 
 TOLERANCE = 1e-4
 

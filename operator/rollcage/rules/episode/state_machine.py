@@ -103,7 +103,7 @@ def may_lose_pod(
 ) -> bool:
     """Whether the attempt may be about to lose its pod, which a stale cache must not decide."""
     if not status.attempts or not status.attempts[-1].pod_uid:
-        return not seen.node.healthy
+        return bool(seen.pod and (seen.pod.is_deleting or not seen.node.healthy))
     if status.attempts[-1].submission_stored:
         return False
     if not (seen.pod and seen.pod.is_usable and seen.node.healthy):
