@@ -34,6 +34,11 @@ def family(name):
     return name if name in KNOWN else re.sub("_(bucket|count|sum)$", "", name)
 
 
+def documented(section):
+    """In OpenMetrics, which Prometheus asks for, a counter's family is named without _total."""
+    return {metric.name.removesuffix("_total") for metric in catalogue()[section]}
+
+
 async def served_by(server, job):
     found = await server.get("targets/metadata", match_target=f'{{job="rollcage-{job}"}}')
     names = {entry["metric"] for entry in found if entry["metric"].startswith("rollcage_")}
@@ -45,9 +50,7 @@ async def test_prometheus_scrapes_the_operator_and_every_query_is_sound(lab, scr
     # The label is the episode's namespace, and not the operator's.
     await scraping.wait_for(f'rollcage_episodes_total{{namespace="{lab.namespace}"}} == 1')
     await scraping.wait_for('rollcage_leader{job="rollcage-operator", node=~"node."} == 1')
-    # In OpenMetrics, which Prometheus asks for, a counter's family is named without _total.
-    documented = {metric.name.removesuffix("_total") for metric in catalogue()["The operator"]}
-    assert await served_by(scraping, "operator") == documented
+    assert await served_by(scraping, "operator") == documented("The operator")
 
     panels = monitoring.panel_queries(lab.namespace)
     for query in [*panels.values(), *monitoring.alerts.values()]:
@@ -76,7 +79,7 @@ async def test_prometheus_finds_a_pool_in_another_namespace(lab, scraping, monit
         found = await scraping.wait_for(panels[title, "A"])
     labels = {"namespace": lab.namespace, "pool": reward_model.POOL, "code": "200"}
     assert labels in [series["metric"] for series in found]
-    assert {m.name for m in catalogue()["Verifiers"]} <= await served_by(scraping, "verifier")
+    assert documented("Verifiers") <= await served_by(scraping, "verifier")
 
 
 def stand_in(scrapes, is_sick):

@@ -114,7 +114,6 @@ async def test_the_sdk_scores_and_the_pool_invents_no_gpu(served, score_directly
     assert pool["status"]["gpus"] == []
 
 
-@pytest.mark.soak
 @pytest.mark.local
 async def test_a_pool_wakes_from_zero_loses_a_replica_and_sleeps_again(lab, score_directly):
     async def policy(box):
@@ -156,7 +155,6 @@ async def test_a_pool_wakes_from_zero_loses_a_replica_and_sleeps_again(lab, scor
 
 
 @pytest.mark.local
-@pytest.mark.soak
 async def test_the_gpu_monitor_runs_and_says_that_there_is_no_driver(kube, tmp_path):
     async def scraped():
         selector = f"{names.ROLE_LABEL}=gpu-monitor"

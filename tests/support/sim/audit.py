@@ -82,8 +82,8 @@ class Audit:
 
     def _check_stored(self, batch):
         files = self._sim.stored_files()
-        stored = json.loads(next(v for key, v in files.items() if key.endswith("/batch.json")))
-        is_final = stored["status"]["usage"] == batch["status"]["usage"]
+        stored = (json.loads(v) for key, v in files.items() if key.endswith("/batch.json"))
+        is_final = [each["status"]["usage"] for each in stored] == [batch["status"]["usage"]]
         self._require(is_final, "it is Stored without its final usage", batch)
         for episode in self._members():
             if self._sim.objects.current(episode) and not is_deleting(episode):

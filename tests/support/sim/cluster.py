@@ -55,6 +55,8 @@ class Sim(Lab):
         self.on_command = [self.commands.append]
         # (method, host, path) of each request by which an operator changed something.
         self.writes = []
+        # How long each of its writes to the API server is on its way. Other requests overtake it.
+        self.write_seconds = 0
         # The name of the operator that leads, if there is one.
         self.operator = None
         self._operators, self._crash, self._down = itertools.count(), None, world.network.down
@@ -189,6 +191,8 @@ class Sim(Lab):
     async def _intercept(self, request, handler):
         is_write = request.remote == self.operator and request.method != "GET"
         if is_write and not request.path.endswith("/events"):
+            if self.write_seconds and request.url.host == API_HOST:
+                await asyncio.sleep(self.write_seconds)
             self.writes.append((request.method, request.url.host, request.path))
             if self._crash and self._crash[0] < len(self.writes):
                 _, lands, down_seconds = self._crash

@@ -77,6 +77,7 @@ async def a_group_whose_rollouts_end_at_once(sim, audit):
 def test_the_next_leader_ends_it_alike(story):
     async def run(sim):
         """Returns whether the operator got as far as that write."""
+        sim.write_seconds = 0.01
         sim.crash_at_write(write)
         audit = Audit(sim, SCORE)
         batch, expected = await story(sim, audit)

@@ -73,6 +73,10 @@ class BatchUnderFaults(RuleBasedStateMachine):
     def slow_a_watch(self, kind, lag):
         self.sim.world.api.watch_lag[kind] = lag
 
+    @rule(seconds=st.sampled_from([0, 0.05]))
+    def slow_the_writes(self, seconds):
+        self.sim.write_seconds = seconds
+
     @rule(choice=st.integers(0, 3), fault=st.sampled_from(sorted(FAULTS)), wait=moments)
     def end_a_pod(self, choice, fault, wait):
         """Before its policy has started, a crash is nobody's fault: test_starting.py has that."""
