@@ -176,7 +176,9 @@ class Player:
             case "preempt":  # with no notice, so that it loses the same work in every run
                 nodes.disrupt(pod, "PreemptionByScheduler")
                 nodes.terminate(pod, _KILLED)
-            case "crash" | "fail_start":
+            case "fail_start":
+                nodes.terminate(pod, _KILLED, "StartError", said="the test called fail_start")
+            case "crash":
                 nodes.terminate(pod, _KILLED)
             case "out_of_memory":
                 nodes.terminate(pod, _KILLED, "OOMKilled")

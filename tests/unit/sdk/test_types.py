@@ -7,7 +7,7 @@ import dataclasses
 import inspect
 import json
 from enum import Enum
-from typing import Literal, get_args, get_origin, get_type_hints, is_typeddict
+from typing import Any, Literal, get_args, get_origin, get_type_hints, is_typeddict
 
 import pytest
 
@@ -17,6 +17,7 @@ from rollcage.api.base import Model
 from rollcage.api.resources.batch import BatchSpec, Task
 from rollcage.api.resources.episode import Attempt, EpisodeSpec
 from rollcage.api.sandbox.reward import NamedTests, Reward
+from rollcage.api.sandbox.spec import SandboxSpec, Workload
 from rollcage.sdk import options
 from rollcage.sdk.training import stream
 
@@ -32,6 +33,14 @@ def subclasses(base, annotation):
     return [part for part in found if issubclass(part, base)]
 
 
+# Where the fields that several models inherit are typed.
+SHARED = {Workload: "_Workload", SandboxSpec: "_Template"}
+
+
+def is_open(hint):
+    return any(part is Any or get_origin(part) is Literal for part in parts(hint))
+
+
 def differences(model, typed, *, cases, elsewhere=()):
     """`cases` has the spellings that the dict takes. Those that it holds take both."""
     hints, place = get_type_hints(typed), f"{typed.__name__} in {inspect.getsourcefile(typed)}"
@@ -41,11 +50,18 @@ def differences(model, typed, *, cases, elsewhere=()):
         for key in ({"snake": name, "camel": field.alias}[case] for case in cases)
     }
     for key in (hints.keys() ^ wanted.keys()) - set(elsewhere):
-        yield f"add `{key}` to {place}" if key in wanted else f"remove `{key}` from {place}"
+        shared = (
+            SHARED[base] for base in SHARED if issubclass(model, base) and key in base.model_fields
+        )
+        home = next((f"{name} in {options.__file__}" for name in shared), place)
+        yield f"add `{key}` to {home}" if key in wanted else f"remove `{key}` from {place}"
     for key in hints.keys() & wanted.keys():
         annotation, hint = wanted[key].annotation, hints[key]
         if "snake" in cases and key in typed.__required_keys__ and not wanted[key].is_required():
             yield f"`{key}` of {place} must not be required"
+        plain = {part for part in parts(annotation) if part in (str, int, float, bool)}
+        if plain and not plain & set(parts(hint)) and not is_open(hint):
+            yield f"`{key}` of {place} must take {plain.pop().__name__}"
         literals = [part for part in parts(hint) if get_origin(part) is Literal]
         for enum in subclasses(Enum, annotation):
             if [set(get_args(each)) for each in literals] != [{each.value for each in enum}]:

@@ -65,12 +65,15 @@ class Nodes:
         if marked := self._set_condition(pod, "DisruptionTarget", "True", reason=reason):
             self._objects.delete(marked)
 
-    def terminate(self, pod: Json, exit_code: int, why: str = "Error", **status: str) -> None:
+    def terminate(
+        self, pod: Json, exit_code: int, why: str = "Error", said: str = "", **status: str
+    ) -> None:
         """Its container ends. `status` may have the pod's own `reason` and `message`."""
         if not (current := self._objects.current(pod)) or _is_terminal(current):
             return
         self._kill(current)
         end = {"exitCode": exit_code, "reason": why, "finishedAt": timestamp(self._objects.now())}
+        end |= {"message": said} if said else {}
         phase = "Failed" if exit_code or status else "Succeeded"
         self._set_state(pod, {"terminated": end}, phase=phase, **status)
         if (ended := self._objects.current(pod)) and "deletionTimestamp" in ended["metadata"]:
