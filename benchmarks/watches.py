@@ -63,7 +63,7 @@ async def main() -> None:
             samples[way].append(json.loads(done.stdout))
     ours, kopf = ([*map(statistics.median, zip(*samples[way], strict=True))] for way in _WAYS)
     print(f"| {_PODS:,} pods | mirror | kopf | ratio |\n| --- | --- | --- | --- |")
-    for what, own, other in zip(("CPU, s", "peak memory, MiB"), ours, kopf, strict=True):
+    for what, own, other in zip(("CPU, s", "growth of peak memory, MiB"), ours, kopf, strict=True):
         print(f"| {what} | {own:.1f} | {other:.1f} | {other / own:.1f} |")
 
 
