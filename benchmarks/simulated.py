@@ -49,6 +49,8 @@ class Agents:
         self._started: set[tuple[str, str]] = set()
 
     async def answer(self, request: web.Request) -> web.Response:
+        if request.match_info["route"] in ("environment", "baseline"):
+            return web.json_response({"workdir": "/", "broken": ""}, headers={ANSWER_HEADER: "1"})
         route, headers = request.match_info["route"], {ANSWER_HEADER: "1"}
         if not route.startswith("commands/"):
             return web.Response(headers=headers)
