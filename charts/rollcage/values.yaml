@@ -52,6 +52,23 @@ gateway:
   users:
     - {kind: Group, name: "system:authenticated", apiGroup: rbac.authorization.k8s.io}
 
+# E2B's API, which the gateway can serve: see docs/guides/e2b.md.
+e2b:
+  # Where clients reach the Service NAME-e2b, such as https://e2b.example.com. Empty serves nothing.
+  url: ""
+  # A sandbox's port is at PORT-ID.DOMAIN, which must lead to that Service too. Empty opens none.
+  domain: ""
+  # Also open that Service on this port of each node. 0 does not.
+  nodePort: 0
+  # Fields of each sandbox's spec. `resources` override what a template asks for.
+  sandbox:
+    # That of the template `base`.
+    image: e2bdev/base
+    network:
+      # What a sandbox reaches unless its client closes its network, as on E2B.
+      egress:
+        - internet: true
+
 # Squid, through which sandboxes reach the hosts that their specs name.
 proxy:
   # 0 runs none, and a spec that names a host is then refused.

@@ -96,6 +96,22 @@ func findGroup(group string) (uint32, bool) {
 	return 0, group == "root"
 }
 
+// UserName is the number itself, if the id has no name.
+func UserName(id uint32) string {
+	found, _ := findUser(fmt.Sprint(id))
+	return found.Name
+}
+
+// GroupName is the same for a group.
+func GroupName(id uint32) string {
+	for fields := range rows(groupFile, 3) {
+		if fields[2] == fmt.Sprint(id) {
+			return fields[0]
+		}
+	}
+	return fmt.Sprint(id)
+}
+
 func groupsOf(acct User) []uint32 {
 	groups := []uint32{acct.Gid}
 	for fields := range rows(groupFile, 4) {

@@ -20,6 +20,7 @@ const (
 	frameStdout
 	frameStderr
 	frameEnd
+	FrameStarted
 )
 
 func Script(text string) command.Spec {
@@ -68,7 +69,7 @@ func (c Client) Finish(id string, spec command.Spec) command.Report {
 
 type Frame struct {
 	Kind    byte
-	offset  int64
+	Offset  int64
 	Payload []byte
 }
 
@@ -120,11 +121,11 @@ func (c Client) Collect(frames io.Reader) (got Outcome) {
 			return got
 		}
 		if stream := slices.Index([]byte{frameStdout, frameStderr}, f.Kind); stream >= 0 {
-			if f.offset != next[stream] {
-				fmt.Fprintf(&texts[stream], "[%d]", f.offset)
+			if f.Offset != next[stream] {
+				fmt.Fprintf(&texts[stream], "[%d]", f.Offset)
 			}
 			texts[stream].Write(f.Payload)
-			next[stream] = f.offset + int64(len(f.Payload))
+			next[stream] = f.Offset + int64(len(f.Payload))
 		}
 	}
 }

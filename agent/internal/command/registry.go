@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"sync"
 
 	"rollcage.dev/agent/internal/apierror"
@@ -44,13 +45,14 @@ type Registry struct {
 
 	mu      sync.Mutex
 	byID    map[bounded.Digest]*Command
+	live    map[*Run]bool
 	running int // of those that belong to another
 }
 
 func NewRegistry(env *shell.Env, killer *proc.Killer, monitor *grading.Monitor, retention *output.Retention, hidden *secrets.Set, record *journal.Journal, log io.Writer) *Registry {
 	return &Registry{
 		env: env, killer: killer, monitor: monitor, retention: retention, secrets: hidden, journal: record,
-		log: log, sharedLog: output.LimitLog(log), byID: map[bounded.Digest]*Command{},
+		log: log, sharedLog: output.LimitLog(log), byID: map[bounded.Digest]*Command{}, live: map[*Run]bool{},
 	}
 }
 
@@ -93,6 +95,21 @@ func (reg *Registry) parentLocked(id string) (*Run, error) {
 	default:
 		return parent.run, nil
 	}
+}
+
+// AddVariables gives them to the commands that start from now on, and belong to a driven one.
+func (reg *Registry) AddVariables(id string, variables map[string]string) error {
+	reg.mu.Lock()
+	defer reg.mu.Unlock()
+	parent, err := reg.parentLocked(id)
+	if err != nil {
+		return err
+	}
+	if !parent.driven {
+		return apierror.BadRequest("only a driven command takes more variables")
+	}
+	maps.Copy(parent.env, variables)
+	return nil
 }
 
 // claim returns the command with this id, and has create make it if the id is new.
@@ -178,6 +195,7 @@ func (reg *Registry) recordEnd(r *Run, report Report) {
 	reg.mu.Lock()
 	defer reg.mu.Unlock()
 	r.command.run, r.command.final = nil, report
+	delete(reg.live, r)
 	if r.parent != nil {
 		reg.running--
 	}

@@ -39,6 +39,7 @@ type Run struct {
 	scope    *scope.Scope // what belongs to it
 	capture  *output.Capture
 	entry    *journal.Command
+	listed   *Listed // nil unless it is live
 
 	env          map[string]string
 	marker       string
@@ -71,6 +72,11 @@ func (reg *Registry) newRun(id string, spec *Spec, parent *Run) *Run {
 	}
 	r.marker = reg.killer.NewMarker(parentMarker)
 	r.capture = reg.retention.NewCapture(&r.command.output, spec.OutputLimit, parent != nil, log, echo)
+	if spec.Live {
+		r.capture.MakeLive()
+		r.listed = &Listed{ID: id, Argv: spec.Argv, Env: spec.Env, Cwd: spec.Cwd, User: spec.User, Terminal: spec.Terminal != nil}
+		reg.live[r] = true
+	}
 	maps.Copy(r.env, spec.Env)
 	r.stopped, r.stop = context.WithCancelCause(r.parent.Context())
 	if !spec.Driven {
@@ -126,6 +132,7 @@ func (r *Run) supervise(limit timeLimit) {
 	if r.killAllAfter {
 		r.registry.killer.KillAll(r.pid, r.marker, r.registry.monitor.Services())
 	}
+	r.capture.StopWaiting()
 	r.disconnect()
 	report := r.progress()
 	report.Seconds = seconds
@@ -192,7 +199,7 @@ func (r *Run) progress() (report Report) {
 }
 
 func (r *Run) finish(report Report) {
-	report.Ended = true
+	report.Ended, report.Pid = true, r.Pid()
 	if r.parent == nil { // a policy cannot push its own or its grader's last output out of memory
 		report.Output = r.capture.Tail()
 	}

@@ -37,6 +37,8 @@ type Spec struct {
 	Separate bool `json:"separate"`
 	// Bytes to keep of each stream: half from its start and half from its end.
 	OutputLimit int64 `json:"outputLimit"`
+	// Instead, stream all of its output, at its reader's pace. It is listed while it runs.
+	Live bool `json:"live"`
 	// What the journal shows instead of Argv or Script.
 	Label          string  `json:"label"`
 	TimeoutSeconds float64 `json:"timeoutSeconds"`
@@ -60,6 +62,7 @@ type Report struct {
 	OutOfMemory bool            `json:"outOfMemory,omitempty"`
 	StartError  string          `json:"startError,omitempty"`
 	ExitCode    int             `json:"exitCode"`
+	Pid         int             `json:"pid,omitempty"`
 	Signal      int             `json:"signal,omitempty"`
 	Seconds     float64         `json:"seconds"`
 	StdoutBytes int64           `json:"stdoutBytes"`
@@ -78,6 +81,8 @@ func (spec *Spec) validate() error {
 		return apierror.BadRequest("a driven command needs a positive timeoutSeconds, and has no argv or script")
 	case !spec.Driven && !hasProgram:
 		return apierror.BadRequest("argv or script is required")
+	case spec.Live && (len(spec.Argv) == 0 || spec.Service != ""):
+		return apierror.BadRequest("a live command needs argv, and cannot run in a service")
 	case spec.Terminal != nil && (spec.Separate || !spec.StdinFollows):
 		return apierror.BadRequest("a terminal needs stdinFollows, and cannot be separate")
 	case spec.TimeoutSeconds < 0 || spec.StallSeconds < 0:

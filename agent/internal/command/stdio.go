@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"os"
+	"slices"
 	"sync/atomic"
 	"syscall"
 
@@ -13,7 +14,10 @@ import (
 	"rollcage.dev/agent/internal/linux"
 )
 
-const taken = -1
+const (
+	taken            = -1
+	rememberedPieces = 256
+)
 
 // stdio is the pipes of a new process, by its descriptor numbers. They are bare descriptors, since
 // an os.File costs several system calls and most of these are closed at once.
@@ -89,7 +93,8 @@ type Stdin struct {
 	pipe      *os.File
 	turn      chan struct{}
 	delivered atomic.Int64
-	unwanted  atomic.Bool // the command has ended or closed its end, or expects no requests
+	pieces    []bounded.Digest // the latest that were appended; guarded by turn
+	unwanted  atomic.Bool      // the command has ended or closed its end, or expects no requests
 }
 
 func newStdin(pipe *os.File, first []byte, follows bool) *Stdin {
@@ -149,6 +154,27 @@ func (f *Stdin) Deliver(ctx context.Context, body io.Reader, offset int64, last 
 			break
 		}
 		offset += int64(n)
+	}
+	return nil
+}
+
+// Append is for a caller that does not know the offset. It names the piece, which is written once.
+func (f *Stdin) Append(ctx context.Context, name string, piece []byte, last bool) error {
+	if f.Closed() {
+		return nil
+	}
+	select {
+	case f.turn <- struct{}{}:
+		defer func() { <-f.turn }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if key := bounded.DigestOf(name); !slices.Contains(f.pieces, key) {
+		f.pieces = append(f.pieces[max(0, len(f.pieces)-rememberedPieces):], key)
+		f.writeAt(piece, f.delivered.Load())
+	}
+	if last {
+		f.abandon()
 	}
 	return nil
 }

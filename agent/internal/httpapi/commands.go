@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"rollcage.dev/agent/internal/apierror"
 	"rollcage.dev/agent/internal/command"
 	"rollcage.dev/agent/internal/linux"
 	"rollcage.dev/agent/internal/output"
@@ -112,7 +113,15 @@ func (a *API) serveStdin(w http.ResponseWriter, r *request) error {
 		return err
 	}
 	feed := a.Commands.RunOf(c).Stdin()
-	if err := feed.Deliver(r.Context(), body, offset, last); errors.Is(err, context.Canceled) {
+	var err error
+	if name := r.query.Get("piece"); name == "" {
+		err = feed.Deliver(r.Context(), body, offset, last)
+	} else if piece, unread := io.ReadAll(body); unread != nil {
+		err = apierror.FromBody(unread)
+	} else {
+		err = feed.Append(r.Context(), name, piece, last)
+	}
+	if errors.Is(err, context.Canceled) {
 		abortConnection()
 	} else if err != nil {
 		return err
@@ -129,6 +138,18 @@ func (a *API) serveResize(_ http.ResponseWriter, r *request) error {
 	}
 	a.Commands.RunOf(c).Resize(size)
 	return nil
+}
+
+func (a *API) serveList(w http.ResponseWriter, _ *request) error {
+	return writeJSON(w, a.Commands.List())
+}
+
+func (a *API) serveVariables(_ http.ResponseWriter, r *request) error {
+	var variables map[string]string
+	if err := r.readJSON(&variables); err != nil {
+		return err
+	}
+	return a.Commands.AddVariables(r.PathValue("id"), variables)
 }
 
 func (a *API) serveJournal(w http.ResponseWriter, r *request) error {

@@ -18,6 +18,7 @@ const (
 	frameStdout
 	frameStderr
 	frameEnd
+	frameStarted
 )
 
 const (
@@ -66,7 +67,10 @@ func (a *API) serveStream(w http.ResponseWriter, r *request) error {
 
 // follow sends the heads as they grow, until the command, the caller or the agent ends.
 func (s *frameSender) follow(ctx context.Context, running *command.Run) {
-	if !running.Stdin().Closed() { // the caller may be waiting to learn that it can send stdin
+	defer s.capture.AddReader(s.offsets)()
+	if pid := running.Pid(); pid != 0 {
+		s.writeAndFlush(appendFrameHeader(nil, frameStarted, int64(pid), 0))
+	} else if !running.Stdin().Closed() { // the caller may be waiting to learn that it can send stdin
 		s.writeAndFlush(heartbeat)
 	}
 	for s.err == nil {
@@ -101,6 +105,9 @@ func (s *frameSender) sendRest(report command.Report) {
 	buf := bounded.GetBuffer()
 	defer buf.Release()
 	batch := buf[:0]
+	if report.Pid != 0 && !s.begun {
+		batch = appendFrameHeader(batch, frameStarted, int64(report.Pid), 0)
+	}
 	if s.capture != nil {
 		batch = s.sendOutput(batch, true)
 	}

@@ -32,6 +32,9 @@ type Capture struct {
 	combined headTail              // the end of both streams
 	grown    chan struct{}
 
+	live       *live // or nil
+	progressed sync.Cond
+
 	// Guarded by Retention.mu.
 	slot      *Slot
 	holders   int
@@ -60,10 +63,10 @@ func (r *Retention) NewCapture(into *Slot, limit int64, rationed bool, log io.Wr
 func (c *Capture) keep(stream int, data []byte) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	kept := &c.streams[stream]
-	headBefore := kept.head.written
-	kept.write(data, c.allow)
-	if c.grown != nil && kept.head.written > headBefore {
+	c.awaitReaderLocked(stream)
+	before := c.readableLocked(stream)
+	c.streams[stream].write(data, c.allow)
+	if c.grown != nil && c.readableLocked(stream) > before {
 		close(c.grown)
 		c.grown = nil
 	}
@@ -86,11 +89,19 @@ func (c *Capture) addToTail(data []byte) {
 	c.combined.write(data[max(0, len(data)-tailBytes):], nil)
 }
 
-// Grown is ready once either head reaches beyond these offsets.
+// readableLocked is how far a stream can be read before its command has ended.
+func (c *Capture) readableLocked(stream int) int64 {
+	if c.live != nil {
+		return c.streams[stream].total()
+	}
+	return c.streams[stream].head.written
+}
+
+// Grown is ready once either stream can be read beyond these offsets.
 func (c *Capture) Grown(offsets [StreamCount]int64) <-chan struct{} {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.streams[Stdout].head.written > offsets[Stdout] || c.streams[Stderr].head.written > offsets[Stderr] {
+	if c.readableLocked(Stdout) > offsets[Stdout] || c.readableLocked(Stderr) > offsets[Stderr] {
 		ready := make(chan struct{})
 		close(ready)
 		return ready
@@ -106,7 +117,12 @@ func (c *Capture) Grown(offsets [StreamCount]int64) <-chan struct{} {
 func (c *Capture) AppendFrom(into []byte, stream int, offset, limit int64, withTail bool) ([]byte, int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.streams[stream].appendFrom(into, offset, limit, withTail)
+	longer, start := c.streams[stream].appendFrom(into, offset, limit, withTail || c.live != nil)
+	if c.live != nil {
+		c.live.taken[stream] = max(c.live.taken[stream], start+int64(len(longer)-len(into)))
+		c.progressed.Broadcast()
+	}
+	return longer, start
 }
 
 // Tail is the last 4 KiB of both streams together.

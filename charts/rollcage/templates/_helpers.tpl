@@ -60,6 +60,7 @@ annotations: {{ merge (dict) (.values.podAnnotations | default dict) (dict "link
   "gatewayName" (printf "%s-gateway" $name)
   "proxyName" (include "rollcage.proxyName" .)
   "builds" (.Values.builds | default dict)
+  "e2b" (omit (.Values.e2b | default dict) "nodePort")
   "allowUnsafeSpecs" .Values.allowUnsafeSpecs
   "images" $images
   "sandbox" (set (deepCopy .Values.sandbox) "priorityClassName" (printf "%s-episode" $name))

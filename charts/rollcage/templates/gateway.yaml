@@ -10,6 +10,23 @@
   resources: [namespaces]
   verbs: [get] # its UID, since results are not for a later namespace of the same name
 {{- end }}
+{{- /* To serve E2B's API, the gateway acts as a trainer for whoever has a namespace's key. */}}
+{{- define "rollcage.rules.e2b" }}
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [rollcage-e2b-keys]
+  verbs: [list, watch]
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [rollcage-access, rollcage-token-key]
+  verbs: [get]
+- apiGroups: [rollcage.dev]
+  resources: [episodesandboxes]
+  verbs: [get, list, watch, create, patch]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [get, create, patch, delete] # a template's build ends with its gateway
+{{- end }}
 {{- define "rollcage.rules.gatewayUser" }}
 - apiGroups: [""]
   resources: [services/proxy]
@@ -18,6 +35,7 @@
 {{- end }}
 {{- $name := printf "%s-gateway" (include "rollcage.name" .) }}
 {{- $results := .Values.results }}
+{{- $e2b := .Values.e2b | default dict }}
 {{- $ownClaim := and (not $results.url) (not $results.volume) }}
 {{- if and $ownClaim (gt (int .Values.gateway.replicas) 1) }}
 {{- fail "gateway.replicas above 1 needs results.url or results.volume: the chart's own claim mounts on one node." }}
@@ -37,6 +55,19 @@ kind: ServiceAccount
 metadata: {{ merge (dict "annotations" .Values.gateway.serviceAccountAnnotations) $metadata | toJson }}
 {{ include "rollcage.grant" (dict "root" . "account" $name "name" $name "namespaces" .Values.namespaces "rules" (include "rollcage.rules.gateway" .)) }}
 {{ include "rollcage.grant" (dict "root" . "subjects" $users "name" (printf "%s-user" $name) "namespaces" (list .Release.Namespace) "rules" (include "rollcage.rules.gatewayUser" .)) }}
+{{- if $e2b.url }}
+{{- $e2bName := printf "%s-e2b" (include "rollcage.name" .) }}
+{{ include "rollcage.grant" (dict "root" . "account" $name "name" $e2bName "namespaces" .Values.namespaces "rules" (include "rollcage.rules.e2b" .)) }}
+---
+apiVersion: v1
+kind: Service
+metadata: {{ merge (dict "name" $e2bName) $metadata | toJson }}
+spec:
+  type: {{ ternary "ClusterIP" "NodePort" (empty $e2b.nodePort) }}
+  selector: {{ toJson $selector }}
+  ports:
+    - {name: http, port: 8081{{ with $e2b.nodePort }}, nodePort: {{ int . }}{{ end }}}
+{{- end }}
 ---
 apiVersion: v1
 kind: Service
@@ -73,10 +104,14 @@ spec:
             - secretRef: {name: {{ . | quote }}}
           {{- end }}
           {{- include "rollcage.probes" "/healthz" | nindent 10 }}
-      {{- if not $results.url }}
           volumeMounts:
+            - {name: tmp, mountPath: /tmp} # for E2B's files and templates, on their way through
+          {{- if not $results.url }}
             - {name: results, mountPath: /results}
+          {{- end }}
       volumes:
+        - {name: tmp, emptyDir: {}}
+      {{- if not $results.url }}
         - {{ merge (dict "name" "results") ($results.volume | default (dict "persistentVolumeClaim" (dict "claimName" $name))) | toJson }}
       {{- end }}
 {{- if $ownClaim }}

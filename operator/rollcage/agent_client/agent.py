@@ -7,25 +7,36 @@ import ipaddress
 import itertools
 import json
 import math
+import os
 import re
 import struct
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import IO, Any, Literal, Self
+from typing import IO, Any, Literal, NamedTuple, Self, TypeVar
 
 import aiohttp
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 from yarl import URL
 
 from rollcage.agent_client.archives import MAX_ENTRIES
 from rollcage.agent_client.link import CHUNK_BYTES, Link, Refused, copy_body, read_body, refusal
-from rollcage.api.agent import Baseline, CommandReport, CommandSpec, Secrets, WindowSize
+from rollcage.api.agent import (
+    Baseline,
+    CommandReport,
+    CommandSpec,
+    Entry,
+    Folders,
+    LiveCommand,
+    Secrets,
+    WindowSize,
+)
 from rollcage.api.base import Model
 from rollcage.api.names import AGENT_PORT
 from rollcage.api.sandbox.files import DEFAULT_MODE
 from rollcage.clock import monotonic
 
+T = TypeVar("T")
 Stream = Literal["stdout", "stderr"]
 
 DURING_HEADER = "X-Rollcage-During"
@@ -42,11 +53,23 @@ _SNAPSHOT_OVERHEAD_BYTES = 32 << 20
 # The same for a plain tar, in which each entry has its headers and its padding.
 _ENTRY_OVERHEAD_BYTES = 2560
 _MAX_JOURNAL_LINE_BYTES = 1 << 20
-_MAX_SECRETS_BYTES = 16 << 20
+_MAX_LISTING_BYTES = 32 << 20
 # A frame's kind, its offset in its stream, and its length.
 _FRAME = struct.Struct(">BQI")
 _STREAMS: dict[int, Stream] = {1: "stdout", 2: "stderr"}
-_LAST_FRAME = 3
+_LAST_FRAME, _STARTED_FRAME = 3, 4
+_GAP = "some of the command's output was dropped, since nobody read it in time"
+_LIVE_COMMANDS, _ENTRIES = TypeAdapter(list[LiveCommand]), TypeAdapter(list[Entry])
+_FOLDERS, _SECRETS = TypeAdapter(Folders), TypeAdapter(Secrets)
+
+
+class Started(NamedTuple):
+    pid: int
+
+
+class Chunk(NamedTuple):
+    stream: Stream
+    data: bytes
 
 
 def pod_url(address: str) -> URL:
@@ -133,6 +156,65 @@ class Agent:
         return await self.link.call(
             "POST", route, read, body=_encode(spec), params=offsets.copy, resumes=True
         )
+
+    async def frames(
+        self,
+        command_id: str,
+        spec: CommandSpec,
+        offsets: dict[Stream, int],
+        on_frame: Callable[[Started | Chunk | None], Awaitable[None]],
+    ) -> CommandReport:
+        """`follow` for a live command, which waits for `on_frame`. None is a heartbeat."""
+
+        async def read(response: aiohttp.ClientResponse) -> CommandReport:
+            while True:
+                kind, offset, payload = await _next_frame(response)
+                if kind == _LAST_FRAME:
+                    await response.content.readany()
+                    return _parse(payload)
+                if not (stream := _STREAMS.get(kind)):
+                    await on_frame(Started(offset) if kind == _STARTED_FRAME else None)
+                elif offset == offsets[stream]:
+                    await on_frame(Chunk(stream, payload))
+                    offsets[stream] += len(payload)
+                else:
+                    raise Refused("Gap", _GAP)
+
+        route = f"commands/{command_id}"
+        report = await self.link.call(
+            "POST", route, read, body=_encode(spec), params=offsets.copy, resumes=True
+        )
+        if offsets["stdout"] < report.stdout_bytes or offsets["stderr"] < report.stderr_bytes:
+            raise Refused("Gap", _GAP)
+        return report
+
+    async def live_commands(self) -> list[LiveCommand]:
+        return await self._get("commands", _LIVE_COMMANDS)
+
+    async def append_stdin(self, command_id: str, data: bytes, last: bool = False) -> None:
+        """`send_stdin` for a caller that does not know how much was sent before."""
+        params = {"piece": os.urandom(12).hex(), "last": int(last)}
+        await self.link.fetch("PUT", f"commands/{command_id}/stdin", params=params, body=data)
+
+    async def add_variables(self, command_id: str, variables: Mapping[str, str]) -> None:
+        """For the commands that will belong to this driven one."""
+        body = json.dumps(variables).encode()
+        await self.link.fetch("PUT", f"commands/{command_id}/env", body=body)
+
+    async def entries(self, path: str, depth: int, user: str | None) -> list[Entry]:
+        """The path itself for a depth of 0, and otherwise what is that far below it."""
+        return await self._get("entries", _ENTRIES, path=path, depth=str(depth), user=user)
+
+    async def folders(self, user: str | None) -> Folders:
+        return await self._get("folders", _FOLDERS, user=user)
+
+    async def _get(self, route: str, shape: TypeAdapter[T], **query: str | None) -> T:
+        read = partial(read_body, limit=_MAX_LISTING_BYTES)
+        reply = await self.link.call("GET", route, read, params=_query(**query))
+        try:
+            return shape.validate_json(reply, extra="ignore")
+        except ValidationError as error:
+            raise Refused("BadReply", "the agent's reply makes no sense") from error
 
     async def send_stdin(self, command_id: str, offset: int, data: bytes, last: bool) -> bool:
         """False once the command takes no more."""
@@ -243,12 +325,7 @@ class Agent:
 
     async def secrets(self) -> list[bytes]:
         """The values that the sandbox's policy can read from Secrets."""
-        read = partial(read_body, limit=_MAX_SECRETS_BYTES)
-        try:
-            reply = await self.link.call("GET", "secrets", read)
-            return Secrets.model_validate_json(reply, extra="ignore").values
-        except ValidationError as error:
-            raise Refused("BadReply", "the agent's reply makes no sense") from error
+        return (await self._get("secrets", _SECRETS)).values
 
     async def check(self, programs: list[str], writable: list[str], env: Mapping[str, str]) -> None:
         body = {"programs": programs, "writable": writable, "env": env}

@@ -7,12 +7,16 @@ import posixpath
 import shutil
 import tarfile
 import tempfile
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import IO, Protocol
+from typing import IO, Literal, Protocol
 
 from rollcage.agent_client.link import CHUNK_BYTES, Refused, refusal
+
+# Plain, or with any compression.
+TarMode = Literal["r:", "r:*"]
 
 MAX_ENTRIES = 100_000
 _IN_MEMORY_BYTES = 32 << 10
@@ -50,9 +54,9 @@ def pack(folder: Path, into: IO[bytes]) -> None:
                 tar.add(path, name, recursive=False, filter=lambda m: m if _is_plain(m) else None)
 
 
-def unpack(archive: IO[bytes], target: Path, limit: int) -> None:
+def unpack(archive: IO[bytes], target: Path, limit: int, mode: TarMode = "r:") -> None:
     """A target that did not exist appears whole or not at all. In one that did, each file does."""
-    with _checked(archive, limit) as (tar, members):
+    with _checked(archive, limit, mode) as (tar, members):
         if absolute := next((m.name for m in members if m.name.startswith("/")), None):
             raise _unsafe(f"{absolute!r} is an absolute path")
         if target.exists():
@@ -163,13 +167,20 @@ def _content(tar: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes] | None:
 
 @contextmanager
 def _checked(
-    archive: IO[bytes], limit: int
+    archive: IO[bytes], limit: int, mode: TarMode = "r:"
 ) -> Iterator[tuple[tarfile.TarFile, list[tarfile.TarInfo]]]:
     archive.seek(0)
     try:
-        with tarfile.open(fileobj=archive, mode="r:") as tar:
+        with tarfile.open(fileobj=archive, mode=mode) as tar:
             yield tar, _members(tar, limit)
-    except (tarfile.TarError, RecursionError, ValueError, OverflowError) as error:
+    except (
+        tarfile.TarError,
+        EOFError,
+        zlib.error,
+        RecursionError,
+        ValueError,
+        OverflowError,
+    ) as error:
         raise _unsafe(f"it is damaged: {error}") from error
 
 

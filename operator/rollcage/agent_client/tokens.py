@@ -25,6 +25,10 @@ def for_writing_results(key: bytes) -> str:
     return _derive(key, "results/write")
 
 
+def for_e2b(key: bytes, api_key_hash: str, subject: str) -> str:
+    return _derive(key, f"e2b/{api_key_hash}/{subject}")
+
+
 def digest(token: str) -> str:
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
 

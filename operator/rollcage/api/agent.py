@@ -1,6 +1,6 @@
 """The agent's wire format. All that comes back from a sandbox is untrusted."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Base64Bytes, Field
 
@@ -71,11 +71,44 @@ class CommandSpec(Model):
     service: str | None = None
     separate: bool | None = None
     output_limit: int | None = None
+    live: bool | None = None
     timeout_seconds: float = 0
     stall_seconds: float | None = None
     kill_all_after: bool = False
     result_variable: str | None = None
     grading: Grading | None = None
+
+
+class LiveCommand(Model):
+    id: Annotated[str, Field(pattern=r"^[-\w]{1,64}$")]
+    pid: int
+    argv: Annotated[list[str], Field(min_length=1)]
+    env: dict[str, str] = {}
+    cwd: str
+    user: str
+    terminal: bool
+    takes_input: bool
+    stdout_bytes: int
+    stderr_bytes: int
+
+
+class Entry(Model):
+    """A path. That of a symlink has its target's kind, unless the link is broken."""
+
+    path: str
+    kind: Literal["file", "folder", "link"]
+    size: int
+    mode: int
+    permissions: str
+    owner: str
+    group: str
+    modified_at: str
+    target: str | None = None
+
+
+class Folders(Model):
+    home: str
+    workdir: str
 
 
 class Secrets(Model):

@@ -48,6 +48,10 @@ TOKEN_HASH_ANNOTATION = f"{GROUP}/token-sha256"
 CANCEL_ANNOTATION = f"{GROUP}/cancel"
 # On a batch or an episode: the Lease without which it is Cancelled.
 LEASE_ANNOTATION = f"{GROUP}/lease"
+# On an episode: ATTEMPT:SECONDS after its policy's start, at which it is Cancelled.
+TIMEOUT_ANNOTATION = f"{GROUP}/timeout"
+# On an episode that was made through E2B's API: what that API says of it, besides its spec.
+E2B_ANNOTATION = f"{GROUP}/e2b"
 # On an episode with no `reward` in its spec: ATTEMPT:NUMBER, from its trainer.
 REWARD_ANNOTATION = f"{GROUP}/reward"
 # On an episode: ATTEMPT:SECONDS for which its trainer could not reach the gateway.
@@ -95,6 +99,7 @@ VERIFIER_CONTAINER = "verifier"
 TOKEN_KEY_SECRET = "rollcage-token-key"
 # Says where the gateway is, and opens the namespace's results. It opens no sandbox.
 ACCESS_SECRET = "rollcage-access"
+E2B_KEYS_SECRET = "rollcage-e2b-keys"
 GPU_RESOURCE = "nvidia.com/gpu"
 # The one folder that every sandbox can write to, whatever its user and its root.
 METADATA_FILE = "/dev/shm/rollcage-metadata.json"
@@ -107,4 +112,5 @@ SERVICE_AGENT_PORT = 7710
 PROXY_PORT = 3128
 VERIFIER_PORT = 8000
 GATEWAY_PORT = 8080
+E2B_PORT = 8081
 OPERATOR_PORT = 8080

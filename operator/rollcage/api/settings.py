@@ -97,6 +97,12 @@ class Builder(BuildSettings):
     image: str
 
 
+class E2bSettings(Model):
+    url: str = ""
+    domain: str = ""
+    sandbox: Json = {}
+
+
 class EnergySettings(Model):
     cpu_watts: float = 0
     memory_gib_watts: float = 0
@@ -126,6 +132,7 @@ class Settings(Model):
     sandbox: SandboxSettings
     verifier: VerifierSettings
     builds: BuildSettings = BuildSettings()
+    e2b: E2bSettings = E2bSettings()
     costs: CostSettings = CostSettings()
     # Not a chart value: the operator finds these out.
     own_addresses: list[str] = []

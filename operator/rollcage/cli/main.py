@@ -30,6 +30,7 @@ _MODULES = {
     "plan": "runs.plan",
     "report": "runs.report",
     "show": "runs.show",
+    "e2b": "cluster.e2b",
     "doctor": "cluster.doctor",
     "demo": "cluster.demo",
 }

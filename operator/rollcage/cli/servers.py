@@ -34,10 +34,17 @@ def gateway(
     import asyncio
 
     from rollcage.controllers.runtime import process
+    from rollcage.e2b_api import server
     from rollcage.gateway import main
 
     process.log_as_json(log_level)
-    asyncio.run(main.run(process.read_settings(), store, host, port))
+    settings = process.read_settings()
+
+    async def run() -> None:
+        async with server.serving_if_configured(settings, host, f"http://localhost:{port}"):
+            await main.run(settings, store, host, port)
+
+    asyncio.run(run())
 
 
 def proxy(

@@ -1,16 +1,14 @@
 """What the gateway says in its own name."""
 
+import aiohttp
 from aiohttp import web
 
 from rollcage.agent_client import tokens
 from rollcage.agent_client.link import ANSWER_HEADER, TOKEN_HEADER
 
 # Never a page: through the API server's proxy, a sandbox's HTML would have that server's origin.
-ANSWER = {
-    ANSWER_HEADER: "1",
-    "Content-Type": "application/octet-stream",
-    "X-Content-Type-Options": "nosniff",
-}
+NO_PAGE = {"Content-Type": "application/octet-stream", "X-Content-Type-Options": "nosniff"}
+ANSWER = {ANSWER_HEADER: "1", **NO_PAGE}
 
 
 def has_token(request: web.Request, token_hash: str | None) -> bool:
@@ -32,6 +30,19 @@ def unauthorized() -> web.Response:
     """The same whether or not the thing exists. Callers try again, since the caches can lag."""
     message = "the gateway knows nothing here that this token opens"
     return web.json_response({"code": "Unauthorized", "message": message}, status=401)
+
+
+async def stream(
+    request: web.Request, response: web.StreamResponse, reply: aiohttp.ClientResponse
+) -> web.StreamResponse:
+    """Passes another server's reply on as it comes."""
+    try:
+        await response.prepare(request)
+        async for chunk in reply.content.iter_any():
+            await response.write(chunk)
+    except (aiohttp.ClientError, TimeoutError, ConnectionError):
+        cut_off(request)
+    return response
 
 
 def cut_off(request: web.Request) -> None:

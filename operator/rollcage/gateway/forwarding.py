@@ -82,13 +82,7 @@ class Forwarder:
                 whole = await reply.read()
                 return web.Response(status=reply.status, body=whole, headers=passed)
             response = web.StreamResponse(status=reply.status, headers=passed)
-            try:
-                await response.prepare(request)
-                async for chunk in reply.content.iter_any():
-                    await response.write(chunk)
-            except (aiohttp.ClientError, TimeoutError, ConnectionError):
-                answers.cut_off(request)
-            return response
+            return await answers.stream(request, response, reply)
 
     async def _tunnel(
         self, request: web.Request, url: URL, headers: dict[str, str]
@@ -98,10 +92,16 @@ class Forwarder:
         except aiohttp.WSServerHandshakeError as error:
             return answers.refuse(error.status, "Failed", "the agent refused the tunnel")
         async with inner:
-            outer = web.WebSocketResponse(heartbeat=_PING_SECONDS, compress=False)
-            await outer.prepare(request)
-            await asyncio.gather(_pump(outer, inner), _pump(inner, outer))
-        return outer
+            return await join(request, inner)
+
+
+async def join(request: web.Request, inner: aiohttp.ClientWebSocketResponse) -> web.StreamResponse:
+    """Accepts a WebSocket, and relays its messages to another until either ends."""
+    protocols = [inner.protocol] if inner.protocol else []
+    outer = web.WebSocketResponse(heartbeat=_PING_SECONDS, compress=False, protocols=protocols)
+    await outer.prepare(request)
+    await asyncio.gather(_pump(outer, inner), _pump(inner, outer))
+    return outer
 
 
 async def _pump(source: Socket, sink: Socket) -> None:

@@ -1,7 +1,9 @@
 """The gateway's process. It keeps no state, so clients lose nothing when it restarts."""
 
 import asyncio
+import contextlib
 import signal
+from collections.abc import AsyncIterator
 from functools import partial
 
 import aiohttp
@@ -85,17 +87,20 @@ async def run(settings: Settings, store_url: str, host: str, port: int) -> None:
         ]
         await asyncio.gather(*(mirror.fill_when_available() for mirror in mirrors))
         namespace_of = partial(folders.namespace_of, kube)
-        runner = web.AppRunner(
-            application(session, store, pods, services, secrets, namespace_of),
-            access_log=None,
-            handler_cancellation=True,
-            shutdown_timeout=1,
-        )
-        await runner.setup()
+        app = application(session, store, pods, services, secrets, namespace_of)
+        async with listening(app, host, port):
+            following = asyncio.gather(*(mirror.follow() for mirror in mirrors))
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, following.cancel)
+            with contextlib.suppress(asyncio.CancelledError):
+                await following
+
+
+@contextlib.asynccontextmanager
+async def listening(app: web.Application, host: str, port: int) -> AsyncIterator[web.AppRunner]:
+    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
+    await runner.setup()
+    try:
         await web.TCPSite(runner, host, port, backlog=1024).start()
-        following = asyncio.gather(*(mirror.follow() for mirror in mirrors))
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, following.cancel)
-        try:
-            await following
-        except asyncio.CancelledError:
-            await runner.cleanup()
+        yield runner
+    finally:
+        await runner.cleanup()

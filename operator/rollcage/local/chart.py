@@ -23,10 +23,15 @@ def install(
     kubeconfig: Path,
     *,
     handlers: Mapping[str, str],
+    e2b_port: int,
+    e2b_node_port: int = 0,
     results: Mapping[str, object] | None = None,
     builds: Mapping[str, object] | None = None,
 ) -> None:
-    """`handlers` has each RuntimeClass to create, the default first. The rest are chart values."""
+    """`handlers` has each RuntimeClass to create, the default first. The rest are chart values.
+
+    `e2b_port` is the one on this machine's loopback that leads to E2B's API.
+    """
     classes = "\n".join(json.dumps(runtime_class(*each)) for each in handlers.items())
     run("kubectl", f"--kubeconfig={kubeconfig}", "apply", "-f", "-", stdin=classes)
     # The tag never changes, so this is what rolls the pods when their source does.
@@ -37,6 +42,13 @@ def install(
         "gateway": source,
         "proxy": source | {"replicas": 1},
         "builds": builds or {},
+        "e2b": {
+            "url": f"http://127.0.0.1:{e2b_port}",
+            "domain": f"localhost:{e2b_port}",
+            "nodePort": e2b_node_port,
+            # Templates ask for whole cores, which would fill a node. The limit is unchanged.
+            "sandbox": {"image": images.name("python"), "resources": {"cpu": "5m"}},
+        },
         "results": results or {},
         "sandbox": {
             "runtimeClassName": next(iter(handlers)),

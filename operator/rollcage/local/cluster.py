@@ -28,12 +28,18 @@ def up(say: Say, *, models: Sequence[str] = ()) -> Path:
             say("Starting the control plane and two nodes")
             _remove()
             _start()
+        if not layout.E2B_PORT_FILE.exists():
+            raise RollcageError(
+                "An older Rollcage started this cluster. Run `rollcage local down`."
+            )
         _load_if_changed(archives, say)
         advertise_gpus(layout.KUBECONFIG)
         say("Installing the chart")
         chart.install(
             layout.KUBECONFIG,
             handlers={"gvisor": "runsc", "runc": "runc"},
+            e2b_port=int(layout.E2B_PORT_FILE.read_text()),
+            e2b_node_port=layout.E2B_NODE_PORT,
             # Both nodes see this folder, and nothing here provisions volumes.
             results={"volume": {"hostPath": {"path": str(layout.RESULTS)}}},
             builds={

@@ -1,6 +1,6 @@
 """The first process of the cluster's namespaces: its network, control plane, services and nodes.
 
-Its argument is a socket that listens on the host's loopback, the one way in from outside.
+It is given two sockets that listen on the host's loopback, the only ways in from outside.
 """
 
 import asyncio
@@ -8,6 +8,7 @@ import contextlib
 import socket
 import sys
 import threading
+from collections.abc import Callable
 from pathlib import Path
 
 from rollcage.local import layout, registry
@@ -28,12 +29,17 @@ _COREFILE = f"""
 
 
 def main() -> None:
-    listener = socket.socket(fileno=int(sys.argv[1]))
-    listener.set_inheritable(False)
+    api, e2b = (socket.socket(fileno=int(sys.argv[place])) for place in (1, 3))
+    api.set_inheritable(False)
+    e2b.set_inheritable(False)
     run("mount", "-t", "tmpfs", "tmpfs", "/run")
     _create_network()
     Path("/run/Corefile").write_text(_COREFILE)
-    threading.Thread(target=lambda: asyncio.run(_relay_to_api(listener)), daemon=True).start()
+    for relay in (
+        _relay(api, "127.0.0.1", layout.API_PORT, on_answer=_API_ANSWERS.touch),
+        _relay(e2b, layout.node_ip(layout.NODES[0]), layout.E2B_NODE_PORT),
+    ):
+        threading.Thread(target=asyncio.run, args=(relay,), daemon=True).start()
     components = _components()
     needs_api = set(components) - {"etcd", "apiserver", "registry", *layout.NODES}
     supervise(components, after=dict.fromkeys(needs_api, _API_ANSWERS))
@@ -121,7 +127,9 @@ def _components() -> dict[str, Command]:
     }
 
 
-async def _relay_to_api(listener: socket.socket) -> None:
+async def _relay(
+    listener: socket.socket, host: str, port: int, on_answer: Callable[[], None] = lambda: None
+) -> None:
     async def pump(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError):
             while data := await reader.read(1 << 16):
@@ -130,9 +138,9 @@ async def _relay_to_api(listener: socket.socket) -> None:
 
     async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError):
-            api_reader, api_writer = await asyncio.open_connection("127.0.0.1", layout.API_PORT)
-            _API_ANSWERS.touch()
-            await asyncio.gather(pump(reader, api_writer), pump(api_reader, writer))
+            inner_reader, inner_writer = await asyncio.open_connection(host, port)
+            on_answer()
+            await asyncio.gather(pump(reader, inner_writer), pump(inner_reader, writer))
 
     await (await asyncio.start_server(relay, sock=listener, backlog=1024)).serve_forever()
 

@@ -29,6 +29,8 @@ REGISTRY_DATA = STATE / "registry"
 # containerd's hosts.toml for each registry, in a folder named after it. Read at each pull.
 REGISTRY_HOSTS = STATE / "registry-hosts"
 INNER_KUBECONFIG = STATE / "kubeconfig"
+# Holds the port of this machine's loopback that leads to E2B's API.
+E2B_PORT_FILE = STATE / "e2b-port"
 # A file here, named after a component, keeps that component stopped.
 STOPPED = STATE / "stopped"
 # A file here, named after a component, holds its process id while it runs.
@@ -39,6 +41,7 @@ GPU_NODE = "node2"
 ADVERTISED_GPUS = 2
 CONTROL_PLANE_IP = "10.87.0.1"
 API_PORT = 6443
+E2B_NODE_PORT = 30081
 REGISTRY = f"{CONTROL_PLANE_IP}:5000"
 SERVICE_RANGE = "10.96.0.0/16"
 API_SERVICE_IP = "10.96.0.1"

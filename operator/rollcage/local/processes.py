@@ -19,20 +19,23 @@ def launch() -> int:
     """Starts the cluster, detached. Returns the loopback port of its API server."""
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
+        socket.create_server(("127.0.0.1", 0)) as e2b,
         (layout.LOGS / "cluster.log").open("ab") as log,
     ):
+        layout.E2B_PORT_FILE.write_text(str(e2b.getsockname()[1]))
         subprocess.run(
             [
                 *("setsid", "--fork", "unshare", "--net", "--mount", "--pid"),
                 *("--fork", "--kill-child", "--mount-proc"),
                 *(sys.executable, "-m", _CONTROL_PLANE, str(listener.fileno()), str(layout.STATE)),
+                str(e2b.fileno()),
             ],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
             cwd="/",
             env={**_without_proxies(environment()), "ROLLCAGE_CACHE_DIR": str(layout.CACHE)},
-            pass_fds=[listener.fileno()],
+            pass_fds=[listener.fileno(), e2b.fileno()],
             check=True,
         )
         wait_until(find_cluster, "the cluster's first process", 10)

@@ -8,6 +8,8 @@ NAME/CREATED-UID/                 a batch or a lone episode. The newest of one n
         submission-N.tar.gz, submission-N.json, submission-N, transcript-N.json
     checkpoints/EPISODE/attempt-N-SLOT, named-NAME
 _tasks/v1/HASH.jsonl              a batch's `tasksFrom`, by its SHA-256
+_templates/v1/                    E2B's templates
+    names/HASH.json, builds/ID.json, files/HASH
 _runs/HASH/                       a run, by the SHA-256 of its name
     batches/CREATED-UID.json      its index
     episodes/CREATED-UID.json     the rows of its lone episodes
@@ -114,10 +116,24 @@ def built_image(digest: str) -> str:
     return f"_builds/v1/{digest}.json"
 
 
+def template(name: str, tag: str) -> str:
+    return f"_templates/v1/names/{hashlib.sha256(f'{name}:{tag}'.encode()).hexdigest()}.json"
+
+
+def template_build(build_id: str) -> str:
+    return f"_templates/v1/builds/{build_id}.json"
+
+
+def template_files(digest: str) -> str:
+    return f"_templates/v1/files/{digest}"
+
+
 def is_private(key: str) -> bool:
     """What is not redacted is not for viewers."""
     is_checkpoint = key.split("/")[2:3] == ["checkpoints"]
-    return is_checkpoint or key.startswith("_tasks") or bool(_UNREDACTED.search(key))
+    return (
+        is_checkpoint or key.startswith(("_tasks", "_templates")) or bool(_UNREDACTED.search(key))
+    )
 
 
 def run_index(run: str) -> str:

@@ -82,7 +82,7 @@ class AsyncClient(Options, Closing):
             episode = await connection.create(kinds.EPISODE, given, built, detached)
             connection.episodes.put(episode)
             try:
-                return await _wait_until_running(connection, episode)
+                return await wait_until_running(connection, episode)
             except (asyncio.CancelledError, Unreachable):
                 connection.spawn(connection.cancel(episode, "its trainer stopped waiting for it"))
                 raise
@@ -112,7 +112,7 @@ class AsyncClient(Options, Closing):
                 await connection.adopt(episode)
             if "nonce" in wanted:
                 return await AsyncSandbox.of(Attempt(connection, episode))
-            return await _wait_until_running(connection, episode)
+            return await wait_until_running(connection, episode)
 
         return Opening(attach())
 
@@ -246,7 +246,7 @@ class AsyncClient(Options, Closing):
         return self._connection
 
 
-async def _wait_until_running(connection: Connection, episode: Json) -> AsyncSandbox:
+async def wait_until_running(connection: Connection, episode: Json) -> AsyncSandbox:
     def has_begun(current: Json) -> bool:
         return "startedAt" in last_attempt(current)
 

@@ -7,7 +7,7 @@ it, which can report one that is invalid.
 import contextlib
 import json
 import math
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -105,6 +105,14 @@ class Episode(Finishing):
             if attempt == str(self.restarts) and math.isfinite(number := float(text)):
                 return number
         return None
+
+    @property
+    def times_out_at(self) -> datetime | None:
+        """If its trainer has set a time-out, and its policy has started."""
+        seconds = self.from_trainer(names.TIMEOUT_ANNOTATION)
+        if seconds is None or not (started := self._last_attempt.get("startedAt")):
+            return None
+        return datetime.fromisoformat(started) + timedelta(seconds=min(max(seconds, 0), 2**31))
 
     def read_egress_change(self) -> EgressChange | None:
         """Its trainer's newest, if that is about the current attempt."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from rollcage.api import names
 from rollcage.errors import RollcageError
 from rollcage.local import chart, layout
 from rollcage.local.kind import gvisor, nodes, tools
@@ -34,7 +35,7 @@ def up(say: Say, *, models: Sequence[str] = ()) -> Path:
             tools.kind("load", "docker-image", tag)
         handlers = gvisor.usable_handlers(say)
         say(f"Installing the chart. Sandboxes run under {next(iter(handlers))}.")
-        chart.install(tools.KUBECONFIG, handlers=handlers)
+        chart.install(tools.KUBECONFIG, handlers=handlers, e2b_port=names.E2B_PORT)
     return tools.KUBECONFIG
 
 

@@ -13,7 +13,7 @@ from rollcage.api.base import Json
 from rollcage.api.quantities import amount
 from rollcage.api.sandbox.containers import Container, SecretKey, Service, ServiceResources
 from rollcage.api.sandbox.spec import Resources, SandboxSpec
-from rollcage.api.settings import Settings
+from rollcage.api.settings import DefaultResources, Settings
 from rollcage.rules.pods.containment import AGENT_FOLDER, AGENT_VOLUME, DEVICE_VARIABLES
 from rollcage.rules.pods.pod_template import short_hash
 
@@ -29,7 +29,7 @@ _COPIES_AGENT = "install-agent"
 _PROBE_FAILURES = 6
 _PROBES_IN_ALLOWANCE = 9
 _HEALTH_CHECK_SECONDS = 30
-_ROOMY = ServiceResources(memory="4Gi", disk="10Gi")
+ROOMY = ServiceResources(memory="4Gi", disk="10Gi")
 _ROOMY_SERVICE = ServiceResources(memory="2Gi", disk="5Gi")
 _ONLY_WAITS = re.compile(
     r"((/usr)?/bin/)?((ba)?sh -c )?(exec )?(tail -[fF] /dev/null|sleep (inf|infinity))"
@@ -134,7 +134,7 @@ class Containers:
             "env": [NO_GPUS],
             "volumeMounts": mounts,
             # Without limits here too, the pod as a whole has none, and gVisor's is the pod's.
-            "resources": self._resources(self.spec.resources, _ROOMY),
+            "resources": self._resources(self.spec.resources, ROOMY),
             "securityContext": {
                 "allowPrivilegeEscalation": False,
                 "capabilities": {"drop": ["ALL"]},
@@ -145,7 +145,7 @@ class Containers:
     def _sandbox(self) -> Json:
         spec, gpus = self.spec, self.spec.resources.gpu
         period = self.settings.sandbox.allowance_seconds // _PROBES_IN_ALLOWANCE
-        resources = self._resources(spec.resources, _ROOMY, gpus)
+        resources = self._resources(spec.resources, ROOMY, gpus)
         own = self._of_task(names.SANDBOX_CONTAINER, spec.container or Container(), resources)
         env = dict(spec.env or {}) if self._entrypoint else {}  # commands get it from the agent
         if ports := [f"{s.name}={port}" for s, port in self._services_and_ports() if not s.once]:
@@ -250,10 +250,7 @@ class Containers:
     ) -> Json:
         sandbox = self.settings.sandbox
         default, request = sandbox.default_resources, sandbox.default_requests
-        memory, disk = default.memory, default.disk
-        if self.spec.resources.roomy:
-            memory = max(memory, roomy.memory or memory, key=amount)
-            disk = max(disk, roomy.disk or disk, key=amount)
+        memory, disk = usual_room(default, roomy if self.spec.resources.roomy else None)
         devices = {names.GPU_RESOURCE: str(gpus)} if gpus else {}
         return {
             "requests": {
@@ -283,3 +280,10 @@ def _process(wanted: Container) -> Json:
 def _literal(texts: list[str]) -> list[str]:
     """The kubelet would expand $(NAME)."""
     return [text.replace("$", "$$") for text in texts]
+
+
+def usual_room(default: DefaultResources, least: ServiceResources | None) -> tuple[str, str]:
+    """The memory and the disk of a container that names neither."""
+    least = least or ServiceResources()
+    memory = max(default.memory, least.memory or default.memory, key=amount)
+    return memory, max(default.disk, least.disk or default.disk, key=amount)

@@ -13,7 +13,13 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from rollcage.agent_client import tokens
-from rollcage.agent_client.access import GATEWAY_VARIABLE, NothingHasRun, read_access, read_key
+from rollcage.agent_client.access import (
+    GATEWAY_VARIABLE,
+    Access,
+    NothingHasRun,
+    read_access,
+    read_key,
+)
 from rollcage.agent_client.agent import Agent, pod_url
 from rollcage.agent_client.link import Link, Refused, new_session
 from rollcage.api import names
@@ -81,8 +87,9 @@ class Options:
 class Connection:
     """A client's link to the API server and the gateway, and the objects that end with it."""
 
-    def __init__(self, options: Options, credentials: Credentials) -> None:
-        self.options, self.id = options, secrets.token_hex(8)
+    def __init__(self, options: Options, credentials: Credentials, shared_id: str = "") -> None:
+        """Those with the same `shared_id` watch each other's episodes."""
+        self.options, self.id = options, shared_id or secrets.token_hex(8)
         self.kube, self.session = Kube(credentials), new_session()
         self.namespace = self.kube.namespace = options.namespace or credentials.namespace
         # NetworkPolicy lets pods of the same namespace reach sandboxes, and no others.
@@ -344,13 +351,17 @@ class Connection:
         return None
 
     async def builder(self) -> Builder | None:
-        """How images are built here, if they are. The operator says so once it sees a Lease."""
+        """How images are built here, if they are."""
+        found = (await self.access()).builder
+        return Builder.model_validate_json(found, extra="ignore") if found else None
+
+    async def access(self) -> Access:
+        """Even where nothing has run yet: the operator writes it once it sees a Lease."""
         await self._lease()
         give_up_at = monotonic() + self.options.patience_seconds
         while True:
             with contextlib.suppress(NothingHasRun):
-                found = (await self.api(lambda: read_access(self.kube))).builder
-                return Builder.model_validate_json(found, extra="ignore") if found else None
+                return await self.api(lambda: read_access(self.kube))
             if monotonic() > give_up_at:
                 raise Unreachable(f"No operator serves {self.namespace}. Try `rollcage doctor`.")
             await asyncio.sleep(0.2)

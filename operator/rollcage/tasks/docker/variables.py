@@ -21,6 +21,10 @@ def is_sensitive(name: str) -> bool:
     return bool(_SENSITIVE.search(name))
 
 
+def is_secret(name: str, value: str) -> bool:
+    return bool((value and is_sensitive(name)) or _URL_WITH_PASSWORD.search(value))
+
+
 class Variables:
     """`own` come before this machine's. `secrets` gets each value that must be in the Secret."""
 
@@ -31,8 +35,7 @@ class Variables:
 
     def hide(self, name: str, value: str) -> str:
         """What stands for the value until it reaches a container's variable, if it is a secret."""
-        is_secret = (value and is_sensitive(name)) or _URL_WITH_PASSWORD.search(value)
-        if not is_secret or _MARK.search(value):
+        if not is_secret(name, value) or _MARK.search(value):
             return value
         self._hidden.append((name, value))
         return f"\0{len(self._hidden) - 1}/{name}\0"
