@@ -5,7 +5,7 @@ from rollcage.kube.client import Kube
 from rollcage.kube.credentials import Credentials
 from rollcage.results.rows import row
 from tests.support import faults
-from tests.support.lab import until
+from tests.support.lab import PATIENCE_SECONDS, until
 
 RUNC = {"runtime_class_name": "runc"}
 # gVisor dies whole at its memory limit, so EAT_MEMORY ends such a sandbox.
@@ -15,7 +15,7 @@ EAT_MEMORY = "python -c \"held = [b'x' * 2**24 for _ in range(64)]\""
 WAIT_FOR_EVICTION = "touch /tmp/waiting; sleep 600"
 
 
-async def evict_when_waiting(lab, just_before=lambda: None):
+async def evict_when_waiting(lab, just_before=lambda: None, seconds=PATIENCE_SECONDS):
     async def waiting_pod():
         for pod in await lab.list(kinds.POD):
             probe = ("exec", pod["metadata"]["name"], "--", "test", "-e", "/tmp/waiting")
@@ -23,7 +23,7 @@ async def evict_when_waiting(lab, just_before=lambda: None):
                 return pod
         return None
 
-    pod = await until(waiting_pod, "a command to wait for its eviction")
+    pod = await until(waiting_pod, "a command to wait for its eviction", seconds)
     just_before()
     await faults.evict(lab.kube, pod)
 

@@ -34,6 +34,8 @@ MAX_SANDBOXES = 4096
 USUAL_TIMEOUT = 300
 _MAX_NOTE_BYTES = 32 << 10
 _READY_SECONDS = 300
+# In the metadata. The second is Harbor's.
+_NAMES_OF_A_TASK = ("task_id", "environment_name")
 _START_ID = "start"
 # The client asks again after a 502 or a 503, which mends none of these.
 _STATUS_BY_REASON = {"ImagePull": 404, "InvalidSpec": 400, "Forbidden": 403, "SpendLimit": 403}
@@ -64,7 +66,8 @@ async def create(
     """A request that repeats an earlier one's `once` gets the same sandbox."""
     tenant, connection = caller.tenant, caller.tenant.connection
     if len(await tenant.episodes()) >= MAX_SANDBOXES:
-        raise Refusal(429, f"A namespace may have {MAX_SANDBOXES} sandboxes at once.")
+        # By these words Harbor knows to wait for room.
+        raise Refusal(429, f"The maximum number of concurrent sandboxes is {MAX_SANDBOXES}.")
     template = await templates.find(tenant, asked.template, settings)
     spec = episode_spec(asked, template, caller.key.run, settings)
     unique = hashlib.sha256(f"{caller.key.sha256}/{once or secrets.token_hex()}".encode())
@@ -98,7 +101,7 @@ def episode_spec(
     mebibytes = asked.memory_mb or (template and template.memory_mb)
     resources = {"cpu": cores and str(cores), "memory": mebibytes and f"{mebibytes}Mi"}
     fields: dict[str, Any] = driven.Settings(sandbox=own).spec(
-        (asked.metadata or {}).get("task_id") or asked.template,
+        next(filter(None, map((asked.metadata or {}).get, _NAMES_OF_A_TASK)), asked.template),
         run=run,
         image=template.image if template else asked.template,
         # So that a request can name any user. It does not make root the one who acts.

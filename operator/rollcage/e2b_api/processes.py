@@ -129,9 +129,7 @@ class Events:
             start = [] if self._has_started else [_event("start", pid=0)]
             end = _event("end", exitCode=KILLED, status="sandbox ended", error=str(loss))
             return await self._reply.end(*start, _output("stderr", f"{loss}\n".encode()), end)
-        # In mid-command the client asks /health, and then says that the sandbox died under it.
-        failure = Refusal(502, str(loss)) if self._has_started else refusals.of(loss)
-        return await self._reply.end(failure=failure)
+        return await self._reply.end(failure=refusals.lost(loss))
 
 
 def _event(kind: str, **fields: object) -> Json:

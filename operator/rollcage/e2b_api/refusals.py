@@ -38,8 +38,9 @@ def no_such_sandbox(sandbox_id: str) -> SandboxLost:
 
 
 def lost(loss: SandboxLost) -> Refusal:
-    """The client knows a lost sandbox by this status, together with the words "was not found"."""
-    return Refusal(502, f"The sandbox was not found. {loss}")
+    """Clients know a lost sandbox by this status, together with these words of E2B's."""
+    words = "The sandbox was not found. The sandbox was killed or reached its end of life"
+    return Refusal(502, f"{words} ({loss})")
 
 
 def is_policys_doing(loss: SandboxLost) -> bool:

@@ -7,8 +7,9 @@ from typing import Literal
 
 from rollcage.agent_client import archives
 from rollcage.api.base import Model
+from rollcage.clock import utc_now
 from rollcage.e2b_api import templates
-from rollcage.e2b_api.templates import Template
+from rollcage.e2b_api.templates import Tagged, Template
 from rollcage.e2b_api.tenants import Tenant
 from rollcage.errors import RollcageError, Unreachable
 from rollcage.rules import store_keys
@@ -67,8 +68,9 @@ class Builder:
         except (RollcageError, OSError) as error:
             await templates.save(tenant, key, build.replace(status="error", failure=str(error)))
             return
-        for tag in build.tags:
-            await templates.save(tenant, store_keys.template(build.name, tag), template)
+        for tag in (build_id, *build.tags):
+            tagged = Tagged(tag=tag, build_id=build_id, created_at=utc_now(), template=template)
+            await templates.save(tenant, store_keys.template(build.name, tag), tagged)
         await templates.save(tenant, key, build.replace(status="ready"))
 
 

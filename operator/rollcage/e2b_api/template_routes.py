@@ -121,9 +121,20 @@ async def build_status(request: web.Request) -> web.Response:
 
 @routes.get("/templates/aliases/{name}")
 async def exists(request: web.Request) -> web.Response:
-    name = request.match_info["name"]
-    await _existing(request, request.app[TENANTS].with_key(request).tenant, name)
-    return web.json_response({"templateID": templates.split(name)[0], "public": False})
+    tenant, given = request.app[TENANTS].with_key(request).tenant, request.match_info["name"]
+    name = templates.split(given)[0]
+    if ":" in given or not await templates.tags_of(tenant, name):
+        await _existing(request, tenant, given)
+    return web.json_response({"templateID": name, "public": False})
+
+
+@routes.get("/templates/{name}/tags")
+async def list_tags(request: web.Request) -> web.Response:
+    tenant, name = request.app[TENANTS].with_key(request).tenant, request.match_info["name"]
+    if not (found := await templates.tags_of(tenant, templates.split(name)[0])):
+        await _existing(request, tenant, name)
+    tags = [(each.tag, each.build_id, each.created_at.isoformat()) for each in found]
+    return web.json_response([{"tag": t, "buildID": b, "createdAt": at} for t, b, at in tags])
 
 
 async def _existing(request: web.Request, tenant: Tenant, name: str) -> Template:

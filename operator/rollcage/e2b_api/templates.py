@@ -1,6 +1,7 @@
 """Templates: a name for an image, with its user, folder and size. The results store keeps them."""
 
 import io
+from datetime import datetime
 from typing import Annotated, TypeVar
 
 from pydantic import Field
@@ -21,7 +22,6 @@ _BASE = "base"
 
 
 class Template(Model):
-    version: int = 1
     image: str
     user: str = USUAL_USER
     workdir: str | None = None
@@ -29,6 +29,16 @@ class Template(Model):
     ready_command: str | None = None
     cpu_count: int | None = None
     memory_mb: int | None = None
+
+
+class Tagged(Model):
+    """A build also has its own id as a tag, by which a client pins it."""
+
+    version: int = 1
+    tag: str
+    build_id: str
+    created_at: datetime
+    template: Template
 
 
 def split(reference: str) -> tuple[str, str]:
@@ -39,10 +49,16 @@ def split(reference: str) -> tuple[str, str]:
 
 async def find(tenant: Tenant, reference: str, settings: Settings) -> Template | None:
     name, tag = split(reference)
-    if stored := await load(tenant, Template, store_keys.template(name, tag)):
-        return stored
+    if stored := await load(tenant, Tagged, store_keys.template(name, tag)):
+        return stored.template
     image = settings.e2b.sandbox.get("image")
     return Template(image=image) if image and (name, tag) == (_BASE, USUAL_TAG) else None
+
+
+async def tags_of(tenant: Tenant, name: str) -> list[Tagged]:
+    documents = (await tenant.connection.store()).documents(store_keys.template_tags(name))
+    found = [Tagged.model_validate(each, extra="ignore") async for each in documents]
+    return [each for each in found if each.tag != each.build_id]
 
 
 async def load(tenant: Tenant, model: type[M], key: str) -> M | None:

@@ -9,7 +9,7 @@ NAME/CREATED-UID/                 a batch or a lone episode. The newest of one n
     checkpoints/EPISODE/attempt-N-SLOT, named-NAME
 _tasks/v1/HASH.jsonl              a batch's `tasksFrom`, by its SHA-256
 _templates/v1/                    E2B's templates
-    names/HASH.json, builds/ID.json, files/HASH
+    names/NAMEHASH/TAGHASH.json, builds/ID.json, files/HASH
 _runs/HASH/                       a run, by the SHA-256 of its name
     batches/CREATED-UID.json      its index
     episodes/CREATED-UID.json     the rows of its lone episodes
@@ -116,8 +116,12 @@ def built_image(digest: str) -> str:
     return f"_builds/v1/{digest}.json"
 
 
+def template_tags(name: str) -> str:
+    return f"_templates/v1/names/{hashlib.sha256(name.encode()).hexdigest()}"
+
+
 def template(name: str, tag: str) -> str:
-    return f"_templates/v1/names/{hashlib.sha256(f'{name}:{tag}'.encode()).hexdigest()}.json"
+    return f"{template_tags(name)}/{hashlib.sha256(tag.encode()).hexdigest()}.json"
 
 
 def template_build(build_id: str) -> str:
