@@ -27,6 +27,7 @@ SECOND_LANE = (
     "contract",
     "task_folders",
     "egress",
+    "e2b",
 )
 ORDER = {"test_operator": -1, "test_watches": 1, "test_chaos": 2}
 

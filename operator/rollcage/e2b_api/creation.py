@@ -106,7 +106,7 @@ def episode_spec(
         image=template.image if template else asked.template,
         # So that a request can name any user. It does not make root the one who acts.
         user=template and "root",
-        setup=template and dockerfile.adding_user(dockerfile.USUAL_USER),
+        setup=template and dockerfile.SETUP,
         resources=resources | (own.get("resources") or {}),
         network={
             "egress": [each.to_json() for each in rules.egress(settings)],

@@ -24,6 +24,11 @@ echo "{name}:x:$n:$n::/home/{name}:/bin/bash" >>/etc/passwd && echo "{name}:x:$n
 mkdir -p /home/{name} && {{ cp -R -n /etc/skel/. /home/{name} 2>/dev/null || :; }} &&
 chown -R $n:$n /home/{name}
 }}"""
+# Run in each sandbox of a template, so that one with no steps needs no build.
+SETUP = (
+    _ADD_USER.format(name=USUAL_USER) + " && { [ ! -d /etc/sudoers.d ] || "
+    f"echo '{USUAL_USER} ALL=(ALL:ALL) NOPASSWD: ALL' >/etc/sudoers.d/e2b; }}"
+)
 # Only what it makes goes to the user.
 _MAKE_FOLDER = (
     'new=; top="$1"; while [ ! -d "$top" ]; do new="$top"; top=$(dirname "$top"); done; '
@@ -44,17 +49,13 @@ def in_bash(line: str) -> list[str]:
     return ["/bin/bash", "-l", "-c", line]
 
 
-def adding_user(name: str) -> str:
-    return _ADD_USER.format(name=name)
-
-
 class Dockerfile:
     """The files of step N are in the context's folder N."""
 
     def __init__(self, image: str, user: str, workdir: str | None) -> None:
         self.user, self.workdir = user, workdir
         self._lines = [f"FROM {image}", "WORKDIR /"]
-        self._run("root", "/bin/sh", "-c", adding_user(USUAL_USER))
+        self._add_user(USUAL_USER)
 
     @property
     def text(self) -> str:
@@ -72,7 +73,7 @@ class Dockerfile:
         elif step.type == "USER":
             self.user = _account(first)
             if not (name := first.partition(":")[0]).isdigit():
-                self._run("root", "/bin/sh", "-c", adding_user(name))
+                self._add_user(name)
         else:
             self.workdir = posixpath.normpath(posixpath.join(self.workdir or "/", first))
             owner = self.user if re.search(r":|^\d+$", self.user) else f"{self.user}:"
@@ -80,6 +81,9 @@ class Dockerfile:
 
     def _run(self, user: str, *argv: str) -> None:
         self._lines += [f"USER {user}", f"RUN {json.dumps(argv)}"]
+
+    def _add_user(self, name: str) -> None:
+        self._run("root", "/bin/sh", "-c", _ADD_USER.format(name=name))
 
     def _copy(self, source: str, target: str, owner: str, mode: str) -> None:
         if not re.fullmatch("[0-7]{0,4}", mode):

@@ -14,6 +14,7 @@ from rollcage.rules.pods.network import private_ranges
 from rollcage.sdk._internal.specs import validating
 
 Range = ipaddress.IPv4Network | ipaddress.IPv6Network
+_ALL_TRAFFIC = ipaddress.ip_network("0.0.0.0/0")
 Selectors = Annotated[list[str], Field(max_length=64)]
 
 
@@ -30,7 +31,7 @@ class Rules(Body):
         if None in denied:
             raise Refusal(400, "denyOut takes addresses and ranges, and no names.")
         ranges = [each for each in denied if each]
-        if self.allow_internet_access is False or any(not each.prefixlen for each in ranges):
+        if self.allow_internet_access is False or _ALL_TRAFFIC in ranges:
             return allowed
         usual = _when_open(settings)
         for each in ranges:

@@ -11,10 +11,11 @@ import pytest
 from e2b import AsyncSandbox, AsyncTemplate, PtySize, Sandbox, SandboxQuery, Template
 
 from rollcage.kube import kinds
-from tests.support import faults
+from rollcage.local import chart
+from tests.support import faults, operator
 from tests.support.driven import EAT_MEMORY
 from tests.support.e2b import options, variables
-from tests.support.lab import BUSYBOX, PYTHON, manifest, until
+from tests.support.lab import BUSYBOX, PYTHON, command, manifest, until
 
 SECRET = "planted-3c1f9d27"
 SERVER = """
@@ -263,9 +264,9 @@ async def test_an_eviction_is_a_lost_sandbox_and_never_a_failed_command(shared_l
 
 async def test_a_policy_that_ends_its_own_sandbox_has_failed(api):
     box = await AsyncSandbox.create(memory_mb=128, **api)
-    for command in (EAT_MEMORY, "echo the grader"):
+    for line in (EAT_MEMORY, "echo the grader"):
         with pytest.raises(e2b.CommandExitException, match="PolicyFailed") as failed:
-            await box.commands.run(command)
+            await box.commands.run(line)
         assert failed.value.exit_code == 137
     with pytest.raises(e2b.SandboxException, match="PolicyFailed") as refused:
         await box.files.read("a")
@@ -388,7 +389,7 @@ async def test_a_bad_request_is_refused(api, box, http, path, headers, body, sta
 async def test_a_warm_pod_is_claimed_and_a_spend_limit_holds(shared_lab):
     api = options(await variables(shared_lab, "--run", "limited"))
     network = {"egress": [{"internet": True}], "adjustable": True}
-    like = {"image": PYTHON, "user": "root", "network": network}
+    like = {"image": PYTHON, "user": "root", "network": network, "budgetSeconds": 86400}
     like["resources"] = {"roomy": True, "cpu": "5m"}
     await shared_lab.create(
         manifest(kinds.SANDBOX_POOL, "warm", spec={"replicas": 1, "template": like})
@@ -405,3 +406,19 @@ async def test_a_warm_pod_is_claimed_and_a_spend_limit_holds(shared_lab):
     await shared_lab.kubectl("patch", spent[1], "--type=merge", "-p", limit)
     with pytest.raises(e2b.SandboxException, match=r"403.*SpendLimit"):
         await AsyncSandbox.create(**api)
+
+
+@pytest.mark.disruptive
+async def test_a_restart_of_the_gateway_loses_no_sandbox_and_no_command(kube, api):
+    async with await AsyncSandbox.create(envs={"KEPT": "yes"}, **api) as box:
+        waiting = await box.commands.run(
+            "read line; echo $line $KEPT", background=True, stdin=True, timeout=0
+        )
+        await waiting.disconnect()
+        gateway = ("-n", chart.NAMESPACE, f"deployment/{chart.RELEASE}-gateway")
+        await command("kubectl", "rollout", "restart", *gateway)
+        await command("kubectl", "rollout", "status", *gateway)
+        await operator.one_gateway(kube)
+        again = await box.commands.connect(waiting.pid)
+        await again.send_stdin("kept:\n")
+        assert (await again.wait()).stdout == "kept: yes\n"

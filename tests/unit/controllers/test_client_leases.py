@@ -1,6 +1,7 @@
 """A client that falls silent loses its Lease, and its episodes end."""
 
 import asyncio
+from datetime import datetime
 
 from rollcage.api import names
 from rollcage.kube import kinds
@@ -30,6 +31,21 @@ async def test_a_lease_goes_when_its_duration_has_passed_since_its_last_renewal(
     await sim.kube.merge(lease, {"spec": {"renewTime": "1999-01-01T00:00:00.000000Z"}})
     await assert_expires_in(sim, lease, 20)
     assert told(await sim.verdict(episode)) == ("Cancelled", "LeaseExpired", None, 0)
+
+
+@simulated
+async def test_a_time_out_counts_from_the_policys_start_and_can_be_moved(sim):
+    metadata = {"annotations": {names.TIMEOUT_ANNOTATION: "0:30"}}
+    spec = sim.sandbox("sleep 600", setup=["sh", "-c", "sleep 50"])
+    episode = await sim.create(manifest(kinds.EPISODE, spec=spec, metadata=metadata))
+    await asyncio.sleep(70)
+    await sim.kube.merge(episode, {"metadata": {"annotations": {names.TIMEOUT_ANNOTATION: "0:90"}}})
+    sim.restart_operator()
+    status = await sim.verdict(episode)
+    assert told(status)[:2] == ("Cancelled", "LeaseExpired")
+    times = (status["attempts"][0][at] for at in ("startedAt", "endedAt"))
+    started, ended = map(datetime.fromisoformat, times)
+    assert 90 <= (ended - started).total_seconds() < 92
 
 
 @simulated

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from rollcage.api import names
 from rollcage.api.resources.episode import EpisodePhase
 from rollcage.api.verdicts import Reason
-from rollcage.clock import utc_now
 from rollcage.controllers.episode.groups import GroupSlots
 from rollcage.controllers.runtime.cluster import Cluster
 from rollcage.controllers.usage.spend_limits import SpendLimits
@@ -60,7 +59,7 @@ class Owners:
                 message = f"its trainer stopped renewing the Lease {obj.lease_key[1]}"
                 return Requests(cancelled(message, Reason.LEASE_EXPIRED))
         if episode.times_out_at:
-            if (left := (episode.times_out_at - utc_now()).total_seconds()) <= 0:
+            if (left := (episode.times_out_at - self._cluster.now()).total_seconds()) <= 0:
                 return Requests(cancelled("its time-out passed", Reason.LEASE_EXPIRED))
             self._wake(episode.key, left)
         if episode.is_lone_in_run and (why := self._limits.why_stop(episode)):
