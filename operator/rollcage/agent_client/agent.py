@@ -20,7 +20,15 @@ from pydantic import TypeAdapter, ValidationError
 from yarl import URL
 
 from rollcage.agent_client.archives import MAX_ENTRIES
-from rollcage.agent_client.link import CHUNK_BYTES, Link, Refused, copy_body, read_body, refusal
+from rollcage.agent_client.link import (
+    CHUNK_BYTES,
+    Link,
+    Reader,
+    Refused,
+    copy_body,
+    read_body,
+    refusal,
+)
 from rollcage.api.agent import (
     Baseline,
     CommandReport,
@@ -240,9 +248,11 @@ class Agent:
         params = _query(path=path, mode=None if mode is None else f"{mode:o}", **options)
         await self.link.fetch("PUT", "files", params=params, body=content)
 
-    async def read_file(self, path: str, limit: int, **options: str | None) -> bytes:
-        read = partial(read_body, limit=limit)
+    async def get_file(self, path: str, read: Reader[T], **options: str | None) -> T:
         return await self.link.call("GET", "files", read, params=_query(path=path, **options))
+
+    async def read_file(self, path: str, limit: int, **options: str | None) -> bytes:
+        return await self.get_file(path, partial(read_body, limit=limit), **options)
 
     async def save_file(self, path: str, into: IO[bytes], limit: int, **options: str | None) -> int:
         """Returns its mode."""
@@ -252,7 +262,7 @@ class Agent:
             mode = re.fullmatch("[0-7]{1,3}", response.headers.get(MODE_HEADER, ""))
             return int(mode[0], 8) if mode else DEFAULT_MODE
 
-        return await self.link.call("GET", "files", read, params=_query(path=path, **options))
+        return await self.get_file(path, read, **options)
 
     async def save_archive(
         self, into: IO[bytes], limit: int, **choice: str | Sequence[str] | None

@@ -84,7 +84,9 @@ async def create(
         sandbox = await tenant.sandbox(name)
         await _prepare(sandbox, template, asked)
     except BaseException as error:
-        connection.spawn(connection.cancel(episode, "it was not handed to its client"))
+        connection.finish_before_closing(
+            connection.cancel(episode, "it was not handed to its client")
+        )
         if isinstance(error, SandboxLost):
             what = f"No sandbox of the template or image {asked.template} started"
             raise Refusal(_STATUS_BY_REASON.get(error.reason, 500), f"{what}. {error}") from None
@@ -126,9 +128,8 @@ def _marks(asked: NewSandbox, template: Template | None) -> Json:
     ).model_dump_json(by_alias=True, exclude_none=True)
     if len(note.encode()) > _MAX_NOTE_BYTES:
         raise Refusal(413, f"metadata may have {_MAX_NOTE_BYTES >> 10} KiB.")
-    # The client's time starts when it gets the sandbox.
-    seconds = asked.timeout + (_READY_SECONDS if template and template.ready_command else 0)
-    timeout = timeout_annotation(seconds)
+    # Until its client has it. If this process dies first, nobody would ever kill it.
+    timeout = timeout_annotation(2 * _READY_SECONDS)
     return {"annotations": {names.E2B_ANNOTATION: note, names.TIMEOUT_ANNOTATION: timeout}}
 
 
@@ -140,7 +141,7 @@ async def _prepare(sandbox: Sandbox, template: Template | None, asked: NewSandbo
             await agent.add_variables(POLICY, env)
     if template and template.ready_command:
         await _start(sandbox, template)
-        await sandbox.set_timeout(asked.timeout)
+    await sandbox.set_timeout(asked.timeout)
 
 
 async def _start(sandbox: Sandbox, template: Template) -> None:

@@ -5,6 +5,7 @@ import contextlib
 import email.message
 import posixpath
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import IO, Annotated
 
 from aiohttp import BodyPartReader, web
@@ -19,9 +20,9 @@ from rollcage.e2b_api.bodies import Body
 from rollcage.e2b_api.refusals import Refusal, not_served, too_large
 from rollcage.e2b_api.sandbox import Sandbox
 from rollcage.e2b_api.tenants import TENANTS
-from rollcage.gateway.answers import NO_PAGE
+from rollcage.gateway import answers
 from rollcage.integrations.driven import text
-from rollcage.sdk.errors import FileNotFound, NotADirectory
+from rollcage.sdk.errors import FileNotFound, NotADirectory, SandboxLost
 
 routes = web.RouteTableDef()
 
@@ -104,7 +105,7 @@ async def spooled(chunks: AsyncIterator[bytes]) -> IO[bytes]:
     content = archives.spool()
     async for chunk in chunks:
         if content.tell() + len(chunk) > MAX_FILE_BYTES:
-            raise too_large("A file", MAX_FILE_BYTES)
+            raise too_large("An upload", MAX_FILE_BYTES)
         content.write(chunk)
     return content
 
@@ -127,16 +128,14 @@ def _described(entry: Entry) -> Json:
 async def read(request: web.Request) -> web.StreamResponse:
     files = await Files.of(request)
     path = await files.resolve(request.query.get("path"))
-    with archives.spool() as content:
+    response = web.StreamResponse(headers=answers.NO_PAGE)
+    try:
         async with files.sandbox.attempt.agent() as agent:
-            await agent.save_file(path, content, MAX_FILE_BYTES, user=files.user)
-        response = web.StreamResponse(headers=NO_PAGE)
-        response.content_length = content.seek(0, 2)
-        content.seek(0)
-        with contextlib.suppress(ConnectionError):
-            await response.prepare(request)
-            while chunk := content.read(CHUNK_BYTES):
-                await response.write(chunk)
+            await agent.get_file(path, partial(answers.stream, request, response), user=files.user)
+    except SandboxLost:
+        if not response.prepared:
+            raise
+        answers.cut_off(request)
     return response
 
 

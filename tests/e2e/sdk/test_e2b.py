@@ -198,7 +198,7 @@ async def test_listing_and_time_outs(shared_lab, api, box):
         info = await (await AsyncSandbox.connect(other.sandbox_id, seconds, **api)).get_info()
         return (info.end_at - info.started_at).total_seconds()
 
-    assert await lifetime(1) == 60 and await lifetime(600) > 600
+    assert 60 <= await lifetime(1) < 300 and await lifetime(600) > 600
     await other.set_timeout(1)
     assert await verdict_of(shared_lab, other) == ("Cancelled", "LeaseExpired")
     with pytest.raises(e2b.SandboxNotFoundException):

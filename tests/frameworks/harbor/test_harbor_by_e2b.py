@@ -15,6 +15,7 @@ IMAGE = "localhost/rollcage-tmux:dev"
 LINES = {
     "Multiply": "echo $(( $(cat /number) * 6 )) >/logs/artifacts/answer",
     "Wait": WAIT_FOR_EVICTION,
+    "Eat": "tail /dev/zero; sleep 600",
 }
 
 
@@ -38,7 +39,7 @@ async def test_a_job_scores_one_trial_and_gives_the_evicted_one_no_reward(
             "instruction.md": f"{word} now.",
             "environment/Dockerfile": f"FROM {IMAGE}\nCOPY number /\nWORKDIR /app\n",
         }
-        write_task(tmp_path / "tasks", environment="", files=files).rename(
+        write_task(tmp_path / "tasks", environment="memory_mb = 2000", files=files).rename(
             tmp_path / "tasks" / word
         )
     for name, value in (await variables(lab) | {"OPENAI_API_KEY": "none"}).items():
@@ -69,10 +70,12 @@ async def test_a_job_scores_one_trial_and_gives_the_evicted_one_no_reward(
         (p.read_text() for p in tmp_path.glob("jobs/*/*/result.json")),
     )
     results = {result.task_name: result for result in found}
-    print(results["Wait"].exception_info, next(tmp_path.glob("jobs/*/result.json")).read_text())
     assert results["Multiply"].verifier_result.rewards == {"reward": 1}
     assert (results["Wait"].reward_valid, results["Wait"].verifier_result) == (False, None)
     assert "Disrupted/Evicted" in results["Wait"].exception_info.exception_message
-    assert ("Disrupted", "Evicted") in await verdicts(lab)
+    assert not results["Eat"].reward_valid
+    assert "PolicyFailed" in results["Eat"].exception_info.exception_message
+    outcomes = [outcome for outcome, _ in await verdicts(lab)]
+    assert (outcomes.count("Disrupted"), outcomes.count("PolicyFailed")) == (1, 1)
     job = json.loads(next(tmp_path.glob("jobs/*/result.json")).read_text())
     assert [stats["metrics"] for stats in job["stats"]["evals"].values()] == [[{"mean": 1.0}]]

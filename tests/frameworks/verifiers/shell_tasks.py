@@ -4,7 +4,7 @@ import verifiers.v1 as vf
 
 __all__ = ["ShellTaskset"]
 
-LINES = ["echo 42 >answer", "echo 41 >answer", "touch /tmp/waiting; sleep 600"]
+LINES = ["echo 42 >answer", "echo 41 >answer", "touch /tmp/waiting; sleep 600", "tail /dev/zero"]
 
 
 class ShellTask(vf.Task[vf.TaskData]):

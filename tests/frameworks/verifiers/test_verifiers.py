@@ -62,19 +62,12 @@ async def test_an_evaluation_scores_its_rollouts_and_marks_the_evicted_one(
     )
     await asyncio.gather(run, evict_when_waiting(lab, seconds=600))
     lines = next(tmp_path.glob("output/**/traces.jsonl")).read_text().splitlines()
-    right, wrong, evicted = sorted(
-        (json.loads(line)["traces"][0] for line in lines), key=lambda t: t["task"]["data"]["idx"]
-    )
-    assert [(t["ok"], t["rewards"]["is_right"]["score"]) for t in (right, wrong)] == [
-        (True, 1),
-        (True, 0),
-    ]
-    assert (evicted["ok"], evicted["rewards"], evicted["stop_condition"]) == (
-        False,
-        {},
-        "sandbox_error",
-    )
+    traces = (json.loads(line)["traces"][0] for line in lines)
+    right, wrong, evicted, greedy = sorted(traces, key=lambda each: each["task"]["data"]["idx"])
+    assert [each["rewards"]["is_right"]["score"] for each in (right, wrong)] == [1, 0]
+    assert [each["ok"] for each in (right, wrong, evicted, greedy)] == [True, True, False, False]
+    assert (evicted["rewards"], evicted["stop_condition"]) == ({}, "sandbox_error")
     assert "Disrupted/Evicted" in evicted["errors"][0]["message"]
-    assert sorted(await verdicts(lab), key=str) == [("Completed", None)] * 2 + [
-        ("Disrupted", "Evicted")
-    ]
+    assert not greedy["rewards"] and "PolicyFailed" in greedy["errors"][0]["message"]
+    outcomes = sorted(outcome for outcome, _ in await verdicts(lab))
+    assert outcomes == ["Completed", "Completed", "Disrupted", "PolicyFailed"]
