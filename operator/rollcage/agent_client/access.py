@@ -28,8 +28,6 @@ class Access:
     write_token_hash: str
     # A Builder, as JSON. Empty if the chart has no builds.repository.
     builder: str = ""
-    # Empty if the gateway does not serve E2B's API.
-    e2b_url: str = ""
 
     @classmethod
     def derive(cls, key: bytes, settings: Settings) -> Self:
@@ -40,7 +38,6 @@ class Access:
             tokens.for_reading_results(key),
             tokens.digest(tokens.for_writing_results(key)),
             builder.model_dump_json(exclude_none=True) if builder.repository else "",
-            settings.e2b.url,
         )
 
     @classmethod

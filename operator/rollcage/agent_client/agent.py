@@ -186,14 +186,14 @@ class Agent:
                     await on_frame(Chunk(stream, payload))
                     offsets[stream] += len(payload)
                 else:
-                    raise Refused("Gap", _GAP)
+                    raise Refused("TooLarge", _GAP)
 
         route = f"commands/{command_id}"
         report = await self.link.call(
             "POST", route, read, body=_encode(spec), params=offsets.copy, resumes=True
         )
         if offsets["stdout"] < report.stdout_bytes or offsets["stderr"] < report.stderr_bytes:
-            raise Refused("Gap", _GAP)
+            raise Refused("TooLarge", _GAP)
         return report
 
     async def live_commands(self) -> list[LiveCommand]:

@@ -9,6 +9,8 @@ from functools import partial
 import aiohttp
 from aiohttp import web
 
+from rollcage.agent_client import tokens
+from rollcage.agent_client.access import Access
 from rollcage.agent_client.link import new_session
 from rollcage.api import names
 from rollcage.api.base import Json
@@ -36,9 +38,16 @@ def application(
     services: Cache[Json],
     secrets: Cache[Json],
     namespace_of: folders.NamespaceOf,
+    e2b_url: str = "",
 ) -> web.Application:
     async def alive(_: web.Request) -> web.Response:
         return web.Response(text="ok")
+
+    async def tell_e2b_url(request: web.Request) -> web.Response:
+        secret = secrets.get((request.match_info["namespace"], names.ACCESS_SECRET))
+        if secret and answers.has_token(request, tokens.digest(Access.of(secret).read_token)):
+            return web.Response(body=e2b_url.encode(), headers=answers.ANSWER)
+        return answers.unauthorized()
 
     async def unknown(_: web.Request) -> web.Response:
         return answers.unauthorized()
@@ -53,6 +62,7 @@ def application(
             web.get("/healthz", alive),
             web.route("*", agent_route, forwarder.to_sandbox),
             web.post("/v1/verifiers/{namespace}/{name}/classify", forwarder.to_verifier),
+            web.get("/v1/e2b/{namespace}/url", tell_e2b_url),
             *(web.route(verb, results_route, results.serve) for verb in ("GET", "PUT", "DELETE")),
             web.route("*", "/{path:(?s:.*)}", unknown),
         ]
@@ -87,7 +97,7 @@ async def run(settings: Settings, store_url: str, host: str, port: int) -> None:
         ]
         await asyncio.gather(*(mirror.fill_when_available() for mirror in mirrors))
         namespace_of = partial(folders.namespace_of, kube)
-        app = application(session, store, pods, services, secrets, namespace_of)
+        app = application(session, store, pods, services, secrets, namespace_of, settings.e2b.url)
         async with listening(app, host, port):
             following = asyncio.gather(*(mirror.follow() for mirror in mirrors))
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, following.cancel)

@@ -143,3 +143,11 @@ async def test_the_doctor_finds_that_no_operator_is_at_work(sim, ready, said):
     await sim.create(deployment, {names.ROLE_LABEL: names.OPERATOR_ROLE})
     done = await sim.rollcage("doctor", check=False)
     assert (done.returncode, said in done.stdout) == (1, True)
+
+
+@simulated
+async def test_no_key_is_made_while_e2bs_api_is_off(sim):
+    refused = await sim.rollcage("e2b", "env", check=False)
+    assert (refused.returncode, refused.stdout) == (1, "") and "e2b.url" in refused.stderr
+    assert (await sim.rollcage("e2b", "keys")).stdout == ""
+    assert "no key old" in (await sim.rollcage("e2b", "revoke", "old", check=False)).stderr

@@ -3,7 +3,6 @@
 `env` makes a key, and prints the variables that an E2B client needs: eval "$(rollcage e2b env)".
 """
 
-import asyncio
 import secrets
 import shlex
 from typing import Annotated, Literal
@@ -14,7 +13,7 @@ from rollcage.api import names
 from rollcage.api.base import Json
 from rollcage.cli.display import say
 from rollcage.cli.target import Cluster
-from rollcage.clock import monotonic, utc_now
+from rollcage.clock import utc_now
 from rollcage.e2b_api import keys
 from rollcage.errors import AccessDenied, RollcageError
 from rollcage.kube import kinds
@@ -23,9 +22,7 @@ from rollcage.sdk._internal.connection import Connection, Options
 from rollcage.sdk._internal.specs import validating
 from rollcage.text import printable
 
-# The operator takes a moment to tell a namespace of a new setting.
-_NEWS_SECONDS = 5
-_OPERATOR_SECONDS = 30
+_PATIENCE_SECONDS = 30
 
 
 async def main(
@@ -98,13 +95,14 @@ async def _secret(kube: Kube) -> Json | None:
 
 
 async def _url(kube: Kube) -> str:
-    options = Options(kube.namespace, patience_seconds=_OPERATOR_SECONDS)
-    connection, give_up_at = Connection(options, kube.credentials), monotonic() + _NEWS_SECONDS
+    options = Options(kube.namespace, patience_seconds=_PATIENCE_SECONDS)
+    connection = Connection(options, kube.credentials)
     try:
-        while not (url := (await connection.access()).e2b_url):
-            if monotonic() > give_up_at:
-                raise RollcageError("E2B's API is off. An administrator sets the chart's e2b.url.")
-            await asyncio.sleep(0.2)
+        token = (await connection.access()).read_token
+        gateway = (await connection.gateway()).below(f"v1/e2b/{kube.namespace}", token)
+        url = (await gateway.fetch("GET", "url")).decode()
     finally:
         await connection.close()
+    if not url:
+        raise RollcageError("E2B's API is off. An administrator sets the chart's e2b.url.")
     return url
