@@ -26,7 +26,6 @@ from rollcage.kube import kinds
 from rollcage.sdk._internal import specs
 from rollcage.sdk.client import wait_until_running
 from rollcage.sdk.errors import SandboxLost
-from rollcage.tasks.docker.variables import is_secret
 
 Timeout = Annotated[int, Field(ge=0, le=driven.BUDGET_SECONDS)]
 
@@ -88,7 +87,9 @@ async def create(
             connection.cancel(episode, "it was not handed to its client")
         )
         if isinstance(error, SandboxLost):
-            what = f"No sandbox of the template or image {asked.template} started"
+            what = f"No sandbox of {asked.template} started"
+            if not template and error.reason == "ImagePull":
+                what = f"This namespace has no template {asked.template}, and it is no image either"
             raise Refusal(_STATUS_BY_REASON.get(error.reason, 500), f"{what}. {error}") from None
         raise
     return sandbox
@@ -134,10 +135,9 @@ def _marks(asked: NewSandbox, template: Template | None) -> Json:
 
 
 async def _prepare(sandbox: Sandbox, template: Template | None, asked: NewSandbox) -> None:
-    async with sandbox.attempt.agent() as agent:
-        # These go to the agent alone, since an episode's spec is widely read.
-        if env := asked.env_vars:
-            await agent.keep_secret(v.encode() for name, v in env.items() if is_secret(name, v))
+    if env := asked.env_vars:  # to the agent alone, since an episode's spec is widely read
+        await sandbox.hide_secrets(env)
+        async with sandbox.attempt.agent() as agent:
             await agent.add_variables(POLICY, env)
     if template and template.ready_command:
         await _start(sandbox, template)

@@ -26,7 +26,9 @@ chown -R $n:$n /home/{name}
 }}"""
 # Run in each sandbox of a template, so that one with no steps needs no build.
 SETUP = (
-    _ADD_USER.format(name=USUAL_USER) + " && { [ ! -d /etc/sudoers.d ] || "
+    "# Adds the account that each E2B template has.\n"
+    + _ADD_USER.format(name=USUAL_USER)
+    + " && { [ ! -d /etc/sudoers.d ] || "
     f"echo '{USUAL_USER} ALL=(ALL:ALL) NOPASSWD: ALL' >/etc/sudoers.d/e2b; }}"
 )
 # Only what it makes goes to the user.

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import email.message
 import posixpath
+import re
 from collections.abc import AsyncIterator
 from functools import partial
 from typing import IO, Annotated
@@ -157,11 +158,15 @@ async def write(request: web.Request) -> web.Response:
     return web.json_response(written)
 
 
-def _file_name(part: BodyPartReader) -> str | None:
+def _file_name(part: BodyPartReader) -> str:
     """aiohttp's own would make an absolute path relative."""
-    headers = email.message.EmailMessage()
+    headers = email.message.Message()
     headers["Content-Disposition"] = part.headers["Content-Disposition"]
-    return headers.get_filename()
+    name = str(headers.get_param("filename", "", "Content-Disposition"))
+    # The client writes a quote or a control character like this, and leaves a % as it is.
+    if re.search("%22|%[01][0-9A-F]", name):
+        raise Refusal(400, f"The name {name} is ambiguous in a form. Pass use_octet_stream=True.")
+    return name
 
 
 async def _chunks(part: BodyPartReader) -> AsyncIterator[bytes]:

@@ -160,6 +160,7 @@ async def start(request: web.Request) -> web.StreamResponse:
     async def run() -> CommandReport:
         sandbox = await request.app[TENANTS].sandbox_of(request)
         asked, user = await connect.first_message(Start, request), user_of(request, sandbox)
+        await sandbox.hide_secrets(asked.process.envs)
         spec = CommandSpec(
             live=True,
             argv=[asked.process.cmd, *asked.process.args],

@@ -1,6 +1,7 @@
 """One sandbox as E2B's API sees it. All that is known of it is in its episode and its agent."""
 
 import posixpath
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Self
 
@@ -11,8 +12,11 @@ from rollcage.clock import utc_now
 from rollcage.e2b_api.refusals import Refusal
 from rollcage.sdk.sandbox.attempt import Attempt, last_attempt
 from rollcage.sdk.sandbox.sandbox import AsyncSandbox
+from rollcage.tasks.docker.variables import is_secret
 from rollcage.views.fields import annotation
 from rollcage.views.resources import Episode
+
+_LEAST_SECRET = 8
 
 
 class Note(Model):
@@ -52,6 +56,7 @@ class Sandbox:
         self.box, self.id = box, box.name
         self.attempt: Attempt = box._attempt
         self.note = Note.of(self.attempt.episode)
+        self._hidden: set[str] = set()
         self._folders: dict[str | None, Folders] = {}
 
     async def set_timeout(self, seconds: float) -> None:
@@ -59,6 +64,14 @@ class Sandbox:
         value = timeout_annotation((utc_now() - started_at(episode)).total_seconds() + seconds)
         patch = {"metadata": {"annotations": {names.TIMEOUT_ANNOTATION: value}}}
         connection.episodes.put(await connection.api(lambda: connection.kube.merge(episode, patch)))
+
+    async def hide_secrets(self, env: Mapping[str, str]) -> None:
+        """From the journal. A shorter value, such as `false`, would blot out too much of it."""
+        values = {v for name, v in env.items() if is_secret(name, v) and len(v) >= _LEAST_SECRET}
+        if new := values - self._hidden:
+            async with self.attempt.agent() as agent:
+                await agent.keep_secret(value.encode() for value in new)
+            self._hidden |= new
 
     def user(self, given: str | None) -> str | None:
         return given or self.note.user

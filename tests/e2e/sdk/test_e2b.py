@@ -83,6 +83,7 @@ async def test_a_sandbox_is_an_episode_of_its_keys_run_and_keeps_its_secrets(sha
             PYTHON, envs={"API_KEY": SECRET}, metadata={"task_id": "t"}, **api
         ) as box:
             assert box.commands.run("echo $API_KEY; uname -r").stdout == f"{SECRET}\n4.4.0\n"
+            box.commands.run("echo $MY_TOKEN", envs={"MY_TOKEN": SECRET[::-1]})
             box.files.write("note", "text")
             assert box.commands.run("cat note").stdout == "text"
             assert "task_id" not in box.commands.run("env; cat /dev/shm/* || :").stdout
@@ -95,7 +96,7 @@ async def test_a_sandbox_is_an_episode_of_its_keys_run_and_keeps_its_secrets(sha
     await shared_lab.kubectl("wait", "--for=condition=Stored", f"episode/{box.sandbox_id}")
     journal = (await shared_lab.rollcage("logs", box.sandbox_id)).stdout
     assert "cat note" in journal and "[redacted]" in journal
-    assert SECRET not in journal + json.dumps(episode)
+    assert SECRET not in journal + json.dumps(episode) and SECRET[::-1] not in journal
     assert not await asyncio.to_thread(box.kill)
     assert not await asyncio.to_thread(box.is_running)
 
@@ -161,10 +162,12 @@ async def test_a_terminal(box):
 
 
 async def test_files(box):
-    odd = "/tmp/a b/$(x) é;.txt"
+    odd = "/tmp/a b/$(x) é;\\.txt "
     entries = [{"path": odd, "data": "é"}, {"path": "~/-rf/b", "data": b"\0\xff"}]
     assert [each.path for each in await box.files.write_files(entries)] == [odd, "/home/user/-rf/b"]
     assert (await box.files.read(odd), await box.files.read("-rf/b", "bytes")) == ("é", b"\0\xff")
+    with pytest.raises(e2b.InvalidArgumentException, match="use_octet_stream"):
+        await box.files.write_files([{"path": name, "data": ""} for name in ('a"b', "c")])
     large = bytes(range(256)) * 40_000
     await box.files.write("large", io.BytesIO(large), gzip=True)
     assert await box.files.read("large", "bytes") == large
@@ -345,7 +348,7 @@ async def test_what_is_not_served_says_so(api, box):
     for call in calls:
         with pytest.raises(e2b.SandboxException, match="Rollcage does not serve"):
             await call()
-    with pytest.raises(e2b.SandboxException, match=r"404.*template or image typo.*ImagePull"):
+    with pytest.raises(e2b.SandboxException, match=r"404.*no template typo.*ImagePull"):
         await AsyncSandbox.create("typo", **api)
 
 
@@ -359,7 +362,7 @@ FORM = {"Content-Type": "multipart/form-data; boundary=x"}
         ("/v2/sandboxes", {}, b"{", 400, "malformed"),
         ("/v2/sandboxes", {}, b"[" * 100_000, 400, "malformed"),
         ("/v2/sandboxes", {}, b'{"templateID": "a", "timeout": 86401}', 400, "timeout"),
-        ("/v2/sandboxes", {}, b'{"templateID": "a b"}', 404, "image"),
+        ("/v2/sandboxes", {}, b'{"templateID": "a b"}', 404, "no image"),
         ("/v2/sandboxes", {}, b'{"templateID": "a", "envVars": {"=": ""}}', 400, "envVars"),
         (
             "/v2/sandboxes",

@@ -35,6 +35,8 @@ async def main(
 ) -> None:
     if name is not None and not keys.NAME.fullmatch(name):
         raise typer.BadParameter("a key's name has up to 63 letters, digits, - and _.")
+    if name is not None and action == "keys":
+        raise typer.BadParameter("`keys` takes no name.")
     async with cluster.connect() as kube:
         try:
             if action == "env":

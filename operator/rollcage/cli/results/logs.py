@@ -42,9 +42,13 @@ async def main(
                 output.show([line for record in records for line in _labelled(record)], form)
         elif not as_words or not row["attempts"]:
             raise RollcageError(f"No commands of {row['episode']} are stored.")
-        else:
+        elif end := "".join(row["attempts"][-1].get(f, "") for f in ("output", "rewardOutput")):
             display.say("Its commands are not stored. This is the end of what it printed:")
-            _show("".join(row["attempts"][-1].get(f, "") for f in ("output", "rewardOutput")))
+            _show(end)
+        else:
+            why = ": ".join(filter(None, (row["outcome"], row["reason"], row["message"])))
+            display.say("It has no stored commands, and printed nothing. Its verdict:")
+            _show(f"{why}\n")
 
 
 def _labelled(record: AttemptRecord) -> list[Json]:
