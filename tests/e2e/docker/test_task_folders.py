@@ -17,7 +17,7 @@ pytestmark = pytest.mark.local
 EXAMPLE = Path(__file__).parents[3] / "examples/harbor-task"
 PROBES = f"""\
 FROM {BUSYBOX} AS first
-RUN echo built >/from-first
+RUN echo dropped >/dev/null && echo built >/from-first
 FROM {BUSYBOX}
 ARG WORD
 COPY --from=first /from-first /

@@ -30,7 +30,10 @@ _DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
 _AS_USER = (
     *("unshare", "--user", "--mount", "--map-users=100000,0,65536", "--map-groups=100000,0,65536"),
     *("--setuid=0", "--setgid=0", "sh", "-c"),
-    'for folder in /root /run /var/lib /var/cache; do mount -t tmpfs none $folder; done; exec "$@"',
+    "for folder in /root /run /var/lib /var/cache; do mount -t tmpfs none $folder; done; "
+    # Buildah makes /dev read-only. Under gVisor that stops `>/dev/null`, unless it is a mount too.
+    "for device in /dev/*; do [ ! -c $device ] || [ -L $device ] || mount --bind $device $device; "
+    'done; exec "$@"',
     *("sh", "env", "TMPDIR=/build/tmp", "buildah", "--root=/build/storage", "--runroot=/build/run"),
     "--storage-driver=vfs",  # gVisor has no overlay on an overlay
 )
