@@ -9,7 +9,6 @@ from functools import partial
 import aiohttp
 from aiohttp import web
 
-from rollcage.agent_client import tokens
 from rollcage.agent_client.access import Access
 from rollcage.agent_client.link import new_session
 from rollcage.api import names
@@ -45,7 +44,7 @@ def application(
 
     async def tell_e2b_url(request: web.Request) -> web.Response:
         secret = secrets.get((request.match_info["namespace"], names.ACCESS_SECRET))
-        if secret and answers.has_token(request, tokens.digest(Access.of(secret).read_token)):
+        if secret and answers.has_token(request, Access.of(secret).write_token_hash):
             return web.Response(body=e2b_url.encode(), headers=answers.ANSWER)
         return answers.unauthorized()
 

@@ -16,6 +16,7 @@ from aiohttp.test_utils import TestServer, unused_port
 from rollcage.agent_client import agent, tokens
 from rollcage.agent_client.link import ANSWER_HEADER, TOKEN_HEADER, new_session
 from rollcage.api import names
+from rollcage.api.settings import E2bSettings
 from rollcage.cli import servers
 from rollcage.concurrency import running
 from rollcage.controllers import main as operator
@@ -39,7 +40,7 @@ async def _verifier(host, port, _):
 STARTS = {
     "operator": lambda host, port, _: operator._serve_probes(None, host, port),
     "gateway": lambda host, port, folder: gateway.run(
-        SimpleNamespace(scopes=[None]), str(folder), host, port
+        SimpleNamespace(scopes=[None], e2b=E2bSettings()), str(folder), host, port
     ),
     "verifier": _verifier,
     "gpu_monitor": lambda host, port, folder: gpu_monitor.run("n", [], folder / "none", host, port),

@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from rollcage.agent_client import tokens
 from rollcage.api import names
 from rollcage.api.base import Json
 from rollcage.cli.display import say
@@ -100,7 +101,8 @@ async def _url(kube: Kube) -> str:
     options = Options(kube.namespace, patience_seconds=_PATIENCE_SECONDS)
     connection = Connection(options, kube.credentials)
     try:
-        token = (await connection.access()).read_token
+        await connection.access()
+        token = tokens.for_writing_results(await connection.key())
         gateway = (await connection.gateway()).below(f"v1/e2b/{kube.namespace}", token)
         url = (await gateway.fetch("GET", "url")).decode()
     finally:
