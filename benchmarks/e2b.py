@@ -22,20 +22,21 @@ _CALLS = 200
 _SHELLS = (["/bin/bash", "-l", "-c"], ["/bin/bash", "-c"])
 
 
-async def _address(kube: Kube, service: str, port: int) -> str:
-    found = await kube.get(kinds.SERVICE, chart.NAMESPACE, f"{chart.RELEASE}-{service}")
-    assert found
-    return f"http://{found['spec']['clusterIP']}:{port}"
+async def _gateway_host(kube: Kube) -> str:
+    selector = f"{names.ROLE_LABEL}={names.GATEWAY_ROLE}"
+    (pod,) = await kube.list(kinds.POD, chart.NAMESPACE, labelSelector=selector)
+    return f"http://{pod['status']['podIP']}"
 
 
 async def main() -> None:
-    """The two take turns in one sandbox, each by its Service's address."""
+    """The two take turns in one sandbox, both by the address of the gateway's pod."""
     async with Kube(await Credentials.load()) as kube, clean_lab(kube, "gvisor") as lab:
-        url = await _address(kube, "e2b", names.E2B_PORT)
+        host = await _gateway_host(kube)
+        url = f"{host}:{names.E2B_PORT}"
         api = options(await variables(lab)) | {"api_url": url, "sandbox_url": url}
         async with (
             await e2b.AsyncSandbox.create(PYTHON, **api) as theirs,
-            lab.client(gateway_url=await _address(kube, "gateway", names.GATEWAY_PORT)) as client,
+            lab.client(gateway_url=f"{host}:{names.GATEWAY_PORT}") as client,
         ):
             ours = await client.attach(theirs.sandbox_id)
             await settle()
