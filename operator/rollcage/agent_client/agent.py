@@ -61,6 +61,7 @@ _SNAPSHOT_OVERHEAD_BYTES = 32 << 20
 # The same for a plain tar, in which each entry has its headers and its padding.
 _ENTRY_OVERHEAD_BYTES = 2560
 _MAX_JOURNAL_LINE_BYTES = 1 << 20
+_MAX_SECRETS_BYTES = 16 << 20
 _MAX_LISTING_BYTES = 32 << 20
 # A frame's kind, its offset in its stream, and its length.
 _FRAME = struct.Struct(">BQI")
@@ -216,8 +217,15 @@ class Agent:
     async def folders(self, user: str | None) -> Folders:
         return await self._get("folders", _FOLDERS, user=user)
 
-    async def _get(self, route: str, shape: TypeAdapter[T], **query: str | None) -> T:
-        read = partial(read_body, limit=_MAX_LISTING_BYTES)
+    async def _get(
+        self,
+        route: str,
+        shape: TypeAdapter[T],
+        limit: int = _MAX_LISTING_BYTES,
+        /,
+        **query: str | None,
+    ) -> T:
+        read = partial(read_body, limit=limit)
         reply = await self.link.call("GET", route, read, params=_query(**query))
         try:
             return shape.validate_json(reply, extra="ignore")
@@ -335,7 +343,7 @@ class Agent:
 
     async def secrets(self) -> list[bytes]:
         """The values that the sandbox's policy can read from Secrets."""
-        return (await self._get("secrets", _SECRETS)).values
+        return (await self._get("secrets", _SECRETS, _MAX_SECRETS_BYTES)).values
 
     async def check(self, programs: list[str], writable: list[str], env: Mapping[str, str]) -> None:
         body = {"programs": programs, "writable": writable, "env": env}
