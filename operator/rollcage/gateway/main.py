@@ -105,11 +105,11 @@ async def run(settings: Settings, store_url: str, host: str, port: int) -> None:
 
 
 @contextlib.asynccontextmanager
-async def listening(app: web.Application, host: str, port: int) -> AsyncIterator[web.AppRunner]:
+async def listening(app: web.Application, host: str, port: int) -> AsyncIterator[None]:
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
     await runner.setup()
     try:
         await web.TCPSite(runner, host, port, backlog=1024).start()
-        yield runner
+        yield
     finally:
         await runner.cleanup()

@@ -58,8 +58,8 @@ class Owners:
             if obj.lease_key[1] and not (lease := await self._cluster.leases.find(obj.lease_key)):
                 message = f"its trainer stopped renewing the Lease {obj.lease_key[1]}"
                 return Requests(cancelled(message, Reason.LEASE_EXPIRED))
-        if episode.times_out_at:
-            if (left := (episode.times_out_at - self._cluster.now()).total_seconds()) <= 0:
+        if times_out_at := episode.times_out_at:
+            if (left := (times_out_at - self._cluster.now()).total_seconds()) <= 0:
                 return Requests(cancelled("its time-out passed", Reason.LEASE_EXPIRED))
             self._wake(episode.key, left)
         if episode.is_lone_in_run and (why := self._limits.why_stop(episode)):
