@@ -197,10 +197,12 @@ async def api_outage(kube):
     async def answers():
         return [chunk async for chunk in kube.stream("/readyz", {}, 10)]
 
-    # With leader election, as in a real cluster, they would lose their leases and start again.
-    # Left running, their watches back off for up to a minute: one takes healthy nodes for dead,
-    # and the other binds pods to cordoned ones.
-    async with stopped("controller-manager"), stopped("scheduler"):
+    # Left running, their watches back off for up to a minute, into the next test: one takes healthy
+    # nodes for dead, one binds pods to cordoned ones, and the proxies route to pods that are gone.
+    watchers = ("controller-manager", "scheduler", *(f"{node}-proxy" for node in layout.NODES))
+    async with contextlib.AsyncExitStack() as stack:
+        for component in watchers:
+            await stack.enter_async_context(stopped(component))
         try:
             async with stopped("apiserver"):
                 yield

@@ -56,7 +56,8 @@ async def test_a_terminal_takes_keys_and_a_new_size(box):
         while text not in seen:
             seen += (await anext(output)).data
 
-    await shell.write("stty size; sleep 600\r")
+    # The command that shows the size is the one to interrupt, so Ctrl-C cannot come before it.
+    await shell.write("stty size >/size; tail -f /size\r")
     await until_shown(b"30 100")
     await shell.write("\x03")
     await shell.resize(40, 120)

@@ -1,6 +1,7 @@
 """E2B's own client against the gateway, under the chart's default runtime."""
 
 import asyncio
+import contextlib
 import io
 import json
 import struct
@@ -412,7 +413,13 @@ async def test_a_warm_pod_is_claimed_and_a_spend_limit_holds(shared_lab):
 
 
 @pytest.mark.disruptive
-async def test_a_restart_of_the_gateway_loses_no_sandbox_and_no_command(kube, api):
+async def test_a_restart_of_the_gateway_loses_no_sandbox_and_no_command(kube, api, http):
+    async def is_routed():
+        """A node's rules for a Service follow its pods, and until then they lead nowhere."""
+        with contextlib.suppress(aiohttp.ClientError, TimeoutError):
+            async with asyncio.timeout(2), http.get(f"{api['api_url']}/health") as answer:
+                return answer.ok
+
     async with await AsyncSandbox.create(envs={"KEPT": "yes"}, **api) as box:
         waiting = await box.commands.run(
             "read line; echo $line $KEPT", background=True, stdin=True, timeout=0
@@ -422,6 +429,7 @@ async def test_a_restart_of_the_gateway_loses_no_sandbox_and_no_command(kube, ap
         await command("kubectl", "rollout", "restart", *gateway)
         await command("kubectl", "rollout", "status", *gateway)
         await operator.one_gateway(kube)
+        await until(is_routed, "the Service to lead to the new gateway")
         again = await box.commands.connect(waiting.pid)
         await again.send_stdin("kept:\n")
         assert (await again.wait()).stdout == "kept: yes\n"
