@@ -9,7 +9,7 @@ from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
-from benchmarks import baselines, defaults, preemption, real, simulated, stragglers, targets
+from benchmarks import baselines, defaults, preemption, real, setups, simulated, stragglers, targets
 from benchmarks.bench import counting_writes
 from rollcage.kube.client import Kube
 from rollcage.kube.credentials import Credentials
@@ -25,6 +25,7 @@ HEADLINE = ["starts", "prefetch", "fresh"]
 ONCE = {
     "prefetch": [defaults.prefetching],
     "fresh": [defaults.fresh_grading],
+    "setup": [setups.slow_setup],
     "independent": [partial(stragglers.spares, tail=stragglers.INDEPENDENT)],
     "by-task": [partial(stragglers.spares, tail=stragglers.BY_TASK)],
     "preemption": [preemption.step_under_preemption],

@@ -68,17 +68,16 @@ async def _is_quiet() -> bool:
     return await busy_cores(1) < 0.4 * (os.cpu_count() or 1)
 
 
-async def busy_cores(seconds: float = 15) -> float:
+def cpu_seconds() -> float:
     """Of the whole machine, so that the kubelet's work for each pod is in it."""
+    ticks = [int(n) for n in Path("/proc/stat").read_text().split("\n")[0].split()[1:]]
+    return (sum(ticks) - ticks[3] - ticks[4]) / os.sysconf("SC_CLK_TCK")  # less idle and iowait
 
-    def idle_and_total() -> tuple[int, int]:
-        ticks = [int(n) for n in Path("/proc/stat").read_text().split("\n")[0].split()[1:]]
-        return ticks[3] + ticks[4], sum(ticks)
 
-    idle, total = idle_and_total()
+async def busy_cores(seconds: float = 15) -> float:
+    before, clock = cpu_seconds(), Stopwatch()
     await asyncio.sleep(seconds)
-    idle_now, total_now = idle_and_total()
-    return (1 - (idle_now - idle) / (total_now - total)) * (os.cpu_count() or 1)
+    return (cpu_seconds() - before) / clock.seconds
 
 
 @contextlib.asynccontextmanager

@@ -29,6 +29,7 @@ TARGETS = (
     Target("Waiting in a prefetched step", "waiting_percent", None, "%", "under", 5),
     Target("From the policy's end to the reward", "reward_s", "first_reward_s", "s", "under", 1),
     Target("Paid seconds that are useful", "useful_percent", None, "%", "all", 80),
+    Target("A group with a slow setup", "setup_cpu_s", "own_setups_cpu_s", "CPU-s", "faster", 4),
     Target("Release 128 held sandboxes, runc", "release_runc_s", "plain_job_s", "s", "faster", 30),
     Target("Patch their last deadline", "deadlines_runc_s", None, "s", "under", 5),
     Target("Claim 128 warm pods", "claims_s", "raw_claims_s", "s", "within", 1.5),

@@ -28,6 +28,7 @@ SECOND_LANE = (
     "task_folders",
     "egress",
     "e2b",
+    "shared_setup",
 )
 ORDER = {"test_operator": -1, "test_watches": 1, "test_chaos": 2}
 

@@ -1,6 +1,7 @@
 """Other images for the local cluster."""
 
 import asyncio
+import hashlib
 import json
 import sys
 import tarfile
@@ -11,8 +12,8 @@ from rollcage.local.shell import run
 from tests.support.lab import command
 
 
-async def load_busybox_as(folder, tag, config=None):
-    archive = variant(folder, tag, config)
+async def load_busybox_as(folder, tag, config=None, files=None):
+    archive = variant(folder, tag, config, files=files)
     await command(sys.executable, "-m", "rollcage", "local", "load", archive)
     return tag
 
@@ -36,11 +37,19 @@ async def load_debian(folder, tag, packages, files=None, env=()):
     return tag
 
 
-def variant(folder, tag, config, target="busybox"):
-    """An archive of one of Rollcage's images, with another name and configuration."""
+def variant(folder, tag, config, target="busybox", files=None):
+    """An archive of one of Rollcage's images, with another name, configuration and more files."""
     listing = _unpack(target, root := folder / "image")
     image = json.loads((root / listing["Config"]).read_text())
     image["config"] = image["config"] if config is None else config
+    if files:
+        with tarfile.open(more := root / "more.tar", "w") as layer:
+            for name, text in files.items():
+                (folder / name).write_text(text)
+                layer.add(folder / name, name)
+        listing["Layers"].append(more.name)
+        digest = hashlib.sha256(more.read_bytes()).hexdigest()
+        image["rootfs"]["diff_ids"].append(f"sha256:{digest}")
     (root / "own.json").write_text(json.dumps(image))
     listing |= {"Config": "own.json", "RepoTags": [tag]}
     (root / "manifest.json").write_text(json.dumps([listing]))

@@ -29,6 +29,7 @@ var (
 	ErrTooMany      error = &kind{http.StatusTooManyRequests, "TooMany", "too many"}
 	ErrNotStarted   error = &kind{http.StatusConflict, "NotStarted", "the command that this request belongs to has not started"}
 	ErrEnded        error = &kind{http.StatusGone, "Ended", "the command that this request belongs to has ended"}
+	ErrUnlike       error = &kind{http.StatusConflict, "Unlike", "this differs from the sandbox that ran setup"}
 	ErrNoListener   error = &kind{http.StatusConflict, "ConnectionRefused", "nothing listens"}
 )
 

@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"maps"
 	"net/http"
+	"time"
 
 	"rollcage.dev/agent/internal/apierror"
 	"rollcage.dev/agent/internal/changes"
@@ -64,12 +65,14 @@ type API struct {
 	secrets   secrets.Set
 	tracker   *changes.Tracker
 	notice    notice
+	shared    sharedSetup
 	ownPorts  []int // no tunnel may lead to these
 }
 
 // New copies the output of commands to log.
 func New(killer *proc.Killer, retention *output.Retention, log io.Writer, ownPorts ...int) *API {
 	a := &API{Killer: killer, Retention: retention, ownPorts: ownPorts, tracker: changes.NewTracker()}
+	a.shared.startedAt = time.Now()
 	a.notice.given, a.notice.give = context.WithCancel(context.Background())
 	a.notice.released, a.notice.release = context.WithCancel(context.Background())
 	a.monitor = grading.NewMonitor(&a.env, killer, a.tracker)
@@ -107,6 +110,11 @@ func (a *API) Handler(tokenHash []byte) http.Handler {
 		"/v1/gpu":                    {"GET": a.scoped(serveGPU)},
 		"/v1/environment":            {"POST": a.scoped(a.serveEnvironment)},
 		"/v1/baseline":               {"PUT": a.scoped(a.serveBaseline)},
+		"/v1/layer": {
+			"POST": a.beforePolicy(a.serveSurvey),
+			"GET":  a.beforePolicy(a.serveGetLayer),
+			"PUT":  a.beforePolicy(servePutLayer),
+		},
 	})
 	return newRouter(tokenHash, routes)
 }

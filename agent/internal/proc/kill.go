@@ -157,6 +157,10 @@ func (k *Killer) FindServices() Services {
 	return found
 }
 
+func (s Services) IsEmpty() bool {
+	return len(s.pids) == 0
+}
+
 // among includes their descendants, such as a server's workers.
 func (s Services) among(all []process) map[int]process {
 	return withDescendants(all, func(p process) bool {

@@ -37,6 +37,7 @@ from rollcage.api.agent import (
     Folders,
     LiveCommand,
     Secrets,
+    Survey,
     WindowSize,
 )
 from rollcage.api.base import Model
@@ -70,6 +71,7 @@ _LAST_FRAME, _STARTED_FRAME = 3, 4
 _GAP = "some of the command's output was dropped, since nobody read it in time"
 _LIVE_COMMANDS, _ENTRIES = TypeAdapter(list[LiveCommand]), TypeAdapter(list[Entry])
 _FOLDERS, _SECRETS = TypeAdapter(Folders), TypeAdapter(Secrets)
+_REPORT, _SURVEY = TypeAdapter(CommandReport), TypeAdapter(Survey)
 
 
 class Started(NamedTuple):
@@ -226,11 +228,7 @@ class Agent:
         **query: str | None,
     ) -> T:
         read = partial(read_body, limit=limit)
-        reply = await self.link.call("GET", route, read, params=_query(**query))
-        try:
-            return shape.validate_json(reply, extra="ignore")
-        except ValidationError as error:
-            raise Refused("BadReply", "the agent's reply makes no sense") from error
+        return _validated(shape, await self.link.call("GET", route, read, params=_query(**query)))
 
     async def send_stdin(self, command_id: str, offset: int, data: bytes, last: bool) -> bool:
         """False once the command takes no more."""
@@ -305,6 +303,19 @@ class Agent:
     ) -> None:
         params = _query(include=include, exclude=exclude)
         await self.link.fetch("PUT", "snapshot", params=params, body=snapshot)
+
+    async def survey(self, words: Sequence[str], limit: int, seconds: int) -> Survey:
+        """Refuses if any file has one of the words, or what has changed cannot be copied."""
+        params = _query(word=words, limit=str(limit), seconds=str(seconds))
+        return _validated(_SURVEY, await self.link.fetch("POST", "layer", params=params))
+
+    async def save_layer(self, into: IO[bytes], survey: Survey) -> None:
+        read = partial(copy_body, into=into, limit=survey.bytes + _SNAPSHOT_OVERHEAD_BYTES)
+        await self.link.call("GET", "layer", read)
+
+    async def apply_layer(self, layer: IO[bytes]) -> None:
+        """If the refusal's code is Unlike, nothing has changed."""
+        await self.link.fetch("PUT", "layer", body=layer)
 
     async def notice_within(self, seconds: float) -> bool:
         """Whether the pod is being taken away, as soon as it is."""
@@ -424,7 +435,11 @@ async def _next_frame(response: aiohttp.ClientResponse) -> tuple[int, int, bytes
 
 
 def _parse(reply: bytes) -> CommandReport:
+    return _validated(_REPORT, reply)
+
+
+def _validated(shape: TypeAdapter[T], reply: bytes) -> T:
     try:
-        return CommandReport.model_validate_json(reply, extra="ignore")
+        return shape.validate_json(reply, extra="ignore")
     except ValidationError as error:
         raise Refused("BadReply", "the agent's reply makes no sense") from error

@@ -10,6 +10,8 @@ from rollcage.api.base import Model
 SETUP, POLICY, REWARD = "setup", "policy", "reward"
 # Never run. It is cancelled, which the agent remembers, before a checkpoint is restored.
 RESTORE = "restore"
+# The same, before another sandbox's setup is copied in.
+COPY = "copy"
 
 
 class Need(Model):
@@ -35,6 +37,13 @@ class Baseline(Model):
     scripts: list[str]
     variable: str
     had_setup: bool
+
+
+class Survey(Model):
+    """Of all that has changed in a sandbox's files."""
+
+    digest: str
+    bytes: Annotated[int, Field(ge=0)]
 
 
 class Grading(Model):

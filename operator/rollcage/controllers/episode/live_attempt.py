@@ -49,13 +49,13 @@ class LiveAttempt:
         self.pod_uid = pod_uid
 
     def waited(self, is_starting: bool) -> float:
-        """Seconds since this process first saw the pod free to start."""
+        """Seconds since this process first saw the pod free to start, less those for sharing."""
         if not is_starting:
             self._watched_since = None
             return 0
         if self._watched_since is None:
             self._watched_since = monotonic()
-        return monotonic() - self._watched_since
+        return max(monotonic() - self._watched_since - self.progress.sharing.seconds, 0)
 
     def has_heard_from(self, lease: Lease) -> bool:
         """Since the first call. After two renewals, anything else that it had to say has come."""

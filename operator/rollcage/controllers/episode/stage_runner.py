@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Coroutine
 from functools import partial
 
+from rollcage.agent_client.agent import Agent
 from rollcage.api import names
 from rollcage.api.resources.episode import EpisodeSpec, EpisodeStatus
 from rollcage.clock import monotonic
@@ -18,15 +19,18 @@ from rollcage.controllers.runtime.namespaces import Namespaces
 from rollcage.controllers.stages.checkpoints import Checkpoints
 from rollcage.controllers.stages.in_sandbox import Stages
 from rollcage.controllers.stages.scoring import Scoring
+from rollcage.controllers.stages.shared_setup import SharedSetups, Sharer
 from rollcage.controllers.stages.submissions import Submission
 from rollcage.controllers.usage.pool_meter import PoolMeter
 from rollcage.kube.client import UNTRACKED
 from rollcage.kube.queue import WorkQueue
+from rollcage.rules.episode import shared_setup
 from rollcage.rules.episode import state_machine as rules
 from rollcage.rules.episode.commands import StageResult, variables
 from rollcage.rules.episode.state_machine import Step
 from rollcage.rules.pods import deadlines
 from rollcage.rules.pools import jobs
+from rollcage.views.objects import Object, metadata_only
 from rollcage.views.pods import Pod
 from rollcage.views.resources import Episode
 
@@ -55,6 +59,7 @@ class StageRunner:
         self._secrets, self._journals, self._files = secrets, journals, files
         self._egress, self._pool_meter, self._queue = egress, pool_meter, episodes
         self._checkpointing = asyncio.Semaphore(_CHECKPOINTS_AT_ONCE)
+        self._setups = SharedSetups()
         self._burst_until = 0.0
 
     def note_start(self) -> None:
@@ -126,6 +131,24 @@ class StageRunner:
             clock_slack_seconds=cluster.settings.sandbox.clock_slack_seconds,
             needs_gpu=bool(live.spec.resources.gpu) and not self._may_use_cpu(episode),
             secrets=frozenset(secrets or ()),
+            sharer=self._sharer(episode, pod, live, agent),
+        )
+
+    def _sharer(self, episode: Episode, pod: Pod, live: LiveAttempt, agent: Agent) -> Sharer | None:
+        sandbox = self._cluster.settings.sandbox
+        # A later pod runs its own, since a copy that failed may be why there is one.
+        if episode.pod_number or not shared_setup.is_self_contained(live.spec, sandbox):
+            return None
+        return Sharer(
+            self._setups,
+            agent,
+            episode.name,
+            episode.run_key,
+            partial(
+                shared_setup.key, episode.namespace, episode.name, live.spec, pod.sandbox.image_id
+            ),
+            live.progress.sharing,
+            partial(self._events.emit, Object(metadata_only(episode.json)), "SetupNotShared"),
         )
 
     def _may_use_cpu(self, episode: Episode) -> bool:

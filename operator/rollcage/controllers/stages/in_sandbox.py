@@ -26,6 +26,7 @@ from rollcage.controllers.runtime.namespaces import Contents, Namespaces
 from rollcage.controllers.stages.checkpoints import Checkpoints, RestoreIncomplete
 from rollcage.controllers.stages.grader import Grader
 from rollcage.controllers.stages.progress import Progress
+from rollcage.controllers.stages.shared_setup import Sharer
 from rollcage.errors import RollcageError
 from rollcage.rules.endings import CannotStart, Ending, policy_failed, scoring_failed, start_failed
 from rollcage.rules.episode.commands import (
@@ -58,6 +59,8 @@ class Stages:
     needs_gpu: bool = False
     # The values that its policy can read from Secrets.
     secrets: frozenset[bytes] = frozenset()
+    # None if its setup may depend on more than its image, its files and its variables.
+    sharer: Sharer | None = None
 
     async def prepare(self, seconds: float) -> StageResult:
         try:
@@ -89,17 +92,22 @@ class Stages:
             await self.agent.keep_secret(self.secrets, spec.secret_env or ())
         has_begun = bool(spec.setup and await self.agent.report(SETUP))
         await self.checkpoints.fork(unpack=not has_begun)
-        if not has_begun:
-            files = await self.namespaces.contents(self.namespace, spec.files, spec.files_from)
-            if spec.metadata is not None:
-                files[METADATA_FILE] = json.dumps(spec.metadata).encode(), DEFAULT_MODE
-            await self._write(files)
-        if not spec.setup:
-            return StageResult()
-        if not has_begun:
-            await self.agent.read_startup_files(self.env)
         setup = command_for(spec.setup, self.env, seconds)
-        return judge_setup(await self._run(SETUP, setup))
+        if has_begun:
+            return judge_setup(await self._run(SETUP, setup))
+        files = await self.namespaces.contents(self.namespace, spec.files, spec.files_from)
+        if spec.metadata is not None:
+            files[METADATA_FILE] = json.dumps(spec.metadata).encode(), DEFAULT_MODE
+        if not spec.setup:
+            await self._write(files)
+            return StageResult()
+
+        async def run_own() -> CommandReport:
+            await self._write(files)
+            await self.agent.read_startup_files(self.env)
+            return await self._run(SETUP, setup)
+
+        return judge_setup(await (self.sharer.set_up(files, run_own) if self.sharer else run_own()))
 
     async def run_policy(self, earliest_start: datetime, spent: float) -> StageResult:
         spec, budget_began_at = self.spec, earliest_start - timedelta(seconds=spent)

@@ -6,6 +6,7 @@ from typing import IO
 
 from rollcage.api.resources.episode import Submission
 from rollcage.api.sandbox.network import EgressChange
+from rollcage.clock import Stopwatch
 from rollcage.results.journal import Journal
 
 
@@ -22,6 +23,8 @@ class Progress:
     submission_summary: Submission | None = None
     submission_stored: bool = False
     pool_trouble: str = ""
+    # Time spent on sharing a setup, which its start time-out leaves out.
+    sharing: Stopwatch = field(default_factory=Stopwatch)
     # Its trainer's calls of `set_egress`: those that wait, the newest, and the last one's answer.
     egress_changes: asyncio.Queue[EgressChange] = field(default_factory=asyncio.Queue)
     egress_asked: int = 0

@@ -1,0 +1,65 @@
+"""Which sandboxes' setups have the same inputs. docs/guides/speed.md has the whole rule."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+
+from rollcage.api.agent import CommandSpec
+from rollcage.api.resources.episode import EpisodeSpec
+from rollcage.api.settings import SandboxSettings
+from rollcage.rules.episode.commands import variables
+from rollcage.rules.pods.containers import AGENT
+from rollcage.rules.pods.containment import policy_secret_keys_of
+
+# The only inputs that differ between a task's first attempts.
+PER_ROLLOUT = ("ROLLCAGE_SEED", "ROLLCAGE_ROLLOUT")
+# The fields of a podTemplate that change nothing inside the pod.
+_PLACEMENT = {
+    *("nodeSelector", "affinity", "tolerations", "topologySpreadConstraints", "schedulerName"),
+    *("schedulingGates", "priorityClassName", "runtimeClassName", "imagePullSecrets"),
+}
+_NOOP_SECONDS = 120
+
+
+def is_self_contained(spec: EpisodeSpec, sandbox: SandboxSettings) -> bool:
+    """Whether its setup can read and change nothing but the sandbox's own files."""
+    return bool(spec.setup) and not any(
+        (
+            sandbox.allow_open_network or not sandbox.network_policies,
+            spec.network and spec.network.for_setup,
+            spec.services or spec.container or spec.entrypoint,
+            spec.start_from,
+            spec.resources.gpu,
+            policy_secret_keys_of(spec),
+            ((spec.pod_template or {}).get("spec") or {}).keys() - _PLACEMENT,
+        )
+    )
+
+
+def key(
+    namespace: str,
+    episode_name: str,
+    spec: EpisodeSpec,
+    image_digest: str | None,
+    files: Mapping[str, tuple[bytes, int]],
+) -> str | None:
+    """Equal for equal inputs. None if they are not known, or name a variable that differs."""
+    env = variables(episode_name, spec, 0)
+    common = {name: value for name, value in env.items() if name not in PER_ROLLOUT}
+    fields = spec.to_json()
+    given = [fields.get(name) for name in ("setup", "user", "resources", "runtimeClassName")]
+    listing = [
+        (path, hashlib.sha256(content).hexdigest(), mode) for path, (content, mode) in files.items()
+    ]
+    inputs = [namespace, image_digest, given, spec.pod_template, common, listing]
+    text = json.dumps(inputs, sort_keys=True).encode()
+    texts = (text, *(content for content, _ in files.values()))
+    if not image_digest or any(name.encode() in each for name in PER_ROLLOUT for each in texts):
+        return None
+    return hashlib.sha256(text).hexdigest()
+
+
+def stand_in(source: str) -> CommandSpec:
+    """Runs under setup's id after a copy, for the journal and for the next leader."""
+    label = f"# the files that setup made were copied from {source}"
+    return CommandSpec(argv=[AGENT, "noop"], label=label, timeout_seconds=_NOOP_SECONDS)
