@@ -167,15 +167,16 @@ func (s *surveyor) search(e entry) error {
 	if len(s.Words) == 0 || e.size == 0 {
 		return nil
 	}
-	file, err := os.Open(s.Root + e.name)
+	// Package os would add system calls to each file, and those are dear under gVisor.
+	fd, err := syscall.Open(s.Root+e.name, syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
 	if err != nil {
-		return err
+		return &fs.PathError{Op: "open", Path: e.name, Err: err}
 	}
-	defer file.Close()
+	defer syscall.Close(fd)
 	// The pieces overlap, or a word could hide between two.
 	longest := len(slices.MaxFunc(s.Words, func(a, b string) int { return len(a) - len(b) }))
 	for offset := int64(0); offset < e.size; offset += int64(len(s.buffer) - longest) {
-		n, err := file.ReadAt(s.buffer[:min(int64(len(s.buffer)), e.size-offset)], offset)
+		n, err := syscall.Pread(fd, s.buffer, offset)
 		if err = cmp.Or(err, context.Cause(s.ctx)); err != nil {
 			return err
 		}

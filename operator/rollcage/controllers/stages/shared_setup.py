@@ -156,7 +156,7 @@ class Sharer:
         agent = self.agent.with_patience(_AGENT_PATIENCE_SECONDS)
         # Both have the same image, so one search of it is enough.
         words, trial.has_been_searched = () if trial.has_been_searched else PER_ROLLOUT, True
-        seconds = min(math.ceil(max(setup_seconds / 2, _SLOW_SECONDS)), _MAX_SURVEY_SECONDS)
+        seconds = min(math.ceil(setup_seconds), _MAX_SURVEY_SECONDS)
         survey = await agent.survey(words, _MAX_LAYER_BYTES, seconds)
         trial.digests.append(survey.digest)
         if len(set(trial.digests)) > 1:
