@@ -41,7 +41,7 @@ func (a *API) beforePolicy(handle route) route {
 
 func (a *API) serveSurvey(w http.ResponseWriter, r *request) error {
 	tree, err := layer.OwnTree()
-	asked := layer.Question{Tree: tree, Since: a.shared.startedAt, Words: r.query["word"], MaxBytes: r.limit()}
+	asked := layer.Question{Tree: tree, Since: a.shared.startedAt, Word: r.query.Get("word"), Endings: r.query["ending"], MaxBytes: r.limit()}
 	patience := r.seconds("seconds", maxSurveySeconds)
 	switch {
 	case err != nil || r.err != nil:

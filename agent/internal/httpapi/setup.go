@@ -3,6 +3,7 @@ package httpapi
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"net/http"
 	"syscall"
 
@@ -58,7 +59,7 @@ func (a *API) serveEnvironment(w http.ResponseWriter, r *request) error {
 	}
 	working, err := syscall.Getwd()
 	if err != nil {
-		return err
+		return fmt.Errorf("the working directory is gone: %w", err)
 	}
 	return writeJSON(w, map[string]string{"workdir": working})
 }

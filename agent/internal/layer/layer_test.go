@@ -47,7 +47,7 @@ func treeAt(root string) Tree {
 }
 
 func afterSetup(t *testing.T, setup string) Question {
-	asked := Question{Tree: treeAt(newSandbox(t)), Since: fsutil.Fence(), Words: []string{"THE_SEED"}, MaxBytes: 1 << 20}
+	asked := Question{Tree: treeAt(newSandbox(t)), Since: fsutil.Fence(), Word: "THE_", Endings: []string{"TASK"}, MaxBytes: 1 << 20}
 	sh(t, asked.Root, setup)
 	return asked
 }
@@ -105,7 +105,7 @@ func TestWhatCannotBeCopiedIsNamed(t *testing.T) {
 		"mkfifo work/p":                "/work/p is a socket, a pipe or a device",
 		"ln etc/conf work/c":           "/etc/conf is a hard link",
 		"truncate -s 1048577 work/big": "it wrote more than 1 MiB",
-		"truncate -s 262140 work/x; echo THE_SEED >>work/x": "/work/x names THE_SEED",
+		"truncate -s 262142 work/x; echo THE_SEED >>work/x": "/work/x has the word THE_, and so may read the seed",
 	} {
 		_, err := Survey(context.Background(), afterSetup(t, setup))
 		assert.Equal(t, err.Error(), why)
@@ -113,10 +113,10 @@ func TestWhatCannotBeCopiedIsNamed(t *testing.T) {
 }
 
 func TestAWordIsFoundInAFileOfTheImage(t *testing.T) {
-	asked := afterSetup(t, "echo 'echo $THE_SEED' >opt/b/file")
+	asked := afterSetup(t, "echo '$THE_TASK' >opt/a/f; echo '$THE_TASK $THE_$X' >opt/b/file")
 	asked.Since = time.Now().Add(time.Hour)
 	_, err := Survey(context.Background(), asked)
-	assert.Equal(t, err.Error(), "/opt/b/file names THE_SEED")
+	assert.Equal(t, err.Error(), "/opt/b/file has the word THE_, and so may read the seed")
 }
 
 func TestExtendedAttributesAreNotDropped(t *testing.T) {

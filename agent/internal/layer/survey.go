@@ -16,10 +16,15 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"rollcage.dev/agent/internal/bounded"
 )
 
 const (
 	maxEntries      = 100_000
+	maxNamedFiles   = 1000
+	maxNameBytes    = 200
+	searchOverlap   = 64
 	searchBytes     = 256 << 10
 	xattrNamesBytes = 4096
 )
@@ -31,8 +36,9 @@ var skipped = []string{"/proc", "/sys", "/.rollcage"}
 type Question struct {
 	Tree
 	Since time.Time
-	// No file may contain one of these, whether it has changed or not.
-	Words    []string
+	// No file may contain this, changed or not, unless one of the endings follows it.
+	Word     string
+	Endings  []string
 	MaxBytes int64
 }
 
@@ -41,6 +47,8 @@ type Layer struct {
 	// Of names, kinds, modes, owners and contents. Times are left out.
 	Digest string `json:"digest"`
 	Bytes  int64  `json:"bytes"`
+	// A digest of each of the first files, so that one can be named when two layers differ.
+	Files map[string]string `json:"files"`
 
 	root    string
 	changed []entry // each folder before its contents
@@ -79,7 +87,7 @@ type surveyor struct {
 
 // Survey fails, and says why, unless it can tell what has changed and all of that can be copied.
 func Survey(ctx context.Context, asked Question) (*Layer, error) {
-	s := surveyor{asked, ctx, &Layer{root: asked.Root}, make([]byte, searchBytes)}
+	s := surveyor{asked, ctx, &Layer{Files: map[string]string{}, root: asked.Root}, make([]byte, searchBytes)}
 	if err := s.visit("/", false); err != nil {
 		return nil, err
 	}
@@ -89,9 +97,14 @@ func Survey(ctx context.Context, asked Question) (*Layer, error) {
 		fmt.Fprintf(digest, "%q\n", e.name)
 	}
 	for _, e := range s.layer.changed {
-		fmt.Fprintf(digest, "%q %o %d %d %d %q\n", e.name, e.mode, e.uid, e.gid, e.size, e.target)
-		if err := s.layer.copyContent(digest, e); err != nil {
+		own := sha256.New()
+		fmt.Fprintf(own, "%q %o %d %d %d %q\n", e.name, e.mode, e.uid, e.gid, e.size, e.target)
+		if err := s.layer.copyContent(own, e); err != nil {
 			return nil, err
+		}
+		digest.Write(own.Sum(nil))
+		if len(s.layer.Files) < maxNamedFiles {
+			s.layer.Files[bounded.Truncate(e.name, maxNameBytes)] = hex.EncodeToString(own.Sum(nil)[:4])
 		}
 	}
 	s.layer.Digest = hex.EncodeToString(digest.Sum(nil))
@@ -164,7 +177,7 @@ func hasAttributes(file string) bool {
 }
 
 func (s *surveyor) search(e entry) error {
-	if len(s.Words) == 0 || e.size == 0 {
+	if s.Word == "" || e.size == 0 {
 		return nil
 	}
 	// Package os would add system calls to each file, and those are dear under gVisor.
@@ -174,15 +187,14 @@ func (s *surveyor) search(e entry) error {
 	}
 	defer syscall.Close(fd)
 	// The pieces overlap, or a word could hide between two.
-	longest := len(slices.MaxFunc(s.Words, func(a, b string) int { return len(a) - len(b) }))
-	for offset := int64(0); offset < e.size; offset += int64(len(s.buffer) - longest) {
+	for offset := int64(0); offset < e.size; offset += searchBytes - searchOverlap {
 		n, err := syscall.Pread(fd, s.buffer, offset)
 		if err = cmp.Or(err, context.Cause(s.ctx)); err != nil {
 			return err
 		}
-		for _, word := range s.Words {
-			if bytes.Contains(s.buffer[:n], []byte(word)) {
-				return fmt.Errorf("%s names %s", e.name, word)
+		for _, rest := range bytes.Split(s.buffer[:n], []byte(s.Word))[1:] {
+			if !slices.ContainsFunc(s.Endings, func(ending string) bool { return bytes.HasPrefix(rest, []byte(ending)) }) {
+				return fmt.Errorf("%s has the word %s, and so may read the seed", e.name, s.Word)
 			}
 		}
 	}

@@ -304,9 +304,9 @@ class Agent:
         params = _query(include=include, exclude=exclude)
         await self.link.fetch("PUT", "snapshot", params=params, body=snapshot)
 
-    async def survey(self, words: Sequence[str], limit: int, seconds: int) -> Survey:
-        """Refuses if any file has one of the words, or what has changed cannot be copied."""
-        params = _query(word=words, limit=str(limit), seconds=str(seconds))
+    async def survey(self, word: str, endings: Sequence[str], limit: int, seconds: int) -> Survey:
+        """Refuses if a file has the word with none of the endings, or a change cannot be copied."""
+        params = _query(word=word, ending=endings, limit=str(limit), seconds=str(seconds))
         return _validated(_SURVEY, await self.link.fetch("POST", "layer", params=params))
 
     async def save_layer(self, into: IO[bytes], survey: Survey) -> None:

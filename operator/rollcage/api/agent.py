@@ -44,6 +44,8 @@ class Survey(Model):
 
     digest: str
     bytes: Annotated[int, Field(ge=0)]
+    # A digest of each of the first ones.
+    files: dict[str, str] = {}
 
 
 class Grading(Model):

@@ -78,7 +78,7 @@ async def test_a_setup_that_may_differ_runs_in_every_sandbox(lab, tmp_path):
     assert served == ["1\n"] * ROLLOUTS
     events = await lab.list(kinds.EVENT, fieldSelector="reason=SetupNotShared")
     assert {event["message"].partition(": ")[2] for event in events} <= {
-        "/pick names ROLLCAGE_ROLLOUT",
-        "two runs of it made different files",
+        "/pick has the word ROLLCAGE, and so may read the seed",
+        "two runs of it made different files, such as /x",
         "it left a process running",
     }

@@ -143,6 +143,7 @@ class StageRunner:
             self._setups,
             agent,
             episode.name,
+            episode.is_grader,
             episode.run_key,
             partial(
                 shared_setup.key, episode.namespace, episode.name, live.spec, pod.sandbox.image_id

@@ -22,12 +22,16 @@ from rollcage.clock import Stopwatch, monotonic
 from rollcage.controllers.runtime.namespaces import Contents
 from rollcage.controllers.stages.checkpoints import RestoreIncomplete
 from rollcage.errors import Unreachable
-from rollcage.rules.episode.shared_setup import PER_ROLLOUT, stand_in
+from rollcage.rules.episode.shared_setup import HARMLESS_ENDINGS, WORD, difference, stand_in
 from rollcage.views.objects import Key
 
 _WITNESSES = 2
 # A quicker setup costs less to run than to look at and copy.
 _SLOW_SECONDS = 5
+# Between the witnesses' starts, so that a setup which writes down the time shows it.
+_STAGGER_SECONDS = 2
+# A policy's files are as new as its own setup would leave them. A grader's may be as old as those.
+_FRESH_SECONDS = 60
 # The agent sends nothing meanwhile, and a link takes a minute of silence for a failure.
 _MAX_SURVEY_SECONDS = 50
 _AGENT_PATIENCE_SECONDS = 20
@@ -44,6 +48,7 @@ _MAX_WASTED = 8
 class _Layer(NamedTuple):
     archive: IO[bytes]
     source: str
+    made_at: float
 
 
 @dataclass
@@ -53,10 +58,14 @@ class _Trial:
     began_at: float = field(default_factory=monotonic)
     joined: int = 0
     has_been_searched: bool = False
-    digests: list[str] = field(default_factory=list)
+    surveys: list[Survey] = field(default_factory=list)
     size: int = 0
     layer: _Layer | None = None
     settled: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def settle(self) -> None:
+        self.settled.set()
+        self.surveys.clear()
 
 
 class SharedSetups:
@@ -66,8 +75,11 @@ class SharedSetups:
         self._trials: dict[str, _Trial] = {}
         self._wasted: deque[tuple[Key, float]] = deque(maxlen=_MAX_REMEMBERED)
 
-    def join(self, key: str, run: Key) -> _Trial | None:
+    def join(self, key: str, run: Key, is_grader: bool) -> _Trial | None:
         self._forget_old()
+        layer = self._trials[key].layer if key in self._trials else None
+        if layer and not is_grader and monotonic() - layer.made_at > _FRESH_SECONDS:
+            del self._trials[key]
         if key not in self._trials and sum(each == run for each, _ in self._wasted) >= _MAX_WASTED:
             return None
         trial = self._trials.setdefault(key, _Trial())
@@ -108,6 +120,7 @@ class Sharer:
     setups: SharedSetups
     agent: Agent
     episode_name: str
+    is_grader: bool
     run: Key
     key_of: Callable[[Contents], str | None]
     stopwatch: Stopwatch
@@ -120,22 +133,26 @@ class Sharer:
         if await self.agent.report(COPY):
             raise RestoreIncomplete("the operator restarted while it copied setup's files")
         key = self.key_of(files)
-        if not (trial := self.setups.join(key, self.run) if key else None):
+        if not (trial := self.setups.join(key, self.run, self.is_grader) if key else None):
             return await run_own()
         if trial.joined <= _WITNESSES:
             return await self._witness(trial, run_own)
         with self.stopwatch.running():
             await trial.settled.wait()
-            if trial.layer and await self._copy(trial.layer):
-                await self.agent.start(SETUP, command := stand_in(trial.layer.source))
-                return await self.agent.wait(SETUP, command.timeout_seconds, lambda _: None)
+        if trial.layer and await self._copy(trial.layer):
+            await self.agent.start(SETUP, command := stand_in(trial.layer.source))
+            return await self.agent.wait(SETUP, command.timeout_seconds, lambda _: None)
         return await run_own()
 
     async def _witness(
         self, trial: _Trial, run_own: Callable[[], Awaitable[CommandReport]]
     ) -> CommandReport:
         with contextlib.ExitStack() as at_end:
-            at_end.callback(trial.settled.set)  # also if this sandbox is lost
+            at_end.callback(trial.settle)  # also if this sandbox is lost
+            if trial.joined > 1:
+                with self.stopwatch.running(), contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout_at(trial.began_at + _STAGGER_SECONDS):
+                        await trial.settled.wait()
             report = await run_own()
             is_worthwhile = trial.joined > _WITNESSES and report.seconds >= _SLOW_SECONDS
             if report.exit_code != 0 or not is_worthwhile or trial.settled.is_set():
@@ -148,37 +165,36 @@ class Sharer:
                     self.setups.note(self.run, is_shared=False)
                     self.say_why_not(f"each sandbox runs setup: {str(error) or 'it took too long'}")
             else:
-                if len(trial.digests) < _WITNESSES:
+                if len(trial.surveys) < _WITNESSES and not trial.settled.is_set():
                     at_end.pop_all()  # the other one settles it
             return report
 
     async def _testify(self, trial: _Trial, setup_seconds: float) -> None:
         agent = self.agent.with_patience(_AGENT_PATIENCE_SECONDS)
         # Both have the same image, so one search of it is enough.
-        words, trial.has_been_searched = () if trial.has_been_searched else PER_ROLLOUT, True
+        word, trial.has_been_searched = "" if trial.has_been_searched else WORD, True
         seconds = min(math.ceil(setup_seconds), _MAX_SURVEY_SECONDS)
-        survey = await agent.survey(words, _MAX_LAYER_BYTES, seconds)
-        trial.digests.append(survey.digest)
-        if len(set(trial.digests)) > 1:
-            raise Refused("Unlike", "two runs of it made different files")
-        if len(trial.digests) == _WITNESSES and not trial.settled.is_set():
+        survey = await agent.survey(word, HARMLESS_ENDINGS, _MAX_LAYER_BYTES, seconds)
+        trial.surveys.append(survey)
+        if problem := difference(trial.surveys[0], survey):
+            raise Refused("Unlike", problem)
+        if len(trial.surveys) == _WITNESSES and not trial.settled.is_set():
             trial.layer = await self._fetch(agent, trial, survey)
             self.setups.note(self.run, is_shared=True)
 
     async def _fetch(self, agent: Agent, trial: _Trial, survey: Survey) -> _Layer:
         self.setups.reserve(trial, survey.bytes)
         archive = archives.spool(in_memory_bytes=1)
-        async with asyncio.timeout(_COPY_SECONDS):
-            await agent.save_layer(archive, survey)
+        await asyncio.wait_for(agent.save_layer(archive, survey), _COPY_SECONDS)
         trial.size = archive.seek(0, io.SEEK_END)  # it is compressed
-        return _Layer(archive, self.episode_name)
+        return _Layer(archive, self.episode_name, monotonic())
 
     async def _copy(self, layer: _Layer) -> bool:
         """False if the sandbox is as it was."""
         await self.agent.stop(COPY)
         try:
-            async with asyncio.timeout(_COPY_SECONDS):
-                await self.agent.apply_layer(layer.archive)
+            with self.stopwatch.running():
+                await asyncio.wait_for(self.agent.apply_layer(layer.archive), _COPY_SECONDS)
         except (Refused, TimeoutError) as error:
             if not (isinstance(error, Refused) and error.code == "Unlike"):
                 why = str(error) or "it took too long"

@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 
-from rollcage.api.agent import CommandSpec
+from rollcage.api.agent import CommandSpec, Survey
 from rollcage.api.resources.episode import EpisodeSpec
 from rollcage.api.settings import SandboxSettings
 from rollcage.rules.episode.commands import variables
@@ -12,7 +13,10 @@ from rollcage.rules.pods.containers import AGENT
 from rollcage.rules.pods.containment import policy_secret_keys_of
 
 # The only inputs that differ between a task's first attempts.
-PER_ROLLOUT = ("ROLLCAGE_SEED", "ROLLCAGE_ROLLOUT")
+_PER_ROLLOUT = ("ROLLCAGE_SEED", "ROLLCAGE_ROLLOUT")
+# A script may put their names together, so this word counts unless it begins another variable's.
+WORD, HARMLESS_ENDINGS = "ROLLCAGE", ("_TASK_ID", "_ATTEMPT", "_METADATA_FILE", "_REWARD_FILE")
+_MAY_READ_SEED = re.compile(f"{WORD}(?!{'|'.join(HARMLESS_ENDINGS)})".encode())
 # The fields of a podTemplate that change nothing inside the pod.
 _PLACEMENT = {
     *("nodeSelector", "affinity", "tolerations", "topologySpreadConstraints", "schedulerName"),
@@ -45,7 +49,7 @@ def key(
 ) -> str | None:
     """Equal for equal inputs. None if they are not known, or name a variable that differs."""
     env = variables(episode_name, spec, 0)
-    common = {name: value for name, value in env.items() if name not in PER_ROLLOUT}
+    common = {name: value for name, value in env.items() if name not in _PER_ROLLOUT}
     fields = spec.to_json()
     given = [fields.get(name) for name in ("setup", "user", "resources", "runtimeClassName")]
     listing = [
@@ -54,9 +58,16 @@ def key(
     inputs = [namespace, image_digest, given, spec.pod_template, common, listing]
     text = json.dumps(inputs, sort_keys=True).encode()
     texts = (text, *(content for content, _ in files.values()))
-    if not image_digest or any(name.encode() in each for name in PER_ROLLOUT for each in texts):
+    if not image_digest or any(map(_MAY_READ_SEED.search, texts)):
         return None
     return hashlib.sha256(text).hexdigest()
+
+
+def difference(first: Survey, second: Survey) -> str | None:
+    if first.digest == second.digest:
+        return None
+    names = sorted(name for name, _ in first.files.items() ^ second.files.items())
+    return "two runs of it made different files" + (f", such as {names[0]}" if names else "")
 
 
 def stand_in(source: str) -> CommandSpec:

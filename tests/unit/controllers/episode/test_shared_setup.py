@@ -33,6 +33,7 @@ class Layers:
                 return {}
             packed = box.pack({path: path for path in sorted(box.files)})
             survey = {"digest": hashlib.sha256(packed).hexdigest(), "bytes": len(packed)}
+            survey["files"] = {path: str(hash(held)) for path, held in box.files.items()}
             return packed if request.method == "GET" else survey
 
         monkeypatch.setattr(Agent, "_other", serve)
@@ -83,16 +84,15 @@ async def test_two_run_it_for_each_task_and_the_rest_and_the_graders_get_their_f
 
 
 @simulated
-async def test_a_later_step_gets_them_too_until_an_input_changes_or_an_hour_passes(sim):
+async def test_a_later_step_gets_them_too_until_an_input_changes_or_a_minute_passes(sim):
     config = await sim.create(manifest(kinds.CONFIG_MAP, "map", data={"k": "1"}))
     mapped = {"filesFrom": [{"path": "m", "configMap": "map", "key": "k"}]}
     assert await runs_until_all_pass(sim, await start(sim, **mapped)) == 2
     assert await runs_until_all_pass(sim, await start(sim, **mapped)) == 2
-    await asyncio.sleep(3600)
+    await asyncio.sleep(60)
     assert await runs_until_all_pass(sim, await start(sim, **mapped)) == 4
     await sim.kube.delete(config)
     await sim.create(manifest(kinds.CONFIG_MAP, "map", data={"k": "2"}))
-    await asyncio.sleep(120)
     assert await runs_until_all_pass(sim, await start(sim, **mapped)) == 6
     for number, other in enumerate(
         ({"env": {"A": "1"}}, {"image": "other"}, {"files": {"given": "y"}}, {"metadata": {"a": 1}})
@@ -100,11 +100,27 @@ async def test_a_later_step_gets_them_too_until_an_input_changes_or_an_hour_pass
         assert await runs_until_all_pass(sim, await start(sim, **mapped, **other)) == 8 + 2 * number
 
 
+@simulated
+async def test_a_grader_gets_the_files_that_its_policy_had_long_before(sim):
+    spec = {"setup": sh(f"{BUILD}; echo $ROLLCAGE_TASK_ID"), "reward": {"fresh": {"carry": ["a"]}}}
+    template = sim.sandbox("sleep 200; echo > a", "test -e made", **spec)
+    assert await runs_until_all_pass(sim, await sim.batch(template, rolloutsPerTask=GROUP)) == 2
+
+
+@simulated
+async def test_the_witnesses_start_in_different_seconds(sim):
+    await start(sim)
+    await until(lambda: len(own_runs(sim)) == 2, "the witnesses")
+    first, second = (each.report().seconds for each in own_runs(sim))
+    assert first - second > 1.5
+
+
 NOT_SHARED = {
     "quick": {"setup": "sleep 4; echo > made"},
     "names the seed": {"setup": f"{BUILD}; echo $ROLLCAGE_SEED"},
     "a file names the rollout": {"files": {"given": "x", "s.py": "env['ROLLCAGE_ROLLOUT']"}},
     "a variable names the seed": {"env": {"NAME": "ROLLCAGE_SEED"}},
+    "puts a name together": {"files": {"given": "x", "s.sh": "eval $v=$ROLLCAGE_$v"}},
     "has a network": {"network": {"setup": [{"internet": True}]}},
     "has a volume": {"podTemplate": {"spec": {"volumes": [{"name": "v", "emptyDir": {}}]}}},
     "has a GPU": {"resources": {"gpu": 1}},
@@ -124,7 +140,10 @@ async def test_witnesses_that_disagree_are_not_copied(sim):
     batch = await start(sim, "sleep 20; fill made 1")
     assert await runs_until_all_pass(sim, batch) == GROUP
     (event,) = sim.events("SetupNotShared")
-    assert event["message"] == "each sandbox runs setup: two runs of it made different files"
+    assert (
+        event["message"]
+        == "each sandbox runs setup: two runs of it made different files, such as /workspace/made"
+    )
 
 
 @pytest.mark.parametrize("method", ["POST", "GET", "PUT"])
