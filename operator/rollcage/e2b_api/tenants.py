@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import hmac
 import re
 from collections.abc import Callable
 from typing import NamedTuple
@@ -109,9 +108,9 @@ class Tenants:
 
     def with_key(self, request: web.Request) -> Caller:
         given = request.headers.get("X-API-Key", "")
-        namespace, digest = keys.namespace_of(given), tokens.digest(given)
+        namespace = keys.namespace_of(given)
         for name, key in self._keys_of(namespace).items():
-            if hmac.compare_digest(digest.encode(), key.sha256.encode()):
+            if tokens.opens(given, key.sha256):
                 return Caller(self._tenant(namespace), name, key)
         raise Refusal(401, "The API key is unknown or revoked. `rollcage e2b env` makes one.")
 
