@@ -136,8 +136,12 @@ class StageRunner:
 
     def _sharer(self, episode: Episode, pod: Pod, live: LiveAttempt, agent: Agent) -> Sharer | None:
         sandbox = self._cluster.settings.sandbox
-        # A later pod runs its own, since a copy that failed may be why there is one.
-        if episode.pod_number or not shared_setup.is_self_contained(live.spec, sandbox):
+        # A later pod may be there because a copy failed. A job's setup checks its own node.
+        if (
+            episode.pod_number
+            or episode.is_job
+            or not shared_setup.is_self_contained(live.spec, sandbox)
+        ):
             return None
         return Sharer(
             self._setups,
