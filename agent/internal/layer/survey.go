@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"rollcage.dev/agent/internal/bounded"
+	"rollcage.dev/agent/internal/fsutil"
 )
 
 const (
@@ -29,7 +30,7 @@ const (
 	xattrNamesBytes = 4096
 )
 
-// Setup cannot change these, and the agent's own binary may have the words that are searched for.
+// Setup cannot change these, and the agent's own binary may have the word that is searched for.
 var skipped = []string{"/proc", "/sys", "/.rollcage"}
 
 // Question says what to look for.
@@ -151,7 +152,7 @@ func (s *surveyor) addChanged(e entry, info fs.FileInfo) (err error) {
 		return fmt.Errorf("it changed %s, which belongs to the pod", e.name)
 	case e.is(syscall.S_IFLNK):
 		e.target, err = os.Readlink(s.Root + e.name)
-	case !e.is(syscall.S_IFREG) && !e.is(syscall.S_IFDIR):
+	case fsutil.IsSpecial(info):
 		return fmt.Errorf("%s is a socket, a pipe or a device", e.name)
 	case isHardLink(info):
 		return fmt.Errorf("%s is a hard link", e.name)

@@ -50,8 +50,7 @@ def key(
     """Equal for equal inputs. None if they are not known, or name a variable that differs."""
     env = variables(episode_name, spec, 0)
     common = {name: value for name, value in env.items() if name not in _PER_ROLLOUT}
-    fields = spec.to_json()
-    given = [fields.get(name) for name in ("setup", "user", "resources", "runtimeClassName")]
+    given = [spec.setup, spec.user, spec.resources.to_json(), spec.runtime_class_name]
     listing = [
         (path, hashlib.sha256(content).hexdigest(), mode) for path, (content, mode) in files.items()
     ]
