@@ -30,10 +30,11 @@ ONCE = {
     "by-task": [partial(stragglers.spares, tail=stragglers.BY_TASK)],
     "preemption": [preemption.step_under_preemption],
     "512": [real.at_once],
+    "submissions": [simulated.waiting_submissions],
     "1000": [partial(simulated.episodes, count=1000)],
     "10000": [partial(simulated.episodes, count=10_000)],
-    "14000": [partial(simulated.window, count=14_000)],
-    "100000": [partial(simulated.window, count=100_000)],
+    "14000": [partial(simulated.window, count=count) for count in (1000, 14_000)],
+    "100000": [partial(simulated.window, count=count) for count in (1000, 100_000)],
 }
 
 

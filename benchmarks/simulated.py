@@ -1,167 +1,25 @@
-"""Thousands of episodes at once. The API server, the scheduler and the operator are real.
-
-The nodes are not: this process reports their pods as running, and answers as their agents.
-"""
+"""Thousands of episodes on simulated nodes. The API server, scheduler and operator are real."""
 
 import asyncio
-import contextlib
-import ipaddress
-import itertools
-import resource
 import signal
-from collections.abc import AsyncIterator
-from datetime import UTC, datetime
-
-from aiohttp import web
 
 from benchmarks.bench import Leader, Stopwatch, clean_lab
-from rollcage.agent_client.link import ANSWER_HEADER, TOKEN_HEADER
-from rollcage.api import names
+from benchmarks.simulated_nodes import PLACEMENT, simulation
 from rollcage.api.base import Json
 from rollcage.api.resources.batch import at_once
-from rollcage.kube import kinds
-from rollcage.kube.cache import Cache, Key, key_of
 from rollcage.kube.client import Kube
-from rollcage.kube.lease import renewed
-from rollcage.kube.mirror import Mirror
-from rollcage.kube.queue import WorkQueue
-from rollcage.local import processes
-from rollcage.views.fields import annotation, is_deleting
+from rollcage.verifier.client import MAX_INPUT_BYTES
 from tests.support import operator
-from tests.support.lab import Lab, command, manifest, until
+from tests.support.lab import Lab, until
 
-_LABEL = "rollcage.test/simulated"
-_NODES = 20
-# An address for each pod. Thousands of connections to one would have the kernel hunt for ports.
-_POD_RANGE = "10.90.0.0/16"
 _ROLLOUTS = 10
 _PATIENCE_SECONDS = 3000
-_MERGE = {"Content-Type": "application/merge-patch+json"}
+_SUBMISSIONS = 520
 
 
-def _now() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-class Agents:
-    """Every policy runs until `may_end` is set. Every other command ends at once."""
-
-    def __init__(self) -> None:
-        self.may_end, self.was_graded = asyncio.Event(), asyncio.Event()
-        self._started: set[tuple[str, str]] = set()
-
-    async def answer(self, request: web.Request) -> web.Response:
-        if request.match_info["route"] in ("environment", "baseline"):
-            return web.json_response({"workdir": "/", "broken": ""}, headers={ANSWER_HEADER: "1"})
-        route, headers = request.match_info["route"], {ANSWER_HEADER: "1"}
-        if route == "probe":  # nothing listens on the health port, so the way in is closed too
-            return web.json_response({"address": request.remote, "reached": False}, headers=headers)
-        if route == "gpu":
-            return web.json_response({"problem": ""}, headers=headers)
-        if not route.startswith("commands/"):
-            return web.Response(headers=headers)
-        command = request.headers[TOKEN_HEADER], route
-        if request.method == "PUT":
-            self._started.add(command)
-        elif command not in self._started:
-            return web.json_response(
-                {"code": "NotFound", "message": ""}, status=404, headers=headers
-            )
-        if route != "commands/policy":
-            self.was_graded.set()
-            return web.json_response({"ended": True}, headers=headers)
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self.may_end.wait(), int(request.query.get("wait", 0)))
-        return web.json_response({"ended": self.may_end.is_set()}, headers=headers)
-
-
-class Kubelets:
-    def __init__(self, kube: Kube) -> None:
-        self.pods, self.with_deadline = Cache(self._note), set[str]()
-        self._kube, self._queue = kube, WorkQueue("simulated")
-        self._addresses = itertools.cycle(map(str, ipaddress.ip_network(_POD_RANGE).hosts()))
-        self.pods.on_change(lambda pod: self._queue.add(key_of(pod)))
-
-    async def run(self, namespace: str) -> None:
-        mirror = Mirror(self._kube, self.pods, kinds.POD, namespace, {})
-        await asyncio.gather(
-            mirror.follow(), self._queue.run(self._tend, 8), self._stay_ready(namespace)
-        )
-
-    def _note(self, pod: Json) -> Json:
-        if annotation(pod, names.BUDGET_ANNOTATION):
-            self.with_deadline.add(pod["metadata"]["uid"])
-        kept = {"kind": "Pod", "metadata": pod["metadata"], "node": pod["spec"].get("nodeName")}
-        return kept | {"phase": pod["status"]["phase"]}
-
-    async def _tend(self, key: Key) -> None:
-        if not (pod := self.pods.get(key)) or not pod["node"]:
-            return
-        if is_deleting(pod):
-            if pod["metadata"].get("deletionGracePeriodSeconds"):
-                await self._kube.delete(pod, gracePeriodSeconds=0)
-        elif pod["phase"] == "Pending":
-            container = {"name": names.SANDBOX_CONTAINER, "image": "i", "imageID": "i"}
-            container |= {"ready": True, "restartCount": 0, "state": {"running": {}}}
-            address = next(self._addresses)
-            status = {"phase": "Running", "podIP": address, "podIPs": [{"ip": address}]}
-            status |= {"startTime": _now(), "containerStatuses": [container]}
-            path = kinds.POD.path(*key, "status")
-            answer = await self._kube.request("PATCH", path, {"status": status}, headers=_MERGE)
-            self.pods.put(answer)
-
-    async def _stay_ready(self, namespace: str) -> None:
-        async with Kube(self._kube.credentials) as kube:
-            while True:
-                for name in _node_names(namespace):
-                    lease = manifest(kinds.LEASE, name, spec=renewed(name, 40))
-                    lease["metadata"]["namespace"] = "kube-node-lease"
-                    await kube.apply(lease)
-                await asyncio.sleep(5)
-
-
-def _node_names(namespace: str) -> list[str]:
-    """New ones each time: Kubernetes would hold an earlier node's silence against its namesake."""
-    return [f"{namespace}-{number}" for number in range(_NODES)]
-
-
-@contextlib.asynccontextmanager
-async def _simulation(lab: Lab) -> AsyncIterator[tuple[Agents, Kubelets]]:
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    room = {"cpu": "1000", "memory": "4Ti", "ephemeral-storage": "40Ti", "pods": "1000"}
-    ready = {"type": "Ready", "status": "True", "lastTransitionTime": _now()}
-    nodes = []
-    for name in _node_names(lab.namespace):
-        node = manifest(kinds.NODE, spec={"taints": [{"key": _LABEL, "effect": "NoSchedule"}]})
-        node["metadata"] = {"name": name, "labels": {_LABEL: "true"}}
-        node["status"] = {"capacity": room, "allocatable": room, "conditions": [ready]}
-        nodes.append(await lab.kube.create(node))
-    agents, kubelets, app = Agents(), Kubelets(lab.kube), web.Application()
-    app.router.add_route("*", "/v1/{route:.*}", agents.answer)
-    server = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
-    await server.setup()
-    await command(
-        *processes.in_network(), "ip", "route", "replace", "local", _POD_RANGE, "dev", "lo"
-    )
-    await web.TCPSite(server, "0.0.0.0", names.AGENT_PORT, backlog=4096).start()
-    running = asyncio.create_task(kubelets.run(lab.namespace))
-    try:
-        yield agents, kubelets
-    finally:
-        running.cancel()
-        await server.cleanup()
-        for node in nodes:
-            await lab.kube.delete(node)
-
-
-async def _batch(lab: Lab, count: int) -> Json:
-    placement = {
-        "nodeSelector": {_LABEL: "true"},
-        "tolerations": [{"key": _LABEL, "operator": "Exists"}],
-    }
+async def _batch(lab: Lab, count: int, grader: str | None = "true", **spec: Json) -> Json:
     long = {"budgetSeconds": 7200, "startTimeoutSeconds": 7200}
-    template = lab.sandbox("true", "true", podTemplate={"spec": placement}, **long)
+    template = lab.sandbox("true", grader, podTemplate={"spec": PLACEMENT}, **long, **spec)
     return await lab.batch(template, count // _ROLLOUTS, rolloutsPerTask=_ROLLOUTS)
 
 
@@ -176,24 +34,25 @@ async def _until_all_are_stored(lab: Lab, batch: Json, count: int) -> None:
 
 
 async def window(kube: Kube, count: int) -> dict[str, float]:
-    """More than fit. The policies end only once as many run as may."""
-    async with clean_lab(kube) as lab, _simulation(lab) as (agents, kubelets):
+    """Under one leader. The policies end only once as many run as may."""
+    async with clean_lab(kube) as lab, simulation(lab) as (agents, kubelets):
         leader = await Leader.find(kube)
-        before, batch = leader.cpu_seconds, await _batch(lab, count)
+        before, clock, batch = leader.cpu_seconds, Stopwatch(), await _batch(lab, count)
         running, most = kubelets.with_deadline, at_once(None, count)
         await until(lambda: len(running) == most, "the first to run", _PATIENCE_SECONDS)
         agents.may_end.set()
         await _until_all_are_stored(lab, batch, count)
         await until(lambda: not len(kubelets.pods), "the pods to go", _PATIENCE_SECONDS)
         return {
-            f"cpu_of_{count}_ms": 1000 * (leader.cpu_seconds - before) / count,
-            f"peak_of_{count}_mib": leader.peak_mib,
+            f"window_cpu_of_{count}_ms": 1000 * (leader.cpu_seconds - before) / count,
+            f"window_peak_of_{count}_mib": leader.peak_mib,
+            f"window_of_{count}_s": clock.seconds,
         }
 
 
 async def episodes(kube: Kube, count: int) -> dict[str, float]:
     """All run at once. Then the leader is killed, and they end under the next."""
-    async with clean_lab(kube) as lab, _simulation(lab) as (agents, kubelets):
+    async with clean_lab(kube) as lab, simulation(lab) as (agents, kubelets):
         first = await Leader.find(kube)
         cpu = -first.cpu_seconds
         batch = await _batch(lab, count)
@@ -213,3 +72,18 @@ async def episodes(kube: Kube, count: int) -> dict[str, float]:
         }
         await until(lambda: not len(kubelets.pods), "the pods to go", _PATIENCE_SECONDS)
         return found
+
+
+async def waiting_submissions(kube: Kube) -> dict[str, float]:
+    """A step's policies end together, and their verifier never comes. Run it under a new leader."""
+    found, verifier = {}, {"pool": "absent", "inputFile": "/answer", "waitSeconds": 30}
+    for name, size in (("small", 1 << 10), ("large", MAX_INPUT_BYTES)):
+        async with clean_lab(kube) as lab, simulation(lab) as (agents, kubelets):
+            leader, agents.any_file = await Leader.find(kube), b"x" * size
+            batch = await _batch(lab, _SUBMISSIONS, None, reward={"verifier": verifier})
+            await until(lambda: len(kubelets.with_deadline) == _SUBMISSIONS, "all to run")
+            agents.may_end.set()
+            await lab.stored(batch)
+            assert (await lab.verdict(batch))["outcomes"] == {"ScoringFailed": _SUBMISSIONS}
+            found[f"peak_with_{name}_submissions_mib"] = leader.peak_mib
+    return found

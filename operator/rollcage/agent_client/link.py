@@ -81,6 +81,14 @@ async def copy_body(response: aiohttp.ClientResponse, into: IO[bytes], limit: in
     into.seek(0)
 
 
+async def chunks_of(file: IO[bytes]) -> AsyncIterator[bytes]:
+    """A request's body. Given the file itself, aiohttp would close it before the next try."""
+    offset = 0  # its own, since the sending of an earlier try may not have stopped yet
+    while file.seek(offset) == offset and (chunk := file.read(CHUNK_BYTES)):
+        offset += len(chunk)
+        yield chunk
+
+
 async def read_body(response: aiohttp.ClientResponse, limit: int = _MAX_REPLY_BYTES) -> bytes:
     await copy_body(response, body := io.BytesIO(), limit)
     return body.getvalue()
@@ -205,9 +213,7 @@ async def _watched_chunks(file: IO[bytes], silence: float) -> AsyncIterator[Asyn
     """
 
     async def chunks() -> AsyncIterator[bytes]:
-        offset = 0  # its own, since the sending of an earlier try may not have stopped yet
-        while file.seek(offset) == offset and (chunk := file.read(CHUNK_BYTES)):
-            offset += len(chunk)
+        async for chunk in chunks_of(file):
             if is_watched and not stall.expired():
                 stall.reschedule(monotonic() + silence)
             yield chunk

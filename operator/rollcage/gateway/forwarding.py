@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import io
 
 import aiohttp
 from aiohttp import WSMsgType, web
@@ -59,7 +60,7 @@ class Forwarder:
             return answers.not_now("the pool's Service is not as the operator made it")
         url = URL.build(scheme="http", host=address, port=names.VERIFIER_PORT)
         try:
-            status, body = await post(self._session, str(url), await request.read())
+            status, body = await post(self._session, str(url), io.BytesIO(await request.read()))
         except (aiohttp.ClientError, TimeoutError) as error:
             return answers.not_now(f"no replica answers: {error!r}")
         if status == 200:

@@ -1,12 +1,15 @@
 """Asks a pool for a score, for as long as the pool may take to come up or come back."""
 
 import asyncio
+import io
 import json
 import math
 from collections.abc import Callable
+from typing import IO
 
 import aiohttp
 
+from rollcage.agent_client.link import chunks_of
 from rollcage.api.sandbox.reward import InputFormat
 from rollcage.api.verdicts import Outcome, Reason
 from rollcage.rules.endings import Ending, policy_failed, scoring_failed
@@ -30,7 +33,7 @@ def request_for(content: bytes, form: InputFormat) -> bytes:
 async def score(
     session: aiohttp.ClientSession,
     endpoint: str,
-    request: bytes,
+    request: IO[bytes],
     seconds: float,
     on_retry: Callable[[], None],
 ) -> Ending:
@@ -61,19 +64,28 @@ async def score(
         return scoring_failed(Reason.VERIFIER_UNAVAILABLE, message)
 
 
-def _faultless_like(request: bytes) -> bytes:
-    if "messages" not in json.loads(request):
-        return request_for(b"Hello.", InputFormat.TEXT)
+def _faultless_like(request: IO[bytes]) -> IO[bytes]:
+    request.seek(0)
+    if "messages" not in json.load(request):
+        return io.BytesIO(request_for(b"Hello.", InputFormat.TEXT))
     chat = [{"role": role, "content": "Hello."} for role in ("user", "assistant")]
-    return request_for(json.dumps(chat).encode(), InputFormat.MESSAGES)
+    return io.BytesIO(request_for(json.dumps(chat).encode(), InputFormat.MESSAGES))
 
 
-async def post(session: aiohttp.ClientSession, endpoint: str, request: bytes) -> tuple[int, bytes]:
+async def post(
+    session: aiohttp.ClientSession, endpoint: str, request: IO[bytes]
+) -> tuple[int, bytes]:
+    """In pieces, since a whole step's requests can wait for one busy model."""
+    length = str(request.seek(0, io.SEEK_END))
     async with session.post(
         f"{endpoint}/classify",
-        data=request,
+        data=chunks_of(request),
         # A Service balances connections, not requests.
-        headers={"Connection": "close", "Content-Type": "application/json"},
+        headers={
+            "Connection": "close",
+            "Content-Type": "application/json",
+            "Content-Length": length,
+        },
         # A replica whose node has died never closes its end.
         timeout=aiohttp.ClientTimeout(sock_connect=5, sock_read=120),
         allow_redirects=False,

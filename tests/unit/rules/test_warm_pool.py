@@ -2,7 +2,7 @@
 
 import pytest
 
-from rollcage.api.resources.episode import EpisodePhase, EpisodeStatus
+from rollcage.api.resources.episode import EpisodePhase, EpisodeStatus, Submission
 from rollcage.api.resources.warm_pool import WarmPoolSpec
 from rollcage.api.verdicts import Outcome
 from rollcage.rules.endings import Ending
@@ -113,9 +113,8 @@ def test_only_the_next_images_are_pulled():
 
 def test_a_pod_lost_before_its_submission_was_stored_is_still_counted(ready):
     scoring = ready.replace(phase=EpisodePhase.SCORING)
-    stored = decide(
-        scoring, 9, pod(deleting=True), submission_read=True, submission_stored=True
-    ).status
+    read = Submission(files=0, digest="", paths=[])
+    stored = decide(scoring, 9, pod(deleting=True), submission=read, submission_stored=True).status
     assert may_release(stored, Pod(pod()))
     status = decide(stored, 9, pod(), result=StageResult(Ending(Outcome.COMPLETED, score=3))).status
     assert (status.reward, status.preemptions, status.restarts) == (3, 1, 0)

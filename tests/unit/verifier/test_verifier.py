@@ -1,6 +1,7 @@
 """The server and its queue, around a scripted model."""
 
 import asyncio
+import io
 import math
 import os
 import sys
@@ -20,7 +21,7 @@ from tests.support.verifier import Caller, Scripted, serving
 
 
 def as_request(text):
-    return client.request_for(text.encode(), InputFormat.TEXT)
+    return io.BytesIO(client.request_for(text.encode(), InputFormat.TEXT))
 
 
 @asynccontextmanager
@@ -72,6 +73,17 @@ async def test_a_failure_of_the_model_costs_a_retry():
             pool.session, pool.endpoint, as_request("text"), 600, lambda: setattr(engine, "fits", 1)
         )
     assert (ending.score, len(engine.batches)) == (2, 2)
+
+
+async def test_a_request_of_many_pieces_arrives_whole_on_each_try():
+    engine, text = Scripted(2.0, fits=0), "é" * 200_000 + "end"
+    engine.encode = Mock(wraps=engine.encode)
+    async with serving(engine) as pool:
+        ending = await client.score(
+            pool.session, pool.endpoint, as_request(text), 600, lambda: setattr(engine, "fits", 1)
+        )
+    assert ending.score == 2
+    assert [text in str(call) for call in engine.encode.call_args_list] == [True, True]
 
 
 async def test_the_answer_has_the_shape_of_vllm():

@@ -1,7 +1,6 @@
 """Reads what is to be kept, or graded elsewhere, out of a sandbox whose policy has ended."""
 
 import hashlib
-import io
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -97,16 +96,27 @@ async def _changes(agent: Agent, fresh: Fresh, redactor: Redactor) -> Submitted:
 
 
 async def _request(agent: Agent, wanted: VerifierReward, redactor: Redactor) -> Submitted:
-    path = wanted.input_file
+    path, received = wanted.input_file, archives.spool()
+
+    def prepare() -> Submitted:
+        with received:
+            request = copy = verifier.request_for(received.read(), wanted.format)
+        if redactor.has_work:
+            copy = json.dumps(redactor.json(json.loads(request))).encode()
+        summary = _summary({path: hashlib.sha256(copy).hexdigest()})
+        kept = None if redactor.patterns is None else _spooled(copy)
+        return Submitted(_spooled(request), summary, kept, redactor.has_work)
+
     try:
-        read = await agent.read_file(path, verifier.MAX_INPUT_BYTES)
-        request = verifier.request_for(read, wanted.format)
+        await agent.save_file(path, received, verifier.MAX_INPUT_BYTES)
+        return await _for_grading.run(prepare)
     except (Refused, ValueError) as error:
         raise Refused("Invalid", f"{path}: {error}") from error
-    copy = json.dumps(redactor.json(json.loads(request))).encode() if redactor.has_work else request
-    summary = _summary({path: hashlib.sha256(copy).hexdigest()})
-    kept = None if redactor.patterns is None else io.BytesIO(copy)
-    return Submitted(io.BytesIO(request), summary, kept, redactor.has_work)
+
+
+def _spooled(content: bytes) -> IO[bytes]:
+    (file := archives.spool()).write(content)
+    return file
 
 
 def _summary(fingerprints: dict[str, str]) -> Submission:

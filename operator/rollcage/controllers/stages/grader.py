@@ -5,7 +5,9 @@ import shlex
 import tarfile
 from dataclasses import dataclass
 from functools import cached_property
+from typing import IO
 
+from rollcage.agent_client import archives
 from rollcage.agent_client.agent import Agent
 from rollcage.api.agent import Baseline, CommandReport, CommandSpec, Grading
 from rollcage.api.names import REWARD_FILE_VARIABLE
@@ -71,30 +73,21 @@ class Grader:
         )
 
     async def judge(self, report: CommandReport) -> Ending:
-        seen, junit = b"", []
+        """What it reads waits on disk for its turn, since a step's graders end together."""
+        seen, reports, glob = archives.spool(), None, self.reward.report or ""
         if report.grading and report.grading.evidence and not report.timed_out:
-            seen = await self.agent.read_file(report.grading.evidence, evidence.MAX_BYTES)
-            junit = await self._reports(self.reward.report) if self.reward.report else []
+            await self.agent.save_file(report.grading.evidence, seen, evidence.MAX_BYTES)
+            reports = await collect.matching_files(self.agent, [glob]) if glob else None
         survey = self._survey
 
         def judge() -> Ending:
-            graded = rewards.Graded(
-                report, evidence.Evidence.parse(seen), junit, survey.runners, survey.tests_decide
-            )
+            witnessed = evidence.Evidence.parse(seen.read())
+            junit = _junit_files(reports, glob) if reports else []
+            graded = rewards.Graded(report, witnessed, junit, survey.runners, survey.tests_decide)
             return rewards.judge(self.reward, graded)
 
         # Thousands of tests would hold up every other episode.
         return await _judging.run(judge)
-
-    async def _reports(self, glob: str) -> list[bytes]:
-        if not (archive := await collect.matching_files(self.agent, [glob])):
-            return []
-        with archive:
-            archive.seek(0)
-            with tarfile.open(fileobj=archive) as tar:
-                # A folder brings other files too.
-                wanted = (m for m in tar if m.name.endswith((".xml", posixpath.basename(glob))))
-                return [file.read() for m in wanted if m.isfile() and (file := tar.extractfile(m))]
 
     def _writes_reward(self) -> bool:
         command = " ".join(self.reward.command or [])
@@ -115,3 +108,11 @@ class Grader:
 
     def _absolute(self, path: str) -> str:
         return posixpath.normpath(posixpath.join(self.workdir, path))
+
+
+def _junit_files(archive: IO[bytes], glob: str) -> list[bytes]:
+    archive.seek(0)
+    with archive, tarfile.open(fileobj=archive) as tar:
+        # A folder brings other files too.
+        wanted = (m for m in tar if m.name.endswith((".xml", posixpath.basename(glob))))
+        return [file.read() for m in wanted if m.isfile() and (file := tar.extractfile(m))]

@@ -18,9 +18,9 @@ class Progress:
     untouched: bool = False
     workdir: str | None = None
     policy_started: bool = False
-    # What is to be scored elsewhere, once it has been read, and whether the results store has it.
-    submission: IO[bytes] | None = None
-    submission_summary: Submission | None = None
+    # What is to be scored elsewhere: its summary, and its content until the results store has it.
+    submission: Submission | None = None
+    unstored_submission: IO[bytes] | None = None
     submission_stored: bool = False
     pool_trouble: str = ""
     # Time spent on sharing a setup, which its start time-out leaves out.

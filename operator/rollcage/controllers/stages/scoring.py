@@ -73,15 +73,9 @@ class Scoring:
                 progress.pool_trouble = trouble
                 self.submission.wake()
 
-        request.seek(0)
+        http, endpoint = self.namespaces.http, verifier_pool.endpoint(*key)
         with self.pool_meter.asking(key):
-            ending = await verifier.score(
-                self.namespaces.http,
-                verifier_pool.endpoint(*key),
-                request.read(),
-                wanted.wait_seconds,
-                say_why,
-            )
+            ending = await verifier.score(http, endpoint, request, wanted.wait_seconds, say_why)
         if ending.score is not None:  # so that no answer is worth less than none at all
             return replace(ending, score=(self.spec.reward or Reward()).within_range(ending.score))
         if ending.reason is Reason.VERIFIER_UNAVAILABLE and progress.pool_trouble:

@@ -21,7 +21,10 @@ _READ_SECONDS = 300
 
 @dataclass(frozen=True)
 class Submission:
-    """The current attempt's: a request for a verifier, or the changes for a fresh grader."""
+    """The current attempt's: a request for a verifier, or the changes for a fresh grader.
+
+    Thousands may wait for their graders, so they wait in the store and not in this process.
+    """
 
     namespaces: Namespaces
     files: AttemptFiles
@@ -32,24 +35,24 @@ class Submission:
     async def take(self, agent: Agent) -> None:
         """Raises Refused."""
         taken = await self.files.take_submission(self.episode, agent)
-        self.progress.submission, self.progress.submission_summary = taken.content, taken.summary
+        self.progress.submission, self.progress.unstored_submission = taken.summary, taken.content
 
     async def content(self) -> IO[bytes] | None:
-        """From the store, if another process took it from the pod."""
+        """None if the store has lost it, or stays away."""
+        if self.progress.unstored_submission:
+            return self.progress.unstored_submission
         give_up_at = monotonic() + _READ_SECONDS
-        while self.progress.submission is None and monotonic() < give_up_at:
+        while monotonic() < give_up_at:
             try:
-                self.progress.submission = await self._read_stored()
-                self.progress.submission_stored = True
-                break
+                return await self._read_stored()
             except RollcageError:
                 await asyncio.sleep(_RETRY_SECONDS)
-        return self.progress.submission
+        return None
 
     async def note_when_stored(self, after_seconds: float = 0) -> None:
         await asyncio.sleep(after_seconds)
         if await self.files.submission_is_stored(self.episode):
-            self.progress.submission_stored = True
+            self.progress.submission_stored, self.progress.unstored_submission = True, None
             self.wake()
 
     async def _read_stored(self) -> IO[bytes] | None:

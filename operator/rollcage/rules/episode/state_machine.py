@@ -95,9 +95,8 @@ class Observed:
     # From the sandbox's journal.
     peak_memory_bytes: int = 0
     running_command: str | None = None
-    submission: Submission | None = None
     # What is to be scored has been read, so this process no longer needs the pod.
-    submission_read: bool = False
+    submission: Submission | None = None
     # It is in the results store too, so no other process needs the pod either.
     submission_stored: bool = False
     pool_trouble: str = ""
@@ -199,7 +198,7 @@ class _Decision:
             return self._scoring(disrupted(Reason(reason), message) if reason else None)
         # How the pod ended comes before any result, which its death may have caused.
         lost = self._pod_ending()
-        if self.status.phase is EpisodePhase.SCORING and (self.seen.submission_read or not lost):
+        if self.status.phase is EpisodePhase.SCORING and (self.seen.submission or not lost):
             return self._scoring(lost)
         if lost and self.status.phase is EpisodePhase.RUNNING and not self.seen.result:
             left = checkpoints.notice_left(self.spec, self.pod, self.seen.node, self.seen.now)

@@ -1,9 +1,11 @@
 """`reward.fresh`: the submission is graded in a second sandbox, which the policy never touched."""
 
 import asyncio
+import weakref
 
 import pytest
 
+from rollcage.controllers.results import collect
 from rollcage.kube import kinds
 from rollcage.testing.simulator.nodes import Machine
 from tests.support.lab import sh, told, until
@@ -175,6 +177,38 @@ async def test_a_new_leader_takes_the_submission_from_the_store(sim, is_kept):
         sim.restart_operator()
         await asyncio.sleep(25)
     expected = ("Completed", None, 1) if is_kept else ("ScoringFailed", "GraderUnavailable", None)
+    assert told(await sim.verdict(episode)) == (*expected, 0)
+
+
+@simulated
+async def test_a_submission_waits_for_its_grader_in_the_store_alone(sim, monkeypatch):
+    copies, read = weakref.WeakSet(), collect.submission
+
+    async def note_copies(*arguments):
+        taken = await read(*arguments)
+        copies.update((taken.content, taken.kept))
+        return taken
+
+    monkeypatch.setattr(collect, "submission", note_copies)
+    episode = await task(sim, setup=sh("sleep 20"))
+    with sim.outage(GATEWAY_HOST):
+        policy = await sim.started(SOLVES)
+        await until(lambda: len(copies) == 2, "the submission to be read")
+    await sim.gone(policy.sandbox.pod)
+    assert not copies and GRADES not in str(sim.commands[-1])
+    assert told(await sim.verdict(episode)) == ("Completed", None, 1, 0)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "expected"),
+    [(280, ("Completed", None, 1)), (900, ("ScoringFailed", "GraderUnavailable", None))],
+)
+@simulated
+async def test_a_store_that_goes_before_the_grader_is_ready_is_waited_for(sim, seconds, expected):
+    episode = await task(sim, setup=sh("sleep 5"))
+    await sim.gone((await sim.started(SOLVES)).sandbox.pod)
+    with sim.outage(GATEWAY_HOST):
+        await asyncio.sleep(seconds)
     assert told(await sim.verdict(episode)) == (*expected, 0)
 
 
