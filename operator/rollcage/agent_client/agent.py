@@ -150,23 +150,15 @@ class Agent:
         offsets = dict.fromkeys(_STREAMS.values(), 0)
         room = dict.fromkeys(offsets, spec.output_limit or 0)
 
-        async def read(response: aiohttp.ClientResponse) -> CommandReport:
-            while True:
-                kind, offset, payload = await _next_frame(response)
-                if kind == _LAST_FRAME:
-                    await response.content.readany()  # the end, which frees the connection
-                    return _parse(payload)
-                if stream := _STREAMS.get(kind):
-                    offsets[stream] = offset + len(payload)
-                    room[stream] -= len(payload)
-                    if room[stream] < 0:
-                        raise Refused("BadReply", "the agent sent more output than it may keep")
-                    on_output(stream, payload)
+        async def take(kind: int, offset: int, payload: bytes) -> None:
+            if stream := _STREAMS.get(kind):
+                offsets[stream] = offset + len(payload)
+                room[stream] -= len(payload)
+                if room[stream] < 0:
+                    raise Refused("BadReply", "the agent sent more output than it may keep")
+                on_output(stream, payload)
 
-        route = f"commands/{command_id}"
-        return await self.link.call(
-            "POST", route, read, body=_encode(spec), params=offsets.copy, resumes=True
-        )
+        return await self._run_framed(command_id, spec, offsets, take)
 
     async def frames(
         self,
@@ -177,27 +169,41 @@ class Agent:
     ) -> CommandReport:
         """`follow` for a live command, which waits for `on_frame`. None is a heartbeat."""
 
+        async def take(kind: int, offset: int, payload: bytes) -> None:
+            if not (stream := _STREAMS.get(kind)):
+                await on_frame(Started(offset) if kind == _STARTED_FRAME else None)
+            elif offset == offsets[stream]:
+                await on_frame(Chunk(stream, payload))
+                offsets[stream] += len(payload)
+            else:
+                raise Refused("TooLarge", _GAP)
+
+        report = await self._run_framed(command_id, spec, offsets, take)
+        if offsets["stdout"] < report.stdout_bytes or offsets["stderr"] < report.stderr_bytes:
+            raise Refused("TooLarge", _GAP)
+        return report
+
+    async def _run_framed(
+        self,
+        command_id: str,
+        spec: CommandSpec,
+        offsets: dict[Stream, int],
+        take: Callable[[int, int, bytes], Awaitable[None]],
+    ) -> CommandReport:
+        """After a lost connection, it asks for the output from `offsets` on."""
+
         async def read(response: aiohttp.ClientResponse) -> CommandReport:
             while True:
                 kind, offset, payload = await _next_frame(response)
                 if kind == _LAST_FRAME:
-                    await response.content.readany()
+                    await response.content.readany()  # the end, which frees the connection
                     return _parse(payload)
-                if not (stream := _STREAMS.get(kind)):
-                    await on_frame(Started(offset) if kind == _STARTED_FRAME else None)
-                elif offset == offsets[stream]:
-                    await on_frame(Chunk(stream, payload))
-                    offsets[stream] += len(payload)
-                else:
-                    raise Refused("TooLarge", _GAP)
+                await take(kind, offset, payload)
 
         route = f"commands/{command_id}"
-        report = await self.link.call(
+        return await self.link.call(
             "POST", route, read, body=_encode(spec), params=offsets.copy, resumes=True
         )
-        if offsets["stdout"] < report.stdout_bytes or offsets["stderr"] < report.stderr_bytes:
-            raise Refused("TooLarge", _GAP)
-        return report
 
     async def live_commands(self) -> list[LiveCommand]:
         return await self._get("commands", _LIVE_COMMANDS)

@@ -185,7 +185,7 @@ def reliability(report: Json) -> Table:
     lost, resumed = found["lost_seconds"], found["resumed_seconds"]
     return _pairs(
         f"Failures, in {count(found['finished'], 'episode')}",
-        ("Lost by the cluster", percent(found["cluster_failure_rate"])),
+        ("Lost, not by the policy", percent(found["cluster_failure_rate"])),
         ("Failed by the policy", percent(found["policy_failure_rate"])),
         ("Over budget", percent(found["over_budget_rate"])),
         ("Cancelled", percent(found["cancelled_rate"])),
