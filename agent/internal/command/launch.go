@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"rollcage.dev/agent/internal/account"
 	"rollcage.dev/agent/internal/apierror"
@@ -24,6 +25,7 @@ import (
 // has the zero value.
 type process struct {
 	pid            int
+	spawnedAt      time.Time
 	exited         <-chan syscall.WaitStatus
 	stdin          *Stdin // nil if it has none
 	outputs        []*output.Pipe
@@ -101,6 +103,7 @@ func (r *Run) spawn(program executable, spec *Spec, env map[string]string, acct 
 		attributes.Files = append(attributes.Files, program.script.Fd())
 	}
 	err = r.parent.Admit(func() (err error) {
+		r.spawnedAt = time.Now()
 		r.pid, r.exited, err = proc.Spawn(program.path, program.argv, attributes)
 		return err
 	})

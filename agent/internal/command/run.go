@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -153,7 +154,7 @@ func (r *Run) supervise(limit timeLimit) {
 func (r *Run) awaitExit(limit timeLimit) (syscall.WaitStatus, error) {
 	if limit.length > 0 {
 		go func() {
-			if limit.wait(sleepUntilDone(r.stopped)) {
+			if limit.wait(sleepUntilDone(r.stopped, cmp.Or(r.spawnedAt, time.Now()))) {
 				r.stop(errTimedOut)
 			}
 		}()

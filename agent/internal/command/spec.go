@@ -152,12 +152,15 @@ func (limit timeLimit) wait(sleep sleeper) bool {
 	return true
 }
 
-func sleepUntilDone(ctx context.Context) sleeper {
+// sleepUntilDone counts each sleep from the end of the last, and the first from since. So no time is
+// lost if the agent stands still in between, as when a command stops it at once.
+func sleepUntilDone(ctx context.Context, since time.Time) sleeper {
 	return func(length time.Duration) (time.Duration, bool) {
-		began := time.Now()
 		select {
-		case <-time.After(length):
-			return time.Since(began), true
+		case <-time.After(length - time.Since(since)):
+			slept := time.Since(since)
+			since = since.Add(slept)
+			return slept, true
 		case <-ctx.Done():
 			return 0, false
 		}

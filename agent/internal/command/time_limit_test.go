@@ -39,5 +39,11 @@ func TestOnlyStallsExtendATimeLimitAndOnlySoFar(t *testing.T) {
 func TestATimeLimitEndsWithItsCommand(t *testing.T) {
 	ended, end := context.WithCancel(context.Background())
 	end()
-	assert.Equal(t, timeLimit{time.Hour, time.Hour}.wait(sleepUntilDone(ended)), false)
+	assert.Equal(t, timeLimit{time.Hour, time.Hour}.wait(sleepUntilDone(ended, time.Now())), false)
+}
+
+func TestTimeBeforeTheFirstSleepCountsTowardsTheLimit(t *testing.T) {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	assert.Equal(t, timeLimit{length: time.Hour}.wait(sleepUntilDone(ctx, time.Now().Add(-time.Hour))), true)
 }
