@@ -50,7 +50,8 @@ async def test_a_slow_setup_runs_twice_and_every_sandbox_has_its_files(lab):
             await lab.touch(pod)
 
     spec = {"files": {"given": "text\n"}, "reward": grader | {"fresh": {"carry": ["answer"]}}}
-    setup = f"{WAIT_FOR_GO}{BUILD}{SLOW}"
+    # Its files must be read in the time that it took, on cores that other tests share.
+    setup = f"{WAIT_FOR_GO}{BUILD}sleep 20"
     (seen, group), _ = await asyncio.gather(
         run_group(lab, setup, f"{SHOW} touch answer", **spec), let_setups_go()
     )
@@ -59,7 +60,8 @@ async def test_a_slow_setup_runs_twice_and_every_sandbox_has_its_files(lab):
         *("/opt/x/tool 4755 7:8 5", "/opt/link 777 0:0 6"),
         *("978307200", "text", "yes", "y"),
     ]
-    assert [result.reward for result in group.results] == [1] * ROLLOUTS
+    why = [e["message"] for e in await lab.list(kinds.EVENT, fieldSelector="reason=SetupNotShared")]
+    assert [result.reward for result in group.results] == [1] * ROLLOUTS, (why, group.results)
     shown = [(await lab.rollcage("logs", result.episode)).stdout for result in group.results]
     assert sum(text.count("were copied from") for text in shown) == 2 * ROLLOUTS - 2, shown
 
