@@ -44,7 +44,7 @@ def key(
     namespace: str,
     episode_name: str,
     spec: EpisodeSpec,
-    image_digest: str | None,
+    image_id: str | None,
     files: Mapping[str, tuple[bytes, int]],
 ) -> str | None:
     """Equal for equal inputs. None if they are not known, or name a variable that differs."""
@@ -54,6 +54,8 @@ def key(
     listing = [
         (path, hashlib.sha256(content).hexdigest(), mode) for path, (content, mode) in files.items()
     ]
+    # A node puts before the digest any one name that it knows the image by, and may change it.
+    image_digest = (image_id or "").rpartition("@")[2]
     inputs = [namespace, image_digest, given, spec.pod_template, common, listing]
     text = json.dumps(inputs, sort_keys=True).encode()
     texts = (text, *(content for content, _ in files.values()))

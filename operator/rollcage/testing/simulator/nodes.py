@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import contextlib
+import hashlib
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -214,7 +215,7 @@ class Nodes:
 
     def _set_state(self, pod: Json, state: Json, **status: str) -> None:
         container = pod["spec"]["containers"][0]
-        image = {} if "waiting" in state else {"imageID": f"{container['image']}@sha256:0"}
+        image = {} if "waiting" in state else {"imageID": image_id(container["image"])}
         statuses = [{"name": container["name"], "state": state, **image}]
         if current := self._objects.current(pod):
             ready = self._conditions(current, "Ready", str("running" in state))
@@ -243,3 +244,7 @@ class Nodes:
 
 def _is_terminal(pod: Json) -> bool:
     return pod["status"]["phase"] in ("Succeeded", "Failed")
+
+
+def image_id(image: str) -> str:
+    return f"{image}@sha256:{hashlib.sha256(image.encode()).hexdigest()}"

@@ -2,12 +2,14 @@
 
 import asyncio
 import hashlib
+import itertools
 
 import pytest
 
 from rollcage.agent_client.link import Refused
 from rollcage.controllers.stages import shared_setup
 from rollcage.kube import kinds
+from rollcage.testing.simulator import nodes
 from rollcage.testing.simulator.agent import Agent
 from tests.support.lab import manifest, sh, until
 from tests.support.sim import simulated
@@ -105,6 +107,14 @@ async def test_a_grader_gets_the_files_that_its_policy_had_long_before(sim):
     spec = {"setup": sh(f"{BUILD}; echo $ROLLCAGE_TASK_ID"), "reward": {"fresh": {"carry": ["a"]}}}
     template = sim.sandbox("sleep 200; echo > a", "test -e made", **spec)
     assert await runs_until_all_pass(sim, await sim.batch(template, rolloutsPerTask=GROUP)) == 2
+
+
+@simulated
+async def test_the_name_that_a_node_knows_the_image_by_does_not_count(sim, monkeypatch):
+    real, mirrors = nodes.image_id, itertools.count()
+    monkeypatch.setattr(nodes, "image_id", lambda image: f"m{next(mirrors)}.invalid/{real(image)}")
+    batch = await start(sim, reward={"fresh": {"carry": ["answer"]}})
+    assert await runs_until_all_pass(sim, batch) == 2
 
 
 @simulated
