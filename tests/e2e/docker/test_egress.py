@@ -4,10 +4,8 @@ import asyncio
 
 import pytest
 
-from rollcage.kube import kinds
-from rollcage.views.fields import holds
-from tests.support import faults
-from tests.support.lab import BUSYBOX, manifest, sh, told, until
+from tests.support import faults, servers
+from tests.support.lab import BUSYBOX, sh, told, until
 
 # Prints the names of those that answer. Each argument is NAME=HOW=HOST.
 REACH = """
@@ -30,20 +28,10 @@ def reach(**targets):
 @pytest.fixture(scope="module")
 async def hosts(shared_lab):
     """One server with two names, and the address of the first."""
-    lab = shared_lab
-    container = {
-        "name": "server",
-        "image": BUSYBOX,
-        "command": sh("echo answered >index.html; exec httpd -f -p 9000"),
-        "readinessProbe": {"tcpSocket": {"port": 9000}, "periodSeconds": 1},
-    }
-    spec = {"containers": [container], "terminationGracePeriodSeconds": 0}
-    pod = await lab.create(manifest(kinds.POD, spec=spec), {"app": "server"})
-    spec = {"selector": {"app": "server"}, "ports": [{"port": 80, "targetPort": 9000}]}
-    made = [await lab.create(manifest(kinds.SERVICE, name, spec=spec)) for name in ("a", "b")]
-    await lab.when(pod, lambda current: holds(current, "Ready"), "ready")
-    names = [f"{name}.{lab.namespace}.svc.cluster.local" for name in ("a", "b")]
-    return *names, *(service["spec"]["clusterIP"] for service in made)
+    server = sh(f"echo answered >index.html; exec httpd -f -p {servers.PORT}")
+    addresses = await servers.serve(shared_lab, BUSYBOX, server, "a", "b")
+    names = [f"{name}.{shared_lab.namespace}.svc.cluster.local" for name in ("a", "b")]
+    return *names, *addresses
 
 
 async def test_only_the_allowed_name_answers_and_each_phase_has_its_own(shared_lab, hosts):

@@ -7,7 +7,7 @@ import pytest
 from rollcage.api import names
 from rollcage.kube import kinds
 from rollcage.local import layout
-from rollcage.views.fields import condition
+from tests.support import servers
 from tests.support.lab import POD_SECURITY, PYTHON, manifest
 
 LABELLED = {names.SANDBOX_SECRET_LABEL: "true"}
@@ -60,27 +60,15 @@ async def test_the_operator_has_no_more_rights_than_it_needs(lab):
 
 
 async def test_the_model_endpoint_example(lab):
-    container = {
-        "name": "model",
-        "image": PYTHON,
-        "command": ["python", "-c", MODEL_SERVER],
-        "readinessProbe": {"tcpSocket": {"port": 9000}, "periodSeconds": 1},
-    }
-    spec = {"containers": [container], "terminationGracePeriodSeconds": 0}
-    server = await lab.create(manifest(kinds.POD, spec=spec), {"app": "model"})
-    ports = [{"port": 8000, "targetPort": 9000}]
-    await lab.create(
-        manifest(kinds.SERVICE, "model", spec={"selector": {"app": "model"}, "ports": ports})
-    )
+    await servers.serve(lab, PYTHON, ["python", "-c", MODEL_SERVER], "model", port=8000)
     await lab.create(manifest(kinds.SECRET, "model-key", stringData={"key": "sesame"}), LABELLED)
-    await lab.when(server, lambda pod: condition(pod, "Ready").get("status") == "True", "ready")
 
     ran = await lab.rollcage("run", layout.checkout() / "manifests/model-endpoint.yaml")
     assert "Mean reward: 1," in ran.stdout
     egress, _ = await lab.list(kinds.NETWORK_POLICY)
     to_model, to_dns = egress["spec"]["egress"]
     assert to_model["to"][0]["podSelector"] == {"matchLabels": {"app": "model"}}
-    assert to_model["ports"] == [{"protocol": "TCP", "port": 9000}]
+    assert to_model["ports"] == [{"protocol": "TCP", "port": servers.PORT}]
     assert {port["port"] for port in to_dns["ports"]} == {53}
 
 

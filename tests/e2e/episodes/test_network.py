@@ -6,8 +6,7 @@ import pytest
 
 from rollcage.api import names
 from rollcage.kube import kinds
-from rollcage.views.fields import holds
-from tests.support import faults, images, registry
+from tests.support import faults, images, registry, servers
 from tests.support.lab import PYTHON, manifest, sh, told
 
 # Prints the names of the targets that it reached. Each argument is NAME=HOST=PORT.
@@ -26,32 +25,17 @@ def reach(target):
 print("reached:", *filter(None, ThreadPoolExecutor(8).map(reach, sys.argv[1:])))
 """
 GIVEN = {"egress": [{"service": {"name": "given"}}]}
-
-
-async def serve(lab, name):
-    """A Service, once its pod is ready."""
-    container = {
-        "name": "server",
-        "image": PYTHON,
-        "command": ["python", "-m", "http.server", "9000", "--bind", "0.0.0.0"],
-        "readinessProbe": {"tcpSocket": {"port": 9000}, "periodSeconds": 1},
-    }
-    spec = {"containers": [container], "terminationGracePeriodSeconds": 0}
-    pod = await lab.create(manifest(kinds.POD, spec=spec), {"app": name})
-    spec = {"selector": {"app": name}, "ports": [{"port": 80, "targetPort": 9000}]}
-    service = await lab.create(manifest(kinds.SERVICE, name, spec=spec))
-    await lab.when(pod, lambda current: holds(current, "Ready"), "ready")
-    return service["spec"]["clusterIP"]
+SERVER = ["python", "-m", "http.server", str(servers.PORT), "--bind", "0.0.0.0"]
 
 
 @pytest.fixture(scope="module")
 async def reached(shared_lab):
     """By a sandbox with no egress, one that was given a Service, and a pod that is no sandbox."""
     lab = shared_lab
-    neighbour, given, other, api = await asyncio.gather(
+    neighbour, (given,), (other,), api = await asyncio.gather(
         lab.pod_in(await lab.episode("sleep 3600")),
-        serve(lab, "given"),
-        serve(lab, "other"),
+        servers.serve(lab, PYTHON, SERVER, "given"),
+        servers.serve(lab, PYTHON, SERVER, "other"),
         lab.kube.get(kinds.SERVICE, "default", "kubernetes"),
     )
     targets = [
