@@ -33,6 +33,7 @@ from rollcage.sdk.training.step import AsyncStep, OnError
 from rollcage.sdk.training.steps import Backlog, steps
 from rollcage.sdk.training.stream import AsyncStream, Tasks
 from rollcage.sdk.verifier import AsyncVerifier
+from rollcage.views.resources import Batch, Episode
 
 logger = logging.getLogger(__name__)
 
@@ -104,7 +105,7 @@ class AsyncClient(Options, Closing):
                 raise SandboxLost(None, "NotFound", message)
             if "nonce" in wanted and (loss := loss_of(episode, wanted["nonce"])):
                 raise loss
-            if "nonce" not in wanted and episode["status"]["phase"] == EpisodePhase.READY:
+            if "nonce" not in wanted and await _is_held(connection, Episode(episode)):
                 raise InvalidSpec(f"{wanted['name']} is held. Set its batch's `hold` to false.")
             await connection.follow(episode)
             connection.episodes.put(episode)
@@ -268,6 +269,14 @@ async def wait_until_running(connection: Connection, episode: Json) -> AsyncSand
     if not has_begun(episode):
         raise verdict_as_loss(episode)
     return await AsyncSandbox.of(Attempt(connection, episode))
+
+
+async def _is_held(connection: Connection, episode: Episode) -> bool:
+    """It stays Ready for a moment after its release, so its batch is asked."""
+    if episode.phase != EpisodePhase.READY or not (name := episode.batch_key[1]):
+        return False
+    batch = await connection.get(kinds.BATCH, name)
+    return bool(batch and Batch(batch).is_held)
 
 
 def _read_handle(handle: str, namespace: str) -> Json:

@@ -40,6 +40,22 @@ async def test_the_next_steps_are_kept_ready(sim):
 
 
 @simulated
+async def test_the_next_step_is_created_after_the_first_commands_of_this_one(sim):
+    async def policy(box):
+        counts.append([])
+        for _ in range(2):
+            await box.exec("sleep 1.5")
+            counts[-1].append(len(sim.objects.all(kinds.BATCH)))
+
+    counts = []
+    async with sim.client() as client:
+        async for step in client.steps([["t"]] * 3, template=sim.sandbox(None)):
+            await step.ready()
+            assert [group.whole async for group in step.run(policy)] == [True]
+    assert counts == [[1, 2], [2, 3], [3, 3]]
+
+
+@simulated
 async def test_a_task_that_min_tasks_cut_is_carried(sim):
     async def policy(box):
         if (len(done), box.task) in ((0, "slow"), (1, "c")):

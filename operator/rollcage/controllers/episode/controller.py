@@ -120,7 +120,8 @@ class EpisodeController:
         """False if the decision cannot stand yet. The episode is woken when it may."""
         if new.trainable and not self._slots.reserve(episode):
             return False
-        if (wait := rules.seconds_until_worth_storing(old, new, self._cluster.now())) > 0:
+        wait = rules.seconds_until_worth_storing(live.spec, old, new, self._cluster.now())
+        if wait > 0:
             live.unstored = new
             self.queue.add(episode.key, wait)
         else:

@@ -16,9 +16,6 @@ from rollcage.views.objects import Key
 from rollcage.views.others import Lease
 from rollcage.views.resources import Batch, Episode
 
-# A trainer needs nothing of the operator after a release, so its first commands go first.
-_HEAD_START_SECONDS = 0.5
-
 
 class Requests(NamedTuple):
     cancellation: Ending | None = None
@@ -76,11 +73,7 @@ class Owners:
 
     def _on_batch(self, old: Batch | None, new: Batch | None) -> None:
         if old and (new is None or _requests_of(old) != _requests_of(new)):
-            is_release = new and old.is_held and not new.is_held
-            for episode in self._cluster.episodes.where("batch", old.key):
-                self._wake(
-                    episode.key, _HEAD_START_SECONDS if is_release and episode.is_driven else 0
-                )
+            self._wake_all("batch", old.key)
 
     def _on_lease(self, old: Lease | None, new: Lease | None) -> None:
         if old and not new:

@@ -34,7 +34,7 @@ from rollcage.views.objects import Object, metadata_only
 from rollcage.views.pods import Pod
 from rollcage.views.resources import Episode
 
-# During a burst of starts, the writes that no trainer waits for are put off, but never for long.
+# In a trainer's sandbox, lowering the deadline waits for a burst of starts, but never for long.
 _BURST_SECONDS = 0.7
 _MAX_PUT_OFF_SECONDS = 4
 _CHECKPOINTS_AT_ONCE = 32
@@ -80,11 +80,6 @@ class StageRunner:
             if step is Step.SCORE and has_submission and not live.is_at(step):
                 live.begin(step, self._scoring(episode, live).score(None), wake)
             return
-        put_off = self._put_off(status) if step is Step.RUN_POLICY else 0
-        if put_off > 0:
-            self._queue.add(episode.key, put_off)
-            if episode.is_driven:  # its trainer starts the budget
-                return
         change = episode.read_egress_change()
         if change and change.number > live.progress.egress_asked:
             live.progress.egress_asked = change.number
@@ -92,8 +87,8 @@ class StageRunner:
         live.stages = live.stages or await self._stages(episode, pod, live)
         if not live.is_at(step):
             live.begin(step, self._stage(step, episode, status, live), wake)
-        if (live.progress.policy_started and put_off <= 0) or step is Step.SCORE:
-            await self._lower_deadline(pod, live.spec, rules.seconds_spent_before(status))
+        if live.progress.policy_started or step is Step.SCORE:
+            await self._lower_deadline(episode, status, pod, live.spec)
 
     def _stage(
         self, step: Step, episode: Episode, status: EpisodeStatus, live: LiveAttempt
@@ -168,15 +163,20 @@ class StageRunner:
         return Scoring(self._cluster, self._namespaces, self._pool_meter, live.spec, submission)
 
     def _put_off(self, status: EpisodeStatus) -> float:
-        attempt = status.attempts[-1]
-        if not attempt.pool or not attempt.started_at:
-            return 0
-        left = _MAX_PUT_OFF_SECONDS - (self._cluster.now() - attempt.started_at).total_seconds()
-        return min(left, self._burst_until - monotonic())
+        now = self._cluster.now()
+        ran = (now - (status.attempts[-1].started_at or now)).total_seconds()
+        wanted = max(rules.HEAD_START_SECONDS - ran, self._burst_until - monotonic())
+        return min(wanted, _MAX_PUT_OFF_SECONDS - ran)
 
-    async def _lower_deadline(self, pod: Pod, spec: EpisodeSpec, spent: float) -> None:
+    async def _lower_deadline(
+        self, episode: Episode, status: EpisodeStatus, pod: Pod, spec: EpisodeSpec
+    ) -> None:
         if pod.annotation(names.BUDGET_ANNOTATION) is not None:
             return
+        if episode.is_driven and (put_off := self._put_off(status)) > 0:
+            self._queue.add(episode.key, put_off)
+            return
+        spent = rules.seconds_spent_before(status)
         allowance = self._cluster.settings.sandbox.allowance_seconds
         seconds = deadlines.once_started(spec, allowance, pod.age(self._cluster.now()), spent)
         patch = {

@@ -46,6 +46,8 @@ _STARTING_REVISIT_SECONDS = 15
 _RUNNING_REVISIT_SECONDS = 60
 _SILENT_TRAINER_REVISIT_SECONDS = 1
 _QUICK_SCORING_SECONDS = 5
+# A step's first commands go before the writes that no trainer waits for.
+HEAD_START_SECONDS = 2
 
 
 class Step(Enum):
@@ -145,14 +147,21 @@ def seconds_spent_before(status: EpisodeStatus) -> float:
     return status.attempts[-1].resumed_seconds or 0
 
 
-def seconds_until_worth_storing(old: EpisodeStatus, new: EpisodeStatus, now: datetime) -> float:
-    """Scoring is often over at once, so its start is stored only if it lasts, to save a write."""
-    if (old.phase, new.phase) != (EpisodePhase.RUNNING, EpisodePhase.SCORING):
+def seconds_until_worth_storing(
+    spec: EpisodeSpec, old: EpisodeStatus, new: EpisodeStatus, now: datetime
+) -> float:
+    """A phase that a new leader would find its own way to is stored only if it lasts."""
+    is_open_to_trainer = old.phase is EpisodePhase.READY and spec.command is None
+    if old.phase is new.phase or not (is_open_to_trainer or old.phase is EpisodePhase.RUNNING):
         return 0
     attempt = new.attempts[-1]
-    if attempt.submission_stored or attempt.policy_ended_at is None:
+    if new.phase is EpisodePhase.SCORING and not attempt.submission_stored:
+        since, seconds = attempt.policy_ended_at, _QUICK_SCORING_SECONDS
+    elif new.phase is EpisodePhase.RUNNING and not (attempt.over_budget or attempt.egress_changes):
+        since, seconds = attempt.started_at, HEAD_START_SECONDS
+    else:  # somebody waits to hear of it
         return 0
-    return _QUICK_SCORING_SECONDS - (now - attempt.policy_ended_at).total_seconds()
+    return seconds - (now - since).total_seconds() if since else 0
 
 
 def decide(

@@ -22,6 +22,7 @@ from rollcage.sdk._internal import vanished
 from rollcage.sdk._internal.connection import Connection
 from rollcage.sdk._internal.opening import Closing
 from rollcage.sdk.outcomes import Group, Result
+from rollcage.sdk.sandbox.attempt import last_attempt
 from rollcage.sdk.training.group_queue import GroupQueue, WaitTimes
 from rollcage.sdk.training.rollout import AsyncPolicy, roll_out
 from rollcage.sdk.training.run import AsyncRun
@@ -58,7 +59,7 @@ class AsyncStep(Closing, WaitTimes):
         # From the start, since a TTL can take finished episodes away before `run` is called.
         self._latest: dict[str, Json] = {}
         self._started: set[str] = set()
-        self._has_started = asyncio.Event()
+        self._has_started, self._is_released = asyncio.Event(), asyncio.Event()
         self._unsubscribe = connection.subscribe(self._uid, self._keep)
         for episode in connection.episodes.where("batch", self._uid):
             self._keep(None, episode)
@@ -204,6 +205,8 @@ class AsyncStep(Closing, WaitTimes):
         (self._has_started.set if len(self._started) >= wanted else self._has_started.clear)()
         if new:
             self._latest[uid] = new
+            if "startedAt" in last_attempt(new):
+                self._is_released.set()
             if new["status"].get("reason") == Reason.SPEND_LIMIT and not self._shared_limit:
                 # Read now: by the trainer's next step, the TTL may have deleted the batch.
                 self._shared_limit = self._connection.spawn(self._read_shared_limit(new["status"]))
@@ -220,6 +223,7 @@ class AsyncStep(Closing, WaitTimes):
         return batch if batch and batch["metadata"]["uid"] == self._uid else None
 
     async def _mark_under_way(self) -> None:
+        await self._is_released.wait()  # which the operator says after the first commands
         await self._has_started.wait()
         self.is_under_way.set()
 

@@ -1,12 +1,15 @@
 """A held batch starts its sandboxes ahead of time, and runs nothing until it is released."""
 
 import asyncio
+from datetime import datetime
 
+import pytest
 from pytest import approx
 
+import rollcage
 from rollcage.kube import kinds
 from tests.support.lab import until
-from tests.support.sim import simulated
+from tests.support.sim import API_HOST, simulated
 
 
 @simulated
@@ -56,3 +59,79 @@ async def test_with_no_operator_a_release_lets_commands_flow(sim):
         "overruns": ("BudgetExceeded", None, 0),
         "crashes": ("PolicyFailed", -1, 0),
     }
+
+
+async def held_step(sim, client, **spec):
+    step = await client.batch(["a"], template=sim.sandbox(None, "true", **spec), hold=True)
+    await step.ready()
+    await asyncio.sleep(10)
+    return step
+
+
+def api_writes(sim, since):
+    """To episodes and pods."""
+    paths = (path for _, host, path in sim.writes[since:] if host == API_HOST)
+    return [kind for path in paths for kind in ("episodesandboxes", "pods") if kind in path]
+
+
+@simulated
+async def test_first_commands_go_before_the_writes_and_the_start_keeps_its_time(sim):
+    async def policy(box):
+        await box.exec("sleep 1.5")
+        early = api_writes(sim, before)
+        await box.exec("sleep 1.5")
+        return early, sorted(api_writes(sim, before))
+
+    async with sim.client() as client:
+        step = await held_step(sim, client)
+        before, released_at = len(sim.writes), sim.loop.now()
+        ((result,),) = [group.results async for group in step.run(policy)]
+    assert result.value == ([], ["episodesandboxes", "pods"])
+    (episode,) = await sim.list(kinds.EPISODE)
+    started_at = datetime.fromisoformat(episode["status"]["attempts"][0]["startedAt"])
+    assert (started_at - released_at).total_seconds() == approx(0, abs=0.2)
+
+
+@pytest.mark.parametrize("then", ["nothing", "egress", "overrun"])
+@simulated
+async def test_nothing_that_a_trainer_waits_for_is_put_off(sim, then):
+    async def policy(box):
+        if then == "egress":
+            await box.set_egress([])
+        await box.exec("sleep 9" if then == "overrun" else "true")
+
+    spec = {"budgetSeconds": 1, "network": {"adjustable": then == "egress"}}
+    async with sim.client() as client:
+        step = await held_step(sim, client, **spec)
+        began = sim.loop.time()
+        ((result,),) = [group.results async for group in step.run(policy)]
+        assert sim.loop.time() - began < 1.9
+    assert result.outcome == ("BudgetExceeded" if then == "overrun" else "Completed")
+
+
+@pytest.mark.parametrize("seconds", [0.5, 1.5])
+@simulated
+async def test_a_new_leader_goes_on_from_a_start_that_was_never_stored(sim, seconds):
+    """It comes during the policy, or during the grader."""
+    async with sim.client() as client:
+        template = sim.sandbox(None, "sleep 1; test -e made")
+        step = await client.batch(["a"], template=template, hold=True)
+        await step.ready()
+        sim.loop.call_later(seconds, sim.restart_operator)
+        groups = step.run(lambda box: box.exec("sleep 1; echo > made"))
+        ((result,),) = [group.results async for group in groups]
+    assert (result.reward, result.restarts) == (1, 0)
+    assert [each.id for each in sim.commands].count("reward") == 1
+
+
+@simulated
+async def test_a_held_sandbox_can_be_attached_to_as_soon_as_it_is_released(sim):
+    batch = await sim.batch(sim.sandbox(None, "true"), hold=True)
+    await sim.status_when(batch, ready=1)
+    (episode,) = await sim.list(kinds.EPISODE)
+    async with sim.client() as client:
+        with pytest.raises(rollcage.InvalidSpec, match="is held"):
+            await client.attach(episode["metadata"]["name"])
+        await sim.kube.merge(batch, {"spec": {"hold": False}})
+        box = await client.attach(episode["metadata"]["name"])
+        assert (await box.finish()).reward == 1
