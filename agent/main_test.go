@@ -246,3 +246,24 @@ func TestToolsAreToldOfTheSandboxsCores(t *testing.T) {
 	c := startAgent(t, []string{"env", "-u", "OMP_NUM_THREADS", "ROLLCAGE_CPUS=1", "MAX_JOBS=7"}, "serve")
 	assert.Equal(t, c.Sh("nproc; echo $MAX_JOBS"), "1\n7\n")
 }
+
+func TestSnapshotsAndArchivesGetAlongWithAPodsMounts(t *testing.T) {
+	needContainers(t)
+	newPod := func(name string) agenttest.Client {
+		const mounts = `mkdir -p w/ro/out given/out out; touch w/hosts w/hostname
+echo $0 | tee hosts hostname given/$0
+mount --bind hosts w/hosts; mount --bind hostname w/hostname
+mount --bind -o ro given w/ro; mount --bind out w/ro/out; sleep 0.02; exec "$@"`
+		return startAgent(t, append(inContainer, "sh", "-ec", mounts, name), "serve")
+	}
+	first, next := newPod("first"), newPod("next")
+	first.Sh("echo added >>w/hosts; echo kept >w/ro/out/f")
+	body := first.OK("GET", "/v1/snapshot?include=w", "")
+	next.OK("PUT", "/v1/snapshot?include=w", body[:len(body)-len("{}")-4])
+	const look = "cd w; echo $(cat hosts hostname ro/out/f; ls -A . ro)"
+	assert.Equal(t, next.Sh(look), "first added next kept .: hostname hosts ro ro: next out\n")
+
+	first.Sh("echo short >w/hosts")
+	next.OK("PUT", "/v1/archive", first.OK("GET", "/v1/archive?include=w/hosts", ""))
+	assert.Equal(t, next.Sh("cat hosts"), "short\n")
+}

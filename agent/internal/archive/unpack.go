@@ -289,12 +289,27 @@ func (e *extractor) addFile(name string, header *tar.Header, content io.Reader) 
 		err = linux.SetTimeAt(at.fd, temp, header.ModTime)
 	}
 	if err == nil {
-		err = e.during.Admit(func() error { return syscall.Renameat(at.fd, temp, at.fd, path.Base(name)) })
+		err = e.during.Admit(func() error { return putInPlace(at, temp, path.Base(name), header) })
 	}
 	if err != nil {
 		syscall.Unlinkat(at.fd, temp)
 		return err
 	}
 	e.resolver.noteReplaced(path.Join(at.real, path.Base(name)))
+	return nil
+}
+
+// putInPlace writes into a file that is mounted on its own, like /etc/hosts, which cannot be replaced.
+func putInPlace(at openFolder, temp, name string, header *tar.Header) error {
+	if err := syscall.Renameat(at.fd, temp, at.fd, name); err != syscall.EBUSY {
+		return err
+	}
+	defer syscall.Unlinkat(at.fd, temp)
+	// The descriptor's path keeps to the folder that was resolved.
+	folder := fmt.Sprintf("/proc/self/fd/%d/", at.fd)
+	if err := (fsutil.AtomicWrite{Path: folder + name}).Overwrite(folder + temp); err != nil {
+		return err
+	}
+	syscall.Fchmodat(at.fd, name, uint32(header.Mode&keptModeBits), 0) // it may be another user's
 	return nil
 }

@@ -70,7 +70,7 @@ func (w AtomicWrite) From(content io.Reader) (err error) {
 				return WriteError(w.Path, err)
 			}
 		}
-		return WriteError(w.Path, w.overwrite(temp.Name()))
+		return WriteError(w.Path, w.Overwrite(temp.Name()))
 	})
 }
 
@@ -114,9 +114,9 @@ func (w AtomicWrite) replace(temp *os.File, existing *syscall.Stat_t) error {
 	return syscall.Rename(temp.Name(), w.Path)
 }
 
-// overwrite serves a file that may be written but not replaced: one of another owner, in a closed
+// Overwrite serves a file that may be written but not replaced: one of another owner, in a closed
 // folder, or mounted on its own like /etc/hosts.
-func (w AtomicWrite) overwrite(tempPath string) error {
+func (w AtomicWrite) Overwrite(tempPath string) error {
 	temp, err := OpenRegular(tempPath, syscall.O_NOFOLLOW)
 	if err != nil {
 		return err

@@ -66,13 +66,14 @@ type API struct {
 	tracker   *changes.Tracker
 	notice    notice
 	shared    sharedSetup
+	startedAt time.Time
 	ownPorts  []int // no tunnel may lead to these
 }
 
 // New copies the output of commands to log.
 func New(killer *proc.Killer, retention *output.Retention, log io.Writer, ownPorts ...int) *API {
 	a := &API{Killer: killer, Retention: retention, ownPorts: ownPorts, tracker: changes.NewTracker()}
-	a.shared.startedAt = time.Now()
+	a.startedAt = time.Now()
 	a.notice.given, a.notice.give = context.WithCancel(context.Background())
 	a.notice.released, a.notice.release = context.WithCancel(context.Background())
 	a.monitor = grading.NewMonitor(&a.env, killer, a.tracker)

@@ -11,6 +11,7 @@ import (
 
 	"rollcage.dev/agent/internal/apierror"
 	"rollcage.dev/agent/internal/archive"
+	"rollcage.dev/agent/internal/changes"
 	"rollcage.dev/agent/internal/glob"
 )
 
@@ -43,7 +44,7 @@ func (a *API) serveSnapshot(w http.ResponseWriter, r *request) error {
 	zipped, _ := gzip.NewWriterLevel(deadlineWriter{w}, gzip.BestSpeed)
 	packer := archive.NewPacker(zipped, limit)
 	packer.WithOwners = true
-	failure := a.Killer.WhileStopped(func() error { return wanted.Walk(r.Context(), packer.Add) })
+	failure := a.Killer.WhileStopped(func() error { return changes.Snapshot(r.Context(), wanted, a.startedAt, packer) })
 	if r.during.Closed() { // the grader's files may have arrived meanwhile
 		failure = apierror.ErrEnded
 	}

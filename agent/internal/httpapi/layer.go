@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"os"
 	"sync"
-	"time"
 
 	"rollcage.dev/agent/internal/apierror"
 	"rollcage.dev/agent/internal/archive"
@@ -21,7 +20,6 @@ const maxSurveySeconds = 55
 
 // sharedSetup is the state of the routes that copy setup's files from one sandbox to another.
 type sharedSetup struct {
-	startedAt time.Time
 	// A request that was repeated may find the first still at work.
 	mu       sync.Mutex
 	surveyed *layer.Layer
@@ -41,7 +39,7 @@ func (a *API) beforePolicy(handle route) route {
 
 func (a *API) serveSurvey(w http.ResponseWriter, r *request) error {
 	tree, err := layer.OwnTree()
-	asked := layer.Question{Tree: tree, Since: a.shared.startedAt, Word: r.query.Get("word"), Endings: r.query["ending"], MaxBytes: r.limit()}
+	asked := layer.Question{Tree: tree, Since: a.startedAt, Word: r.query.Get("word"), Endings: r.query["ending"], MaxBytes: r.limit()}
 	patience := r.seconds("seconds", maxSurveySeconds)
 	switch {
 	case err != nil || r.err != nil:

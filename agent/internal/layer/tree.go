@@ -3,9 +3,12 @@ package layer
 import (
 	"crypto/sha256"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"strings"
+
+	"rollcage.dev/agent/internal/linux"
 )
 
 // Tree is a sandbox's files.
@@ -16,15 +19,9 @@ type Tree struct {
 }
 
 func OwnTree() (Tree, error) {
-	table, err := os.ReadFile("/proc/self/mountinfo")
-	var own Tree
-	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
-	for line := range strings.Lines(string(table)) {
-		if fields := strings.Fields(line); len(fields) > 4 && fields[4] != "/" {
-			own.Mounts = append(own.Mounts, unescape.Replace(fields[4]))
-		}
-	}
-	return own, err
+	mounts, err := linux.OwnMounts()
+	delete(mounts, "/")
+	return Tree{Mounts: slices.Collect(maps.Keys(mounts))}, err
 }
 
 // belongsToPod is false for shared memory, which starts empty and is the sandbox's alone.

@@ -24,7 +24,7 @@ from rollcage.sdk._internal.opening import Closing, Opening
 from rollcage.sdk.builds import Builds, has_builds
 from rollcage.sdk.errors import SandboxLost
 from rollcage.sdk.options import BatchOptions, EpisodeOptions, StreamOptions, Task
-from rollcage.sdk.sandbox.attempt import Attempt, last_attempt, loss_of, verdict_as_loss
+from rollcage.sdk.sandbox.attempt import Attempt, is_up, last_attempt, loss_of, verdict_as_loss
 from rollcage.sdk.sandbox.sandbox import HANDLE_VERSION, AsyncSandbox
 from rollcage.sdk.training.check import CheckReport, check
 from rollcage.sdk.training.rollout import AsyncPolicy
@@ -111,7 +111,7 @@ class AsyncClient(Options, Closing):
             connection.episodes.put(episode)
             if adopt:
                 await connection.adopt(episode)
-            if "nonce" in wanted:
+            if "nonce" in wanted or is_up(episode):
                 return await AsyncSandbox.of(Attempt(connection, episode))
             return await wait_until_running(connection, episode)
 
@@ -273,7 +273,8 @@ async def wait_until_running(connection: Connection, episode: Json) -> AsyncSand
 
 async def _is_held(connection: Connection, episode: Episode) -> bool:
     """It stays Ready for a moment after its release, so its batch is asked."""
-    if episode.phase != EpisodePhase.READY or not (name := episode.batch_key[1]):
+    is_waiting = episode.phase in (EpisodePhase.PENDING, EpisodePhase.READY)
+    if not is_waiting or not (name := episode.batch_key[1]):
         return False
     batch = await connection.get(kinds.BATCH, name)
     return bool(batch and Batch(batch).is_held)

@@ -2,9 +2,10 @@
 
 import pytest
 
+from rollcage.kube import kinds
 from rollcage.local import layout
 from tests.support import faults
-from tests.support.lab import told
+from tests.support.lab import manifest, told
 
 SETUP = "mkdir -p /w; echo old >/w/deleted; echo outside >/tmp/set-up"
 CHANGES = "cd /w; rm deleted; echo new >tool; chmod 751 tool; ln -s tool link"
@@ -45,3 +46,21 @@ async def test_a_trainer_forks_its_sandbox(lab):
             await box.write_file("/w/f", "later")
         async with client.sandbox(start_from=point, **lab.sandbox(None)) as fork:
             assert (fork.state, await fork.read_file("/w/f")) == ({"turn": b"7"}, b"shared")
+
+
+async def test_the_pods_own_mounts_stay_and_what_was_written_to_them_is_kept(lab):
+    """Among them are /etc/hosts, /etc/hostname, the agent, and a file in /tmp."""
+    given = await lab.create(manifest(kinds.CONFIG_MAP, data={"key": "given"}))
+    volume = {"name": "given", "configMap": {"name": given["metadata"]["name"]}}
+    own = {"name": "sandbox", "volumeMounts": [{"name": "given", "mountPath": "/w/given"}]}
+    spec = lab.sandbox(None, podTemplate={"spec": {"volumes": [volume], "containers": [own]}})
+    look = (
+        'cat /tmp/f /w/f /w/given/key; tail -1 /etc/hosts; [ "$(cat /etc/hostname)" = $HOSTNAME ]'
+    )
+    async with lab.client() as client:
+        async with client.sandbox(checkpoint={"paths": ["/"], "exclude": ["/bin"]}, **spec) as box:
+            await box.exec("echo a >/tmp/f; echo b >/w/f; echo '::1 added' >>/etc/hosts")
+            point = await box.fork_point()
+        async with client.sandbox(start_from=point, **spec) as fork:
+            done = await fork.exec(look)
+    assert (done.stdout, done.exit_code) == (b"a\nb\ngiven::1 added\n", 0)

@@ -188,10 +188,10 @@ async def test_a_token_opens_its_own_pod_and_no_other(lab):
     [
         "tutorial",
         "guides/trainers",
+        "guides/checkpoints",
         pytest.param("guides/containers", marks=pytest.mark.soak),
         pytest.param("guides/harbor", marks=pytest.mark.soak),
         pytest.param("guides/stragglers", marks=pytest.mark.soak),
-        pytest.param("guides/checkpoints", marks=pytest.mark.soak),
     ],
 )
 async def test_the_snippets_of_the_manual(lab, tmp_path, page):

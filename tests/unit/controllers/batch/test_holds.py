@@ -126,12 +126,14 @@ async def test_a_new_leader_goes_on_from_a_start_that_was_never_stored(sim, seco
 
 @simulated
 async def test_a_held_sandbox_can_be_attached_to_as_soon_as_it_is_released(sim):
-    batch = await sim.batch(sim.sandbox(None, "true"), hold=True)
-    await sim.status_when(batch, ready=1)
-    (episode,) = await sim.list(kinds.EPISODE)
+    template = sim.sandbox(None, "true", setup=["sleep", "3"], budgetSeconds=1)
+    batch = await sim.batch(template, hold=True)
+    (episode,) = await sim.episodes(1)
     async with sim.client() as client:
-        with pytest.raises(rollcage.InvalidSpec, match="is held"):
-            await client.attach(episode["metadata"]["name"])
+        for phase in ("Pending", "Ready"):
+            await sim.status_when(episode, phase=phase)
+            with pytest.raises(rollcage.InvalidSpec, match="is held"):
+                await client.attach(episode["metadata"]["name"])
         await sim.kube.merge(batch, {"spec": {"hold": False}})
         box = await client.attach(episode["metadata"]["name"])
         assert (await box.finish()).reward == 1
