@@ -299,17 +299,20 @@ func (e *extractor) addFile(name string, header *tar.Header, content io.Reader) 
 	return nil
 }
 
-// putInPlace writes into a file that is mounted on its own, like /etc/hosts, which cannot be replaced.
+// putInPlace writes into a file that cannot be replaced: one that is mounted on its own, like
+// /etc/hosts, or another user's in /tmp.
 func putInPlace(at openFolder, temp, name string, header *tar.Header) error {
-	if err := syscall.Renameat(at.fd, temp, at.fd, name); err != syscall.EBUSY {
+	if err := syscall.Renameat(at.fd, temp, at.fd, name); err != syscall.EBUSY && err != syscall.EPERM {
 		return err
 	}
 	defer syscall.Unlinkat(at.fd, temp)
 	// The descriptor's path keeps to the folder that was resolved.
 	folder := fmt.Sprintf("/proc/self/fd/%d/", at.fd)
-	if err := (fsutil.AtomicWrite{Path: folder + name}).Overwrite(folder + temp); err != nil {
-		return err
+	write := fsutil.AtomicWrite{Path: folder + name, Mode: uint32(header.Mode & keptModeBits), ModeGiven: true}
+	err := write.Overwrite(folder + temp)
+	if err == syscall.EPERM { // only its owner may set its mode
+		write.ModeGiven = false
+		err = write.Overwrite(folder + temp)
 	}
-	syscall.Fchmodat(at.fd, name, uint32(header.Mode&keptModeBits), 0) // it may be another user's
-	return nil
+	return cmp.Or(errors.Unwrap(err), err) // that path would mean nothing to the user
 }

@@ -48,8 +48,9 @@ async def test_a_trainer_forks_its_sandbox(lab):
             assert (fork.state, await fork.read_file("/w/f")) == ({"turn": b"7"}, b"shared")
 
 
-async def test_the_pods_own_mounts_stay_and_what_was_written_to_them_is_kept(lab):
+async def test_the_pods_own_mounts_stay_and_what_was_written_to_them_is_kept(shared_lab):
     """Among them are /etc/hosts, /etc/hostname, the agent, and a file in /tmp."""
+    lab = shared_lab
     given = await lab.create(manifest(kinds.CONFIG_MAP, data={"key": "given"}))
     volume = {"name": "given", "configMap": {"name": given["metadata"]["name"]}}
     own = {"name": "sandbox", "volumeMounts": [{"name": "given", "mountPath": "/w/given"}]}

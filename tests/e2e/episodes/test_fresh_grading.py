@@ -99,8 +99,11 @@ async def test_with_room_for_one_pod_a_lost_grader_and_a_lost_leader_cost_only_t
     assert (*told(status), status["preemptions"]) == ("Completed", None, 7, 0, 1)
 
 
-async def test_a_policy_that_touches_the_pods_own_mounts_gets_its_reward(lab):
-    policy = "echo 42 >/tmp/a; chmod -R 755 /tmp; echo '::1 added' >>/etc/hosts"
-    grader = "grep -qx 42 /tmp/a && grep -q added /etc/hosts"
-    episode = await lab.episode(policy, grader, reward={"fresh": {"carry": ["/tmp", "/etc"]}})
-    assert told(status := await lab.verdict(episode)) == ("Completed", None, 1, 0), status
+@pytest.mark.parametrize("user", [0, 1000])
+async def test_a_policy_that_touches_the_pods_own_mounts_gets_its_reward(shared_lab, user):
+    policy = "chmod -R a+w /tmp; echo '::1 added' | tee -a /tmp/a /tmp/.rollcage /etc/hosts; true"
+    grader = f"grep -q added {'/tmp/a' if user else '/etc/hosts'}"
+    spec = {"podTemplate": {"spec": {"securityContext": {"runAsUser": user}}}}
+    spec["reward"] = {"fresh": {"carry": ["/tmp", "/etc"]}}
+    status = await shared_lab.verdict(await shared_lab.episode(policy, grader, **spec))
+    assert told(status) == ("Completed", None, 1, 0), status
