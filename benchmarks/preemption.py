@@ -19,7 +19,7 @@ from rollcage.kube.client import Kube
 from rollcage.local import layout
 from rollcage.rules.batch import indexes
 from tests.support import faults
-from tests.support.lab import Lab, sh, until
+from tests.support.lab import TO_HARNESS, Lab, sh, until
 
 _EPISODES, _SECONDS, _PREEMPTED_SHARE, _EVERY_SECONDS = 40, 30, 0.2, 3
 # It can be cut off anywhere, and goes on from its files.
@@ -79,11 +79,9 @@ async def _listening(run: _Run) -> AsyncIterator[str]:
 
 
 async def _batch(lab: Lab, script: str, **spec: object) -> dict[str, float | None]:
-    rows = await lab.rows(
-        await lab.batch(
-            lab.sandbox(script, _GRADER, reward={"range": [0, 16**6]}, **spec), _EPISODES
-        )
-    )
+    reward = {"range": [0, 16**6]}
+    template = lab.sandbox(script, _GRADER, reward=reward, network=TO_HARNESS, **spec)
+    rows = await lab.rows(await lab.batch(template, _EPISODES))
     return {row["task"]: row["reward"] for row in rows if row["trainable"]}
 
 

@@ -4,7 +4,7 @@ Setup, the policy and the grader each begin by calling the harness, and go on on
 So it counts how often each ran, and knows that a pod which it disrupts had no verdict yet.
 """
 
-from tests.support.lab import sh
+from tests.support.lab import TO_HARNESS, sh
 
 STAGES = ("setup", "policy", "reward")
 ROLLOUTS = 4
@@ -54,6 +54,7 @@ def template(lab, harness, **spec):
         setup=sh(f"{_SETUP}; {_call(harness, 'setup')}"),
         checkpoint={"paths": ["/w"], "everySeconds": 5, "noticeSeconds": 3},
         reward={"timeoutSeconds": _HOUR, "range": [0, 2**32]},
+        network=TO_HARNESS,
         resources={"memory": "64Mi"},
         budgetSeconds=_HOUR,
         startTimeoutSeconds=_HOUR,

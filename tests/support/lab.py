@@ -14,6 +14,7 @@ from rollcage.clock import monotonic
 from rollcage.kube import kinds
 from rollcage.kube.cache import key_of
 from rollcage.kube.client import ApiError, Unavailable
+from rollcage.local import layout
 from rollcage.results.follow import is_complete
 from rollcage.results.rows import rows_of
 from rollcage.views.objects import Object
@@ -21,6 +22,8 @@ from rollcage.views.objects import Object
 BUSYBOX = "localhost/rollcage-busybox:dev"
 PYTHON = "localhost/rollcage-python:dev"
 POD_SECURITY = "pod-security.kubernetes.io/enforce"
+# The `network` of a sandbox that calls a server in the harness's own process.
+TO_HARNESS = {"egress": [{"cidr": f"{layout.CONTROL_PLANE_IP}/32"}]}
 # Only ever reached by a test that is about to fail.
 PATIENCE_SECONDS = 420
 
