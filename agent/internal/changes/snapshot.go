@@ -11,7 +11,6 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
-	"syscall"
 	"time"
 
 	"rollcage.dev/agent/internal/archive"
@@ -30,8 +29,7 @@ func Snapshot(ctx context.Context, wanted glob.Selection, podBegan time.Time, pa
 		return err
 	}
 	return wanted.Walk(ctx, func(at glob.Entry, info fs.FileInfo) error {
-		isChanged := time.Unix(info.Sys().(*syscall.Stat_t).Ctim.Unix()).After(podBegan)
-		if mounts.IsReadOnly(at.Path) || mounts.Has(at.Path) && !info.IsDir() && !isChanged {
+		if mounts.IsReadOnly(at.Path) || mounts.Has(at.Path) && !info.IsDir() && !fsutil.ChangedAfter(info, podBegan) {
 			return nil
 		}
 		return packer.Add(at, info)

@@ -19,6 +19,11 @@ func Fence() time.Time {
 	return time.Now().Add(clockSkew)
 }
 
+// ChangedAfter goes by the time that no program can set back.
+func ChangedAfter(info fs.FileInfo, since time.Time) bool {
+	return time.Unix(info.Sys().(*syscall.Stat_t).Ctim.Unix()).After(since)
+}
+
 // Stamp stands for a file's content, which would take too long to read.
 type Stamp struct {
 	Mode     fs.FileMode

@@ -124,7 +124,7 @@ func (s *surveyor) visit(name string, inChangedFolder bool) error {
 		return err
 	}
 	e := entryOf(name, info)
-	isChanged := time.Unix(info.Sys().(*syscall.Stat_t).Ctim.Unix()).After(s.Since)
+	isChanged := fsutil.ChangedAfter(info, s.Since)
 	switch {
 	case isChanged:
 		err = s.addChanged(e, info)
